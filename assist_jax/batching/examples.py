@@ -1,0 +1,57 @@
+"""Model inputs before packing: one sequence of tokens a turn."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from assist_jax.corpus.dialogue import State
+
+Arrays = dict[str, Any]
+"""Named arrays, on the host or on the devices."""
+
+
+class Role(IntEnum):
+    """What a token is. Roles from SYSTEM on are BERT's second segment."""
+
+    OPENING = 0
+    HISTORY = 1
+    STATE = 2
+    SYSTEM = 3
+    USER = 4
+    CLOSING = 5
+
+
+class Context(NamedTuple):
+    """What a tracker knows at a turn: the dialogue's tokens, the turn's number, and the state before it."""
+
+    tokens: list[Any]
+    turn: int
+    previous: State
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The inputs of many turns, laid end to end."""
+
+    lengths: np.ndarray
+    per_token: Arrays
+    """`token` and `role`, and whatever else the tracker wants; each of shape [all tokens]."""
+    per_turn: Arrays = field(default_factory=dict)
+    """Each of shape [turns, ...]."""
+    cut: int = 0
+    """The turns whose own text or state did not fit the window. Cutting history is routine and not counted."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each turn's tokens begin."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    def with_turn_fields(self, **fields: np.ndarray) -> "Examples":
+        """The same inputs with more arrays a turn, such as targets."""
+        return replace(self, per_turn=self.per_turn | fields)

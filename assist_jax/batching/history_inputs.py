@@ -1,0 +1,119 @@
+"""AUX-DST's input, `[CLS] history state [SEP] turn none [SEP]`, and its states as candidate numbers."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from assist_jax.batching.examples import Arrays, Context, Examples, Role
+from assist_jax.batching.mentions import Mentions
+from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.batching.wording import pair_words, slot_title
+from assist_jax.config import ModelConfig
+from assist_jax.corpus.dialogue import NONE, State, Turn
+from assist_jax.corpus.schema import Schema
+from assist_jax.storage import digest
+
+_ROLES = np.array([Role.OPENING, Role.HISTORY, Role.STATE, Role.OPENING, Role.SYSTEM, Role.USER, Role.CLOSING], np.int8)
+
+
+class TurnTokens(NamedTuple):
+    """A turn's system text and then its user text, as rows of (token id, mention)."""
+
+    piece: np.ndarray
+    system_length: int
+
+
+class HistoryInputs:
+    """Tokenises each utterance and each filled slot once, and makes inputs by joining the pieces."""
+
+    def __init__(self, tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> None:
+        self._tokenizer, self._schema, self._config = tokenizer, schema, config
+        self._mentions = Mentions(tokenizer, schema) if config.mention_logit or config.token_tags else None
+        self.key = digest("history", tokenizer.fingerprint, self._mentions and schema.fingerprint)
+        self._cls = np.array([[tokenizer.cls_id, 0]], np.int32)
+        self._sep = np.array([[tokenizer.sep_id, 0]], np.int32)
+        self._closing = np.concatenate([self._pieces([NONE])[0], self._sep])
+        self._nothing = np.zeros((0, 2), np.int32)
+        self._slot_numbers = {slot: number for number, slot in enumerate(schema.slots)}
+        self._pair = lru_cache(maxsize=2**16)(self._tokenize_pair)
+
+    def constants(self) -> Arrays:
+        """Tables that the network needs beside the cache."""
+        return {} if self._mentions is None else {"mention_table": self._mentions.table}
+
+    def tokenize(self, turns: Sequence[Turn]) -> list[TurnTokens]:
+        """Each turn's tokens."""
+        texts = list(dict.fromkeys(text for turn in turns for text in (turn.system, turn.user)))
+        pieces = dict(zip(texts, self._pieces(texts), strict=True))
+        return [TurnTokens(np.concatenate([pieces[t.system], pieces[t.user]]), len(pieces[t.system])) for t in turns]
+
+    def examples(self, contexts: Sequence[Context]) -> Examples:
+        """The input of each turn.
+
+        What does not fit is cut from the oldest history first. If the state and the turn alone overflow, each is
+        sure of half the window: the state loses its last slots and the turn its first words.
+        """
+        room = self._config.max_length - 2 - len(self._closing)
+        pieces: list[np.ndarray] = []
+        spans, cut = [], 0
+        for tokens, index, previous in contexts:
+            turn, system_length = tokens[index]
+            state = self._join([piece for _, piece in sorted((self._pair(*p) for p in previous.items()), key=_title)])
+            if len(state) + len(turn) > room:
+                cut += 1
+                state = state[: max(room - len(turn), room // 2)]
+                lost = max(0, len(state) + len(turn) - room)
+                turn, system_length = turn[lost:], max(0, system_length - lost)
+            history = self._join([t.piece for t in tokens[max(0, index - self._config.history_turns) : index]])
+            history = history[max(0, len(history) + len(state) + len(turn) - room) :]
+            pieces += (self._cls, history, state, self._sep, turn, self._closing)
+            spans.append((1, len(history), len(state), 1, system_length, len(turn) - system_length, len(self._closing)))
+        joined, lengths = np.concatenate(pieces), np.array(spans)
+        per_token = {"token": joined[:, 0], "role": np.repeat(np.tile(_ROLES, len(spans)), lengths.ravel())}
+        if self._mentions is not None:
+            per_token["mention"] = joined[:, 1]
+        return Examples(
+            lengths.sum(axis=1), per_token, {"previous": self._numbers([c.previous for c in contexts])}, cut
+        )
+
+    def targets(self, previous: Sequence[State], states: Sequence[State]) -> np.ndarray:
+        """Each slot's candidate number: [turns, slots]."""
+        return self._numbers(states)
+
+    def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[tuple[State, dict[str, float]]]:
+        """The state that each turn's outputs stand for, and the probability of each of its values."""
+        slots, values = self._schema.slots, self._schema.values
+        decoded: list[tuple[State, dict[str, float]]] = [({}, {}) for _ in previous]
+        filled = np.nonzero(outputs["candidate"])
+        columns = (*filled, outputs["candidate"][filled], outputs["probability"][filled])
+        for turn, number, candidate, probability in zip(*(column.tolist() for column in columns), strict=True):
+            slot = slots[number]
+            decoded[turn][0][slot] = values[slot][candidate - 1]
+            decoded[turn][1][slot] = probability
+        return decoded
+
+    def _numbers(self, states: Sequence[State]) -> np.ndarray:
+        """Candidate numbers, with 0 for none and -1 for a value that is no candidate."""
+        numbers = np.zeros((len(states), len(self._schema.slots)), np.int32)
+        for row, state in zip(numbers, states, strict=True):
+            for pair in state.items():
+                if pair[0] in self._slot_numbers:
+                    slot, candidate = self._schema.index.get(pair) or (self._slot_numbers[pair[0]], -1)
+                    row[slot] = candidate
+        return numbers
+
+    def _tokenize_pair(self, slot: str, value: str) -> tuple[str, np.ndarray]:
+        return slot_title(slot), self._pieces([pair_words(slot, value)])[0]
+
+    def _pieces(self, texts: Sequence[str]) -> list[np.ndarray]:
+        find = self._mentions.find if self._mentions else lambda ids: [0] * len(ids)
+        return [np.array([ids, find(ids)], np.int32).T for ids in self._tokenizer.encode(texts)]
+
+    def _join(self, pieces: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(pieces) if pieces else self._nothing
+
+
+def _title(entry: tuple[str, np.ndarray]) -> str:
+    return entry[0]

@@ -1,0 +1,52 @@
+"""Finds the candidates that a text spells out."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.batching.wording import value_words
+from assist_jax.corpus.schema import Schema
+
+
+class Mentions:
+    """Marks each token with the longest candidate that starts at it.
+
+    Only letters and digits are compared, so `guesthouse` mentions `guest house` and `john's` mentions `johns`.
+    One number a token is enough, because a longest match implies all the shorter ones: `table[mention, slot]`
+    is that slot's longest candidate among them. Mention 0 and candidate 0 mean that there is none.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, schema: Schema) -> None:
+        self._letters = {i: "".join(filter(str.isalnum, token.lower())) for i, token in tokenizer.vocabulary.items()}
+        self._letters[tokenizer.unk_id] = "\0"
+        owners: dict[str, dict[int, int]] = {}
+        spellings: dict[str, list[str]] = {}
+        encoded = tokenizer.encode([value_words(value) for _, value in schema.index])
+        for ids, (slot, candidate) in zip(encoded, schema.index.values(), strict=True):
+            letters = [self._letters[i] for i in ids]
+            if (key := "".join(letters)) and "\0" not in key:
+                owners.setdefault(key, {}).setdefault(slot, candidate)  # Of two spellings, the commoner.
+                spellings.setdefault(key, letters)
+        self._numbers = {key: number for number, key in enumerate(owners, start=1)}
+        self._prefixes = {key[:end] for key in owners for end in range(1, len(key) + 1)}
+        self.table = np.zeros((len(owners) + 1, len(schema.slots)), np.int32)
+        for key, number in self._numbers.items():
+            for start in accumulate(spellings[key]):
+                for slot, candidate in owners.get(start, {}).items():
+                    self.table[number, slot] = candidate
+
+    def find(self, ids: Sequence[int]) -> list[int]:
+        """The mention that starts at each token."""
+        letters = [self._letters[i] for i in ids]
+        found = [0] * len(ids)
+        for start, key in enumerate(letters):
+            end = start + 1
+            while key in self._prefixes:
+                found[start] = self._numbers.get(key, found[start])
+                if end == len(ids):
+                    break
+                key += letters[end]
+                end += 1
+        return found

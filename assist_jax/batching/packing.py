@@ -1,0 +1,123 @@
+"""Packs turns of any length into rows of one length, so that nearly every token computed is real."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, product
+
+import numpy as np
+
+from assist_jax.batching.examples import Arrays, Examples
+
+_GOOD_FILL = 0.96
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a batch: rows of `tokens` tokens that hold up to `turns` turns each."""
+
+    rows: int
+    tokens: int
+    turns: int
+
+
+def pack(lengths: np.ndarray, layout: Layout, rng: np.random.Generator | None = None) -> np.ndarray:
+    """Puts every turn in a row: turn numbers of shape [all rows, layout.turns], with -1 for an empty place.
+
+    The number of rows depends only on the lengths; `rng` shuffles which turns of a length go where, and the order
+    of the rows.
+    """
+    if lengths.max() > layout.tokens:
+        raise ValueError(f"a turn of {lengths.max()} tokens cannot fit a row of {layout.tokens}")
+    order = np.arange(len(lengths)) if rng is None else rng.permutation(len(lengths))
+    plan = min((_greedy_rows(lengths, order, layout, short_middle) for short_middle in (False, True)), key=len)
+    return plan if rng is None else rng.permutation(plan)
+
+
+def training_layout(lengths: np.ndarray, batch_size: int) -> Layout:
+    """The shortest well-filled rows that make a step of about `batch_size` turns on average.
+
+    Attention costs more as rows grow, and the head as places do, so both are kept small. The layout does not
+    depend on the devices, which is why their number does not change the result.
+    """
+    longest, mean = int(lengths.max()), float(lengths.mean())
+    budget = min(batch_size, len(lengths)) * mean / _GOOD_FILL
+    tried = []
+    for rows, stretch in product(islice(_row_counts(max(1, int(1.05 * budget / longest))), 3), (1, 1.04)):
+        tokens = 8 * max(math.ceil(longest / 8), round(stretch * budget / rows / 8))
+        roomy = Layout(rows, tokens, tokens // int(lengths.min()))
+        tried.append((_fill(lengths, roomy), roomy))
+        if tried[-1][0] >= _GOOD_FILL:
+            break
+    best, layout = max(tried, key=lambda attempt: attempt[0])
+    turns = min(layout.turns, math.ceil(layout.tokens / mean))
+    while _fill(lengths, replace(layout, turns=turns)) < min(best - 0.005, _GOOD_FILL):
+        turns = min(layout.turns, turns + 1 + turns // 8)
+    return replace(layout, turns=turns)
+
+
+def gather(examples: Examples, plan: np.ndarray, layout: Layout) -> Arrays:
+    """The batch for up to `layout.rows` rows of a plan. Missing rows are left empty.
+
+    Arrays a token have shape [rows, tokens]: the examples' own, `position` within the turn, and `place`, which
+    says whose token it is (-1 for padding). Arrays a turn have shape [rows, turns, ...], and `real` marks the
+    places that hold one.
+    """
+    plan = np.pad(plan, ((0, layout.rows - len(plan)), (0, 0)), constant_values=-1)
+    real = plan >= 0
+    lengths = np.where(real, examples.lengths[plan], 0)
+    row, place = np.nonzero(real)
+    counts = lengths[real]
+    position = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    source = np.repeat(examples.starts[plan[real]], counts) + position
+    target = np.repeat(row * layout.tokens + (np.cumsum(lengths, axis=1) - lengths)[real], counts) + position
+
+    def spread(values: np.ndarray, padding: int = 0) -> np.ndarray:
+        out = np.full(layout.rows * layout.tokens, padding, np.int32)
+        out[target] = values
+        return out.reshape(layout.rows, layout.tokens)
+
+    batch = {name: spread(values[source]) for name, values in examples.per_token.items()}
+    batch |= {name: values[np.maximum(plan, 0)] for name, values in examples.per_turn.items()}
+    return batch | {"position": spread(position), "place": spread(np.repeat(place, counts), -1), "real": real}
+
+
+def _greedy_rows(lengths: np.ndarray, order: np.ndarray, layout: Layout, short_middle: bool) -> np.ndarray:
+    """Fills each row with the longest turn that fits, again and again.
+
+    That leaves the shortest turns to the end, where they run out of places before they fill a row. With
+    `short_middle` they are used up along the way instead, between a row's first turn and its last.
+    """
+    waiting: dict[int, list[int]] = {}
+    for turn, length in zip(order.tolist(), lengths[order].tolist(), strict=True):
+        waiting.setdefault(length, []).append(turn)
+    sizes = sorted(waiting)
+    rows = []
+    while sizes:
+        row, room = [-1] * layout.turns, layout.tokens
+        for place in range(layout.turns):
+            fit = bisect_right(sizes, room) - 1
+            if fit < 0:
+                break
+            if short_middle and place and sizes[0] <= room - sizes[0] <= (layout.turns - 1 - place) * sizes[-1]:
+                fit = 0
+            room -= sizes[fit]
+            row[place] = waiting[sizes[fit]].pop()
+            if not waiting[sizes[fit]]:
+                del sizes[fit]
+        rows.append(row)
+    return np.array(rows, np.int32)
+
+
+def _fill(lengths: np.ndarray, layout: Layout) -> float:
+    return float(lengths.sum()) / (len(pack(lengths, layout)) * layout.tokens)
+
+
+def _row_counts(most: int) -> Iterator[int]:
+    """Counts that divide well among devices (..., 24, 16, 12, 8, 6, 4, 3, 2, 1), from `most` down."""
+    while most >= 1:
+        spare_bits = max(0, most.bit_length() - 2)
+        most = most >> spare_bits << spare_bits
+        yield most
+        most -= 1

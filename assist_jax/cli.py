@@ -1,0 +1,114 @@
+"""The flags, and what every command does around its `main`.
+
+Every command knows every flag, so that one recipe serves all stages.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+from absl import app, flags, logging
+
+from assist_jax.allocator import keep_freed_memory
+from assist_jax.config import RunConfig, all_settings
+from assist_jax.console import show_messages
+from assist_jax.errors import UserError
+
+FLAGS = flags.FLAGS
+
+_DEFINERS: dict[type, Callable[..., Any]] = {
+    bool: flags.DEFINE_bool,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+for _field in all_settings():
+    _kind: Any = (*get_args(_field.type), _field.type)[0]
+    _choices = f" One of: {', '.join(_field.metadata['choices'])}." if _field.metadata["choices"] else ""
+    _DEFINERS[_kind](_field.name, _field.default, _field.metadata["help"] + _choices)
+
+flags.DEFINE_string(
+    "recipe", None, "A recipe that ships with the package: --recipe=demo is --flagfile=launch/demo.cfg."
+)
+flags.DEFINE_string("input", None, "A corpus to prepare (a folder, a zip, or demo); for predict, a file of dialogues.")
+flags.DEFINE_string("train", None, "The noisy split's file.")
+flags.DEFINE_string("dev", None, "The clean split's file.")
+flags.DEFINE_string("test", None, "The test split's file.")
+flags.DEFINE_string("schema", None, 'Further slots and candidates, as JSON: {"slot": ["value", ...]}.')
+flags.DEFINE_string("out", None, "The folder that prepare writes (unset: --data), or the file that predict writes.")
+flags.DEFINE_string("model", None, "A model folder, such as RUN_DIR/primary.")
+flags.DEFINE_enum("stage", None, ["aux", "primary", "baseline"], "The model to train or evaluate.")
+flags.DEFINE_enum("split", "test", ["train", "dev", "heldout", "test"], "The dialogues to evaluate on.")
+flags.DEFINE_bool("json", False, "Print one JSON object instead of a table.")
+
+
+def run(main: Callable[[], None]) -> NoReturn:
+    """Runs a command. A user's mistake ends it with one line and status 2."""
+    keep_freed_memory()
+    show_messages()
+    # absl's --help shows the key flags of the main module.
+    for flag in FLAGS.get_flags_for_module(__name__):
+        FLAGS.register_key_flag_for_module(sys.argv[0], flag)
+    try:
+        app.run(lambda _: main(), flags_parser=_parse)
+    except UserError as error:
+        fail(str(error))
+    except OSError as error:
+        fail(f"{error.filename or 'a file'}: {error.strerror or error}; check the path, its rights and the free space")
+    except KeyboardInterrupt:
+        print("\ninterrupted; the same command goes on from the last checkpoint", file=sys.stderr)
+        sys.exit(130)
+
+
+def fail(message: str) -> NoReturn:
+    """Exits as a command does after a user's mistake."""
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(2)
+
+
+def run_config() -> RunConfig:
+    """The parsed flags."""
+    return RunConfig.from_flat(**{field.name: FLAGS[field.name].value for field in all_settings()})
+
+
+def required(name: str, example: str) -> str:
+    """The value of a flag that this command cannot do without."""
+    if not FLAGS[name].value:
+        raise UserError(f"--{name} is missing; pass --{name}={example}")
+    return str(FLAGS[name].value)
+
+
+def split_files() -> dict[str, str]:
+    """The splits that were given as files."""
+    return {split: FLAGS[split].value for split in ("train", "dev", "test") if FLAGS[split].value}
+
+
+def recipes() -> dict[str, Path]:
+    """The recipes by name: inside an installed package, or in launch/ of a checkout."""
+    package = Path(__file__).parent
+    folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "launch"
+    return {path.stem: path for path in sorted(folder.glob("*.cfg"))}
+
+
+def _parse(argv: list[str]) -> list[str]:
+    words, expanded = iter(argv[1:]), argv[:1]
+    for word in words:
+        flag, equals, name = word.partition("=")
+        if flag in ("--recipe", "-recipe"):
+            name = (name if equals else next(words, "")).removesuffix(".cfg")
+            if name not in recipes():
+                raise UserError(f"--recipe={name} is not known; use one of {', '.join(recipes())}")
+            word = f"--flagfile={recipes()[name]}"
+        expanded.append(word)
+    FLAGS.set_default("verbosity", logging.WARNING)  # JAX and Orbax are talkative.
+    try:
+        rest = FLAGS(expanded)
+    except (flags.Error, UnicodeDecodeError) as error:
+        raise UserError(f"{str(error).removeprefix('ERROR:: ').rstrip('.')}; --help lists the flags") from None
+    if len(rest) > 1:
+        raise UserError(f"{rest[1]!r} is not a flag; write flags as --name=value")
+    if FLAGS.recipe:
+        raise UserError("--recipe cannot stand in a flagfile; include the recipe there with --flagfile=PATH")
+    logging.set_verbosity(FLAGS.verbosity)  # Else absl goes back to INFO when the app starts.
+    return rest

@@ -1,0 +1,130 @@
+"""Settings as frozen dataclasses. Each field is a flag of the same name; the defaults are the paper's."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from assist_jax.errors import UserError
+
+
+def setting(
+    default: Any, description: str, *, choices: tuple[str, ...] = (), low: float = -math.inf, high: float = math.inf
+) -> Any:
+    """A dataclass field with its flag's help and its allowed values."""
+    return field(default=default, metadata={"help": description, "choices": choices, "low": low, "high": high})
+
+
+class _Checked:
+    def __post_init__(self: Any) -> None:
+        for spec in dataclasses.fields(self):
+            value, rules = getattr(self, spec.name), spec.metadata
+            if not rules or value is None:
+                continue
+            if rules["choices"] and value not in rules["choices"]:
+                raise UserError(f"--{spec.name}={value} is not known; use one of {', '.join(rules['choices'])}")
+            if isinstance(value, int | float) and not rules["low"] <= value <= rules["high"]:
+                allowed = f"from {rules['low']} " + ("up" if rules["high"] == math.inf else f"to {rules['high']}")
+                raise UserError(f"--{spec.name}={value} is out of range; use a value {allowed}")
+
+
+@dataclass(frozen=True)
+class ModelConfig(_Checked):
+    """What a tracker reads and how it scores values. Stored with the model."""
+
+    history_turns: int = setting(20, "Earlier turns in the input.", low=0)
+    max_length: int = setting(512, "Most tokens in an input; the encoder's window caps it.", low=16)
+    value_vectors: str = setting(
+        "cls",
+        "Frozen slot and value vectors: the [CLS] output, or the mean output, whitened.",
+        choices=("cls", "whitened"),
+    )
+    carry_logit: bool = setting(False, "Add a learned logit to the value that the slot already holds.")
+    mention_logit: bool = setting(False, "Add a learned logit to candidates that the input spells out.")
+    token_tags: bool = setting(False, "Tell the encoder each token's speaker and the slots whose values start at it.")
+
+
+@dataclass(frozen=True)
+class TrainingConfig(_Checked):
+    """How every stage is trained."""
+
+    batch_size: int = setting(8, "Mean turns a step, over all devices; a step is a fixed budget of tokens.", low=1)
+    head_rate_scale: float = setting(1.0, "Learning rate outside the encoder, as a multiple.", low=0, high=1000)
+    warmup_share: float = setting(0.1, "Share of training over which the rate rises to its peak.", low=0, high=0.99)
+    weight_decay: float = setting(0.01, "AdamW's decay, on all but biases and LayerNorm.", low=0, high=1)
+    dropout: float = setting(0.1, "Dropout on hidden states.", low=0, high=0.9)
+    attention_dropout: float = setting(0.1, "Dropout on the encoder's attention weights.", low=0, high=0.9)
+    word_dropout: float = setting(0.1, "Share of history and turn tokens that become [UNK].", low=0, high=0.9)
+    patience: int = setting(8, "Stop after this many epochs without gain.", low=1)
+    seed: int = setting(0, "Seeds new weights, the order of turns and dropout.", low=0, high=2**31 - 1)
+    precision: str = setting(
+        "auto",
+        "The encoder's arithmetic in training and labelling; auto is bfloat16 on accelerators, else float32.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+
+
+@dataclass(frozen=True)
+class RunConfig(_Checked):
+    """One ASSIST run."""
+
+    data: str = setting("", "The prepared folder.")
+    run_dir: str = setting("", "The folder for models, pseudo labels, logs and results.")
+    encoder: str = setting("bert-base-uncased", "A BERT: a hub name, a folder, or scratch:L-2_H-64_A-2 (untrained).")
+    candidates: str | None = setting(
+        None,
+        "Splits whose values become candidates. Unset: train_dev in prepare, and as prepared afterwards.",
+        choices=("train_dev", "all"),
+    )
+    heldout_share: float = setting(
+        0.25,
+        "Share of the clean set kept from training and candidates, on which epochs are chosen; 0 as in the paper.",
+        low=0,
+        high=0.9,
+    )
+    aux_model: str = setting("aux_dst", "The auxiliary tracker.")
+    aux_epochs: int = setting(30, "Epochs on the clean set.", low=1)
+    aux_learning_rate: float = setting(2.5e-5, "Peak rate of the auxiliary model.", low=0, high=1)
+    aux_init: str = setting(
+        "encoder",
+        "Start the auxiliary model from the pretrained encoder, or from the baseline trained on the noisy set.",
+        choices=("encoder", "baseline"),
+    )
+    primary_model: str = setting("aux_dst", "The primary tracker, and the baseline.")
+    primary_epochs: int = setting(12, "Epochs on the noisy set.", low=1)
+    primary_learning_rate: float = setting(2.5e-5, "Peak rate of the primary model.", low=0, high=1)
+    alpha: float = setting(0.4, "Weight of the pseudo labels in the loss; the noisy ones get the rest.", low=0, high=1)
+    pseudo_targets: str = setting(
+        "state",
+        "Use the whole pseudo state, or only the slots that either label changes at the turn.",
+        choices=("state", "changes"),
+    )
+    baseline: bool = setting(False, "In pipeline, also train and score the primary model with --alpha=0.")
+    baseline_epochs: int | None = setting(None, "Epochs of the baseline. Unset: --primary_epochs.", low=1)
+    baseline_learning_rate: float | None = setting(
+        None, "Peak rate of the baseline. Unset: --primary_learning_rate.", low=0, high=1
+    )
+    checkpoint_secs: float = setting(600.0, "Seconds between the checkpoints that a stopped stage resumes from.", low=0)
+    log_steps: int = setting(50, "Steps between readings of the loss; slow steps are read sooner.", low=1)
+    overwrite: bool = setting(False, "Rebuild what was made from other data or settings, instead of refusing.")
+    model: ModelConfig = field(default_factory=ModelConfig)
+    training: TrainingConfig = field(default_factory=TrainingConfig)
+
+    @classmethod
+    def from_flat(cls, **values: Any) -> "RunConfig":
+        """Builds a config from flag names, whichever of the three classes they belong to."""
+        groups: dict[str, Any] = {}
+        for name, group in (("model", ModelConfig), ("training", TrainingConfig)):
+            groups[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group) if f.name in values})
+        return cls(**values, **groups)
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under its flag's name."""
+        values = dataclasses.asdict(self)
+        model, training = values.pop("model"), values.pop("training")
+        return values | model | training
+
+
+def all_settings() -> list[dataclasses.Field[Any]]:
+    """The fields that are flags."""
+    return [f for group in (RunConfig, ModelConfig, TrainingConfig) for f in dataclasses.fields(group) if f.metadata]

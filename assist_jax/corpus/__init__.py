@@ -1,0 +1,1 @@
+"""Dialogues, schemas and the files that hold them. Nothing here imports JAX."""

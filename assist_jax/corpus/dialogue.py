@@ -1,0 +1,71 @@
+"""The one in-memory form of corpora, pseudo labels and predictions."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from assist_jax.errors import UserError
+
+NONE = "none"
+DONTCARE = "dontcare"
+
+_SPELLINGS = {
+    **dict.fromkeys(("", "none", "not mentioned"), NONE),
+    **dict.fromkeys(("dontcare", "dont care", "don't care", "do n't care", "do not care"), DONTCARE),
+}
+
+State = dict[str, str]
+"""The filled slots after a turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What the system said, what the user said, and the state after both."""
+
+    system: str = ""
+    user: str = ""
+    state: State | None = None
+    alternatives: Mapping[str, tuple[str, ...]] | None = None
+    """All accepted spellings, for slots that have several. `state` holds the first."""
+    confidence: Mapping[str, float] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Dialogue:
+    """A named list of turns."""
+
+    id: str
+    turns: tuple[Turn, ...]
+
+    @property
+    def states(self) -> list[State]:
+        """The state after each turn; an unlabelled turn counts as empty."""
+        return [turn.state or {} for turn in self.turns]
+
+
+def canonical_value(value: str) -> str:
+    """Trims a value and maps the usual spellings of none and dontcare to ours. All else is kept as written."""
+    value = value.strip()
+    return _SPELLINGS.get(value.lower(), value)
+
+
+def count_turns(dialogues: Iterable[Dialogue]) -> int:
+    """The number of turns in all."""
+    return sum(len(dialogue.turns) for dialogue in dialogues)
+
+
+def labelled_pairs(dialogues: Iterable[Dialogue]) -> Iterator[tuple[str, str]]:
+    """Every (slot, value) of every turn."""
+    for dialogue in dialogues:
+        for state in dialogue.states:
+            yield from state.items()
+
+
+def require_states(dialogues: Iterable[Dialogue], source: str) -> None:
+    """Refuses a turn without a label, which would otherwise pass for an empty state."""
+    for dialogue in dialogues:
+        for index, turn in enumerate(dialogue.turns):
+            if turn.state is None:
+                raise UserError(
+                    f'{source}, dialogue {dialogue.id}, turn {index}: there is no "state"; '
+                    'label every turn, with "state": {} where no slot is filled'
+                )

@@ -1,0 +1,34 @@
+"""The held-out fold: clean dialogues that no model trains on and no candidate comes from."""
+
+from collections.abc import Sequence
+
+from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
+from assist_jax.corpus.prepared import Prepared
+from assist_jax.corpus.schema import Schema, build_schema
+from assist_jax.errors import UserError
+from assist_jax.storage import digest
+
+
+def split_clean(dev: Sequence[Dialogue], share: float) -> tuple[list[Dialogue], list[Dialogue]]:
+    """The clean dialogues to train on, and the held-out ones.
+
+    The fold depends on the ids alone, so every seed and recipe is judged on the same dialogues.
+    """
+    if share == 0:
+        return list(dev), []
+    if len(dev) < 2:
+        raise UserError("one clean dialogue is too few to hold some out; add more to dev, or pass --heldout_share=0")
+    count = min(len(dev) - 1, max(1, round(share * len(dev))))
+    held = set(sorted((dialogue.id for dialogue in dev), key=digest)[:count])
+    return [d for d in dev if d.id not in held], [d for d in dev if d.id in held]
+
+
+def run_schema(data: Prepared, heldout_share: float, candidates: str | None) -> Schema:
+    """The prepared schema without the values that only the held-out fold or the test split would give away."""
+    candidates = candidates or data.schema.candidates
+    clean, heldout = split_clean(data.split("dev"), heldout_share)
+    wants_test = "all" in (candidates, data.schema.candidates) and data.has("test")
+    unseen = set(labelled_pairs(heldout + (data.split("test") if wants_test else [])))
+    listed = set(data.schema.index)
+    pairs = {*labelled_pairs(clean), *(listed | unseen if candidates == "all" else listed - unseen)}
+    return build_schema(data.split("train"), pairs, candidates, data.schema.declared)

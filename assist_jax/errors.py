@@ -1,0 +1,14 @@
+"""The one exception that stands for a user's mistake."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the cure; commands print it and exit with status 2."""
+
+
+def some(names: Iterable[str], limit: int = 5) -> str:
+    """The first few names, for a message that must stay on one line."""
+    head = list(islice(names, limit + 1))
+    return ", ".join(head[:limit]) + (", ..." if len(head) > limit else "")

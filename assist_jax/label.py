@@ -1,0 +1,20 @@
+"""Runs the auxiliary tracker over the noisy training set, and stores its predictions as pseudo labels.
+
+assist-jax label --recipe=cpu
+"""
+
+from assist_jax import cli
+
+
+def main() -> None:
+    """Writes the pseudo labels, unless they are up to date."""
+    config = cli.run_config()
+    from assist_jax.runs import stages
+
+    with stages.open_run(config) as run:
+        agreement = stages.label(run)["agreement"]
+    print(f"{run.pseudo_path}: {agreement['jga']:.2f}% of {agreement['turns']} turns agree with the noisy labels")
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,1 @@
+"""Scores of predicted states against gold ones."""

@@ -1,0 +1,1 @@
+"""BERT and the trackers built on it."""

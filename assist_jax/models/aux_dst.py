@@ -1,0 +1,104 @@
+"""AUX-DST (Ye et al., 2022): slots attend to the tokens, and each takes the value whose vector is nearest."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from assist_jax.batching.examples import Arrays, Role
+from assist_jax.config import ModelConfig
+from assist_jax.errors import UserError
+from assist_jax.models.attention import slot_attention
+from assist_jax.models.bert import Bert, BertShape
+from assist_jax.models.dropout import NO_DROPOUT, Dropout
+from assist_jax.models.products import Dense, product
+
+HEADS = 4
+
+
+def distances(points: jax.Array, values: jax.Array) -> jax.Array:
+    """L2 distances from [..., slots, hidden] to [slots, candidates, hidden], as one float32 matrix product."""
+    products = jnp.einsum("...sh,sch->...sc", points, values, precision=jax.lax.Precision.HIGHEST)
+    squared = jnp.square(points).sum(-1, keepdims=True) - 2 * products + jnp.square(values).sum(-1)
+    return jnp.sqrt(jnp.maximum(squared, 1e-6))  # The root's slope is infinite at zero.
+
+
+class AuxDst(nnx.Module):
+    """The paper's model, with the three additions that `ModelConfig` can switch on."""
+
+    def __init__(self, shape: BertShape, config: ModelConfig, dtype: Any, rngs: nnx.Rngs) -> None:
+        width = shape.hidden_size
+        if width % HEADS:
+            raise UserError(f"--encoder has width {width}, which {HEADS} slot heads do not divide; use another")
+        # The spread of PyTorch's Linear, which the published rates were tuned for.
+        spread = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+        linear = partial(nnx.Linear, kernel_init=spread, rngs=rngs)
+        dense = partial(Dense, width, width, kernel_init=spread, dtype=dtype, rngs=rngs)
+        self.encoder, self.dtype = Bert(shape, dtype, rngs), dtype
+        self.query = linear(width, width)
+        # A key bias would add the same score to all of a turn's tokens, which the softmax cancels.
+        self.key = linear(width, width, use_bias=False)
+        self.value, self.attention_out = dense(), dense()
+        self.project = linear(width, width)
+        self.norm = nnx.LayerNorm(width, epsilon=1e-5, rngs=rngs)
+        self.carry = linear(width, 1) if config.carry_logit else None
+        self.pointer = linear(width, width) if config.mention_logit else None
+        zeros = nnx.initializers.zeros
+        self.role_tags = linear(len(Role), width, kernel_init=zeros, use_bias=False) if config.token_tags else None
+        self.slot_tags = linear(width, width, kernel_init=zeros, use_bias=False) if config.token_tags else None
+
+    def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
+        """Cross-entropy against each kind of label: [rows, turns, labels, slots]."""
+        logits = self.logits(batch, constants, dropout)
+        chosen = jnp.take_along_axis(logits, jnp.swapaxes(batch["targets"], -1, -2), axis=-1)
+        return jnp.swapaxes(jax.nn.logsumexp(logits, axis=-1, keepdims=True) - chosen, -1, -2)
+
+    def predict(self, batch: Arrays, constants: Arrays) -> Arrays:
+        """Each slot's best candidate and its probability: [rows, turns, slots]."""
+        logits = self.logits(batch, constants, NO_DROPOUT)
+        return {"candidate": logits.argmax(-1), "probability": jnp.exp(logits.max(-1) - jax.nn.logsumexp(logits, -1))}
+
+    def logits(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
+        """[rows, turns, slots, candidates], in float32."""
+        slots = constants["slot_vectors"]
+        mentioned = constants["mention_table"][batch["mention"]] if "mention" in batch else None
+        tags = None
+        if self.role_tags is not None and self.slot_tags is not None and mentioned is not None:
+            tags = self.role_tags(jax.nn.one_hot(batch["role"], len(Role)))
+            tags += (mentioned > 0).astype(jnp.float32) @ self.slot_tags(slots / slots.shape[-1])
+        segment = batch["role"] >= Role.SYSTEM
+        hidden = self.encoder(batch["token"], batch["position"], segment, batch["place"], dropout, tags)
+        features = self.slot_features(hidden, slots, batch, dropout)
+        logits = -distances(self.norm(self.project(features)), constants["value_vectors"])
+        if self.carry is not None:
+            logits += self.carry(features) * jax.nn.one_hot(batch["previous"], logits.shape[-1])
+        if self.pointer is not None and mentioned is not None:
+            scores = hidden @ self.pointer(slots).T * slots.shape[-1] ** -0.5
+            logits += _mention_logits(scores, mentioned, batch["place"], logits.shape[1:])
+        return jnp.where(constants["is_candidate"], logits, -1e9)
+
+    def slot_features(self, hidden: jax.Array, slots: jax.Array, batch: Arrays, dropout: Dropout) -> jax.Array:
+        """What each slot gathers from each turn: [rows, turns, slots, hidden]."""
+        rows, tokens, width = hidden.shape
+        # The queries are the same for every input, so the key projection is applied to them instead of the tokens.
+        queries = self.query(slots).reshape(len(slots), HEADS, -1) * (width // HEADS) ** -0.5
+        folded = jnp.einsum("shd,whd->hsw", queries, self.key.kernel[...].reshape(width, HEADS, -1))
+        scores = product("rkw,hsw->rkhs", hidden, folded, self.dtype)
+        values = self.value(hidden.reshape(-1, width)).reshape(rows, tokens, HEADS, -1)
+        attended = slot_attention(scores, values, batch["place"], batch["real"].shape[1], self.dtype)
+        return dropout.hidden(self.attention_out(attended.reshape(-1, width))).reshape(*attended.shape[:3], width)
+
+
+def _mention_logits(scores: jax.Array, mentioned: jax.Array, place: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """log(1 + the sum of exp(score) over a candidate's mentions), which is 0 for a candidate without any.
+
+    scores and mentioned are [rows, tokens, slots], and the result is [rows, *shape].
+    """
+    evidence = jnp.where(mentioned > 0, jnp.exp(jnp.minimum(scores, 30.0)), 0)
+
+    def one_row(evidence: jax.Array, mentioned: jax.Array, place: jax.Array) -> jax.Array:
+        return jnp.zeros(shape).at[place[:, None], jnp.arange(shape[1]), mentioned].add(evidence)
+
+    return jnp.log(1 + jax.vmap(one_row)(evidence, mentioned, place))

@@ -1,0 +1,127 @@
+"""A tracker with everything it needs to run, and the self-contained folder that stores it."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import nnx
+
+from assist_jax.batching.examples import Arrays
+from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.config import ModelConfig
+from assist_jax.corpus.schema import Schema
+from assist_jax.errors import UserError
+from assist_jax.models.bert import BertShape
+from assist_jax.models.cache import Cache
+from assist_jax.models.encoders import Encoder, Params
+from assist_jax.models.interface import Inputs
+from assist_jax.models.trackers import TRACKERS
+from assist_jax.storage import read_json, reading, replacing, write_json
+
+_CURE = "copy the whole model folder again, or train it again with --overwrite"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that decides a tracker's compiled programs. Equal architectures share them."""
+
+    kind: str
+    shape: BertShape
+    config: ModelConfig
+
+    def split(self, dtype: Any = jnp.float32) -> tuple[Any, Params]:
+        """The network's structure for `nnx.merge`, and the shapes of its weights. Nothing is allocated."""
+        graph, state = nnx.split(nnx.eval_shape(lambda: self._network(dtype, nnx.Rngs(0))))
+        return graph, nnx.to_pure_dict(state)
+
+    def fresh_head(self, seed: int) -> Params:
+        """New weights for all but the encoder."""
+
+        def draw(key: jax.Array) -> Params:
+            params = nnx.to_pure_dict(nnx.state(self._network(jnp.float32, nnx.Rngs(key))))
+            return {name: weights for name, weights in params.items() if name != "encoder"}
+
+        head: Params = jax.device_get(jax.jit(draw)(jax.random.key(seed)))
+        return head
+
+    def _network(self, dtype: Any, rngs: nnx.Rngs) -> Any:
+        return TRACKERS[self.kind].network(self.shape, self.config, dtype, rngs)
+
+
+@dataclass(frozen=True)
+class Model:
+    """Weights, and what turns text into their inputs and their outputs into states."""
+
+    architecture: Architecture
+    params: Params
+    tokenizer: Tokenizer
+    schema: Schema
+    cache: Cache
+
+    @classmethod
+    def fresh(
+        cls, kind: str, config: ModelConfig, encoder: Encoder, schema: Schema, cache: Cache, seed: int
+    ) -> "Model":
+        """An untrained head on `encoder`."""
+        window = min(config.max_length, encoder.shape.max_position_embeddings)
+        architecture = Architecture(kind, encoder.shape, dataclasses.replace(config, max_length=window))
+        params = architecture.fresh_head(seed) | {"encoder": encoder.params}
+        return cls(architecture, params, encoder.tokenizer, schema, cache)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """The tracker's host side."""
+        return TRACKERS[self.architecture.kind].inputs(self.tokenizer, self.schema, self.architecture.config)
+
+    @property
+    def constants(self) -> Arrays:
+        """The arrays that the network reads and training leaves alone."""
+        return self.cache.arrays() | self.inputs.constants()
+
+    def save(self, folder: Path, record: dict[str, Any]) -> None:
+        """Writes the model folder, all or nothing. `record` tells how the model was trained."""
+        with replacing(folder) as draft:
+            write_json(
+                draft / "settings.json", "model", {"architecture": dataclasses.asdict(self.architecture), **record}
+            )
+            self.schema.save(draft / "schema.json")
+            self.cache.save(draft / "cache.safetensors")
+            (draft / "tokenizer.json").write_text(self.tokenizer.to_json(), encoding="utf-8")
+            with ocp.StandardCheckpointer() as checkpointer:
+                checkpointer.save(draft / "checkpoint", jax.device_get(self.params))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        """Reads a model folder, whatever devices wrote it."""
+        settings = read_settings(folder)
+        with reading(folder / "settings.json", _CURE):
+            stored = settings["architecture"]
+            architecture = Architecture(stored["kind"], BertShape(**stored["shape"]), ModelConfig(**stored["config"]))
+        if architecture.kind not in TRACKERS:
+            raise UserError(
+                f"{folder} holds a {architecture.kind} tracker, which this release lacks; upgrade assist-jax"
+            )
+        with reading(folder / "tokenizer.json", _CURE):
+            tokenizer = Tokenizer.from_json((folder / "tokenizer.json").read_text(encoding="utf-8"))
+        schema = Schema.load(folder / "schema.json", _CURE)
+        cache = Cache.load(folder / "cache.safetensors", _CURE)
+        if [len(values) + 1 for values in schema.values.values()] != (cache.rows >= 0).sum(axis=1).tolist():
+            raise UserError(f"{folder / 'schema.json'} does not match the model's cache; {_CURE}")
+        # Restoring into host arrays keeps the checkpoint free of the devices it was trained on.
+        wanted = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), architecture.split()[1])
+        with reading(folder / "checkpoint", _CURE), ocp.StandardCheckpointer() as checkpointer:
+            params = checkpointer.restore(folder.resolve() / "checkpoint", wanted)
+        return cls(architecture, params, tokenizer, schema, cache)
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """A model folder's settings.json."""
+    if not (folder / "settings.json").is_file():
+        raise UserError(f"{folder} is not a model folder (it has no settings.json); give one such as RUN_DIR/primary")
+    return read_json(folder / "settings.json", "model", _CURE)

@@ -1,0 +1,32 @@
+"""Tracks dialogues with a trained model. It needs the model folder and nothing else.
+
+assist-jax predict --model=runs/cpu/primary --input=dialogues.jsonl --out=states.jsonl
+"""
+
+from pathlib import Path
+
+from assist_jax import cli
+from assist_jax.corpus import jsonl
+from assist_jax.corpus.dialogue import count_turns
+from assist_jax.corpus.readers import read_file
+from assist_jax.errors import UserError
+
+
+def main() -> None:
+    """Writes each dialogue again with predicted states and their probabilities."""
+    folder = Path(cli.required("model", "RUN_DIR/primary")).expanduser()
+    source, out = (Path(cli.required(name, "FILE.jsonl")).expanduser() for name in ("input", "out"))
+    dialogues = read_file(source, keep_empty=True)
+    if out.is_dir() or (out.exists() and out.samefile(source)):
+        raise UserError(f"--out={out} is {'a folder' if out.is_dir() else 'the input'}; name a new file")
+    from assist_jax.devices import Devices, keep_compilations
+    from assist_jax.inference.rollout import Predictor
+    from assist_jax.models.model import Model
+
+    keep_compilations()
+    jsonl.write(out, Predictor(Model.load(folder), Devices()).rollout(dialogues, title="predict"))
+    print(f"{out}: {len(dialogues)} dialogues, {count_turns(dialogues)} turns")
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,73 @@
+"""Scores a run's models."""
+
+import time
+from typing import Any, NamedTuple
+
+from assist_jax.console import log
+from assist_jax.corpus import demo, jsonl
+from assist_jax.corpus.folds import split_clean
+from assist_jax.corpus.readers import read_file
+from assist_jax.errors import UserError
+from assist_jax.inference.rollout import Predictor
+from assist_jax.metrics.scores import Scores, score
+from assist_jax.models.model import Model
+from assist_jax.runs.origins import trained_settings
+from assist_jax.runs.run import Run
+from assist_jax.storage import file_digest
+
+
+class Outcome(NamedTuple):
+    """A model's scores on a split, and the report that users see."""
+
+    scores: Scores
+    report: dict[str, Any]
+
+
+def closing_split(run: Run) -> str:
+    """The split that a run's results are about: test, or the next best if the corpus has none."""
+    return "test" if run.data.has("test") else "heldout" if run.config.heldout_share else "dev"
+
+
+def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = None) -> Outcome:
+    """Rolls the model out in float32 and stores its predictions, unless the report `earlier` shows them current."""
+    settings = trained_settings(run, stage)
+    if split == "heldout":
+        gold = split_clean(run.data.split("dev"), settings["origin"]["heldout_share"])[1]
+        if not gold:
+            raise UserError(f"{run.folder / stage} was trained with --heldout_share=0; evaluate on another --split")
+    else:
+        gold = run.dialogues(split)
+    model, path = Model.load(run.folder / stage), run.folder / "predictions" / f"{stage}_{split}.jsonl"
+    made_from = {
+        "model_id": settings["id"],
+        "split": split,
+        "split_data": run.data.fingerprint(split.replace("heldout", "dev")),
+    }
+    if (
+        earlier
+        and made_from.items() <= earlier.items()
+        and path.exists()
+        and file_digest(path) == earlier["predictions"]
+    ):
+        log.info(f"evaluate {stage}: already done, skipped")
+        predicted, seconds = read_file(path), earlier["rollout_seconds"]
+    else:
+        began = time.monotonic()
+        tokens = None if split == "heldout" else run.tokens(model.inputs, split)
+        predicted = Predictor(model, run.devices).rollout(gold, tokens, title=f"evaluate {stage}")
+        seconds = round(time.monotonic() - began, 1)
+        jsonl.write(path, predicted)
+    scores = score(gold, predicted, model.schema.slots)
+    report = {
+        **scores.summary(),
+        **made_from,
+        "alpha": None if stage == "aux" else settings["origin"].get("alpha", 0.0),
+        "candidates": model.schema.candidates,
+        "unreachable_share": round(model.schema.unreachable_share(gold), 4),
+        "generated": all(dialogue.id.startswith(demo.ID_PREFIX) for dialogue in gold),
+        "predictions": file_digest(path),
+        "rollout_seconds": seconds,
+        "training": settings["training"],
+        "trained_with": {"encoder": settings["encoder"], **settings["origin"]},
+    }
+    return Outcome(scores, report)

@@ -1,0 +1,65 @@
+"""results.json: the scores, and what it takes to get them again."""
+
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+from assist_jax import __version__
+from assist_jax.console import log
+from assist_jax.corpus.prepared import SPLITS
+from assist_jax.errors import UserError
+from assist_jax.metrics.scores import paired_gain
+from assist_jax.models.model import read_settings
+from assist_jax.runs import pseudo_labels
+from assist_jax.runs.evaluation import Outcome, closing_split
+from assist_jax.runs.run import Run
+from assist_jax.storage import digest, read_json, write_json
+
+STAGES = ("aux", "baseline", "primary")
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "transformers", "tokenizers")
+
+
+def read(run: Run) -> dict[str, Any]:
+    """The stored results, or nothing."""
+    path = run.folder / "results.json"
+    try:
+        return read_json(path, "results", "it is written anew") if path.exists() else {}
+    except UserError as error:
+        log.warning(str(error))
+        return {}
+
+
+def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False) -> dict[str, Any]:
+    """Stores scores on the closing split, beside the stored ones that still hold, and returns the results."""
+    reports = {stage: o.report for stage, o in outcomes.items() if o.report["split"] == closing_split(run)}
+    if not reports:
+        return {}
+    stored, split_data = read(run), next(iter(reports.values()))["split_data"]
+    holding = {stage: stored[stage] for stage in STAGES if _still_holds(run, stage, stored.get(stage), split_data)}
+    results: dict[str, Any] = holding | reports
+    if "primary" in outcomes and "baseline" in outcomes:
+        results["assist_gain"] = paired_gain(outcomes["primary"].scores, outcomes["baseline"].scores)
+    elif "assist_gain" in stored and "primary" in holding and "baseline" in holding:
+        results["assist_gain"] = stored["assist_gain"]
+    if labels := pseudo_labels.read_record(run):
+        results["label"] = {key: labels[key] for key in ("agreement", "seconds", "real_token_share", "edited")}
+    # A lone evaluation may be given few of the flags that the run was made with.
+    unchanged = not whole_run and reports.keys() <= holding.keys()
+    results["settings"] = stored["settings"] if unchanged else run.config.flat()
+    results["versions"] = {
+        "assist-jax": __version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in _LIBRARIES},
+    }
+    splits = {split: run.data.fingerprint(split) for split in SPLITS if run.data.has(split)}
+    results["data"] = {"fingerprint": digest(splits, run.data.schema.fingerprint), "splits": splits}
+    results["devices"] = run.devices.describe()
+    write_json(run.folder / "results.json", "results", results)
+    return results
+
+
+def _still_holds(run: Run, stage: str, report: dict[str, Any] | None, split_data: str) -> bool:
+    if report is None or report["split_data"] != split_data or not (run.folder / stage / "settings.json").exists():
+        return False
+    return bool(read_settings(run.folder / stage)["id"] == report["model_id"])

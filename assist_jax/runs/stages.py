@@ -1,0 +1,173 @@
+"""The stages that build a run folder. Each does nothing if its result is up to date."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import filelock
+
+from assist_jax.config import RunConfig
+from assist_jax.console import log
+from assist_jax.devices import keep_compilations
+from assist_jax.errors import UserError, some
+from assist_jax.inference.rollout import Predictor, warn_of_cuts
+from assist_jax.metrics.scores import score
+from assist_jax.models.cache import Cache, build_cache, cache_key
+from assist_jax.models.encoders import Params
+from assist_jax.models.model import Model, read_settings
+from assist_jax.runs import pseudo_labels
+from assist_jax.runs.origins import Origin, differences, stage_origin, trained_settings
+from assist_jax.runs.run import Run
+from assist_jax.storage import digest, remove
+from assist_jax.training.labels import training_set
+from assist_jax.training.loop import Job, fit
+
+
+@contextmanager
+def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
+    """The run that `config` describes. While it is open exclusively, a second process that would write is refused."""
+    keep_compilations()
+    run = Run(config)
+    if run.folder.exists() and not run.folder.is_dir():
+        raise UserError(f"--run_dir={run.folder} is a file; name a folder")
+    try:
+        lock = filelock.FileLock(run.folder / ".lock").acquire(blocking=False) if exclusive else nullcontext()
+    except filelock.Timeout:
+        raise UserError(f"another process is using {run.folder}; wait for it, or name another --run_dir") from None
+    with lock:
+        yield run
+
+
+def embed(run: Run) -> Cache:
+    """The slot/value cache, rebuilt if the encoder or the schema has changed."""
+    vectors = run.config.model.value_vectors
+    if run.cache_path.exists():
+        try:
+            cache = Cache.load(run.cache_path, "it is rebuilt")
+            if cache.key == cache_key(run.encoder, run.schema, vectors):
+                return cache
+            log.info("embed: the encoder, the schema or --value_vectors has changed, so the cache is rebuilt")
+        except UserError as error:
+            log.warning(str(error))
+    cache = build_cache(run.encoder, run.schema, vectors)
+    cache.save(run.cache_path)
+    log.info(f"embed: {len(cache.slots)} slots and {len(cache.values)} distinct values encoded")
+    return cache
+
+
+def train(run: Run, stage: str) -> dict[str, Any]:
+    """Trains `aux`, `primary` or `baseline` into its model folder, and returns the summary of the training."""
+    config, folder = run.config, run.folder / stage
+    alpha = config.alpha if stage == "primary" else 0.0
+    if alpha:
+        pseudo_labels.check_current(run)
+    origin = stage_origin(run, stage)
+    if training := finished_training(run, stage, origin):
+        log.info(f"{stage}: already trained, skipped")
+        return training
+
+    model = _starting_model(run, stage)
+    split = "clean" if stage == "aux" else "train"
+    pseudo = pseudo_labels.load(run) if alpha else None
+    data = training_set(
+        model.inputs, run.dialogues(split), run.tokens(model.inputs, split), pseudo, alpha, config.pseudo_targets
+    )
+    if data.examples.cut:
+        warn_of_cuts(data.examples.cut, model.architecture.config.max_length)
+
+    # Without a held-out fold, as in the paper, each model is judged on the split that it does not train on.
+    validation = "heldout" if config.heldout_share else "train" if stage == "aux" else "dev"
+    gold, tokens = run.dialogues(validation), run.tokens(model.inputs, validation)
+    predictor = Predictor(model, run.devices, config.training.precision)
+
+    def validate(params: Params) -> float:
+        predictor.params = run.devices.replicate(params)
+        return score(gold, predictor.rollout(gold, tokens), run.schema.slots).summary()["jga"] or 0.0
+
+    job = Job(
+        stage=stage,
+        epochs=origin[f"{stage}_epochs"],
+        learning_rate=origin[f"{stage}_learning_rate"],
+        config=config.training,
+        validate=validate,
+        validation=validation,
+        logs=run.folder / "logs" / stage,
+        checkpoint=run.folder / "checkpoints" / f"{stage}-{digest(origin)}",
+        checkpoint_secs=config.checkpoint_secs,
+        log_steps=config.log_steps,
+    )
+    if not job.checkpoint.exists():
+        remove(job.logs)
+    model, training = fit(model, data, job, run.devices)
+    model.save(folder, {"id": digest(origin), "encoder": config.encoder, "origin": origin, "training": training})
+    remove(job.checkpoint)
+    return training
+
+
+def label(run: Run) -> dict[str, Any]:
+    """Writes the auxiliary model's rollout over the training set as pseudo labels, and returns their record."""
+    aux_id = trained_settings(run, "aux")["id"]
+    if run.pseudo_path.exists():
+        record = _label_record(run)
+        if record and record["aux_id"] == aux_id and not (record["edited"] and run.config.overwrite):
+            log.info("label: already done, skipped")
+            return record
+        if (record is None or record["edited"]) and not run.config.overwrite:
+            raise UserError(f"{run.pseudo_path} holds labels of your own; move it away, or add --overwrite")
+        log.info("label: the pseudo labels are out of date, and are written again")
+    began = time.monotonic()
+    model, noisy = Model.load(run.folder / "aux"), run.dialogues("train")
+    predictor = Predictor(model, run.devices, run.config.training.precision)
+    labels = predictor.rollout(noisy, run.tokens(model.inputs, "train"), title="label")
+    record = {
+        "aux_id": aux_id,
+        "agreement": score(noisy, labels, model.schema.slots).summary(),
+        "seconds": round(time.monotonic() - began, 1),
+        "real_token_share": round(predictor.real_tokens / predictor.computed_tokens, 4),
+    }
+    pseudo_labels.save(run, labels, record)
+    return record
+
+
+def finished_training(run: Run, stage: str, origin: Origin) -> dict[str, Any] | None:
+    """The stage's summary if its model was made from `origin`; None if it must be trained."""
+    folder = run.folder / stage
+    if not folder.exists():
+        return None
+    try:
+        settings = read_settings(folder)
+        if changed := differences(settings["origin"], origin):
+            raise UserError(
+                f"{folder} was made with {some(changed)}; name another --run_dir, or add --overwrite to replace it"
+            )
+        if run.config.overwrite:
+            Model.load(folder)  # A damaged model is rebuilt too.
+    except UserError:
+        if not run.config.overwrite:
+            raise
+        log.info(f"{stage}: {folder} is out of date, and is trained again")
+        return None
+    return dict(settings["training"])
+
+
+def _label_record(run: Run) -> dict[str, Any] | None:
+    try:
+        return pseudo_labels.read_record(run)
+    except UserError:
+        if run.config.overwrite:
+            return None
+        raise
+
+
+def _starting_model(run: Run, stage: str) -> Model:
+    config = run.config
+    if stage == "aux" and config.aux_init == "baseline":
+        if config.aux_model != config.primary_model:
+            raise UserError(
+                "--aux_init=baseline needs one tracker for both; set --aux_model to --primary_model's value"
+            )
+        train(run, "baseline")
+        return Model.load(run.folder / "baseline")
+    kind = config.aux_model if stage == "aux" else config.primary_model
+    return Model.fresh(kind, config.model, run.encoder, run.schema, embed(run), config.training.seed)

@@ -1,0 +1,22 @@
+"""Trains one tracker: the auxiliary one on the clean set, or the primary one on noisy and pseudo labels.
+
+assist-jax train --recipe=cpu --stage=aux
+assist-jax train --recipe=cpu --stage=primary --alpha=0.4
+"""
+
+from assist_jax import cli
+
+
+def main() -> None:
+    """Trains the stage, unless it is done."""
+    config, stage = cli.run_config(), cli.required("stage", "aux or --stage=primary")
+    from assist_jax.runs import stages
+
+    with stages.open_run(config) as run:
+        training = stages.train(run, stage)
+    jga, epoch = max(training["validation_jga"]), training["best_epoch"]
+    print(f"{run.folder / stage}: {training['validation']} JGA {jga:.2f} at epoch {epoch}")
+
+
+if __name__ == "__main__":
+    cli.run(main)

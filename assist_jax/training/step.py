@@ -1,0 +1,95 @@
+"""The training step: one pure function of the state and a batch."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+
+from assist_jax.batching.examples import Arrays, Role
+from assist_jax.config import TrainingConfig
+from assist_jax.models.dropout import Dropout
+from assist_jax.models.encoders import Params
+from assist_jax.models.interface import Network
+from assist_jax.models.model import Architecture
+
+_ADAM = optax.scale_by_adam(eps=1e-6)
+
+
+class TrainState(NamedTuple):
+    """What a step changes. `adam.count` is the number of steps taken."""
+
+    params: Params
+    adam: optax.ScaleByAdamState
+
+
+class Controls(NamedTuple):
+    """What differs between runs of one architecture. These are arrays, so that a sweep compiles once."""
+
+    rates: Any
+    """[steps], padded with zeros to a power of two: the learning rate of each step."""
+    head_rate_scale: Any
+    weight_decay: Any
+    label_weights: Any
+    seed: Any
+    unk_id: Any
+
+
+def initial_state(params: Params) -> TrainState:
+    """The state before the first step, on the host."""
+    mean, variance = (jax.tree.map(np.zeros_like, params) for _ in range(2))
+    return TrainState(params, optax.ScaleByAdamState(np.int32(0), mean, variance))
+
+
+def learning_rates(peak: float, steps: int, warmup_share: float) -> np.ndarray:
+    """A linear rise to `peak`, then a linear fall towards 0: [steps]."""
+    step, warmup = np.arange(steps), int(warmup_share * steps)
+    return np.asarray(peak * np.where(step < warmup, (step + 1) / max(1, warmup), (steps - step) / (steps - warmup)))
+
+
+def mixed_loss(network: Network, batch: Arrays, constants: Arrays, weights: jax.Array, dropout: Dropout) -> jax.Array:
+    """Weighted over the kinds of label, summed over slots, and averaged over the batch's real turns."""
+    per_turn = (network.slot_losses(batch, constants, dropout) * weights).sum(axis=(-2, -1))
+    return jnp.where(batch["real"], per_turn, 0).sum() / batch["real"].sum()
+
+
+def drop_words(batch: Arrays, dropout: Dropout, rate: float, unk_id: jax.Array) -> Arrays:
+    """Turns a share of the spoken tokens into [UNK]. The state and the markers are never touched."""
+    role = batch["role"]
+    spoken = (role == Role.HISTORY) | (role == Role.SYSTEM) | (role == Role.USER)
+    return batch | {"token": jnp.where(spoken & dropout.dropped(role.shape, rate), unk_id, batch["token"])}
+
+
+def train_step(
+    architecture: Architecture, config: TrainingConfig, dtype: Any
+) -> Callable[[TrainState, Arrays, Arrays, Controls], tuple[TrainState, jax.Array]]:
+    """The jitted step. It donates the state, and runs on whatever mesh its arguments are sharded over."""
+    return _train_step(architecture, dtype, config.dropout, config.attention_dropout, config.word_dropout)
+
+
+@lru_cache(maxsize=8)
+def _train_step(architecture: Architecture, dtype: Any, hidden: float, attention: float, words: float) -> Any:
+    graph, _ = architecture.split(dtype)
+
+    @partial(jax.jit, donate_argnums=0)
+    def step(state: TrainState, batch: Arrays, constants: Arrays, controls: Controls) -> tuple[TrainState, jax.Array]:
+        dropout = Dropout(jax.random.fold_in(jax.random.key(controls.seed), state.adam.count), hidden, attention)
+        batch = drop_words(batch, dropout, words, controls.unk_id)
+        loss, gradients = jax.value_and_grad(
+            lambda params: mixed_loss(nnx.merge(graph, params), batch, constants, controls.label_weights, dropout)
+        )(state.params)
+        directions, adam = _ADAM.update(gradients, state.adam)
+        rate = controls.rates[state.adam.count]
+
+        def update(path: tuple[Any, ...], weight: jax.Array, direction: jax.Array) -> jax.Array:
+            if path[-1].key not in ("bias", "scale"):
+                direction += controls.weight_decay * weight
+            return weight - (rate if path[0].key == "encoder" else rate * controls.head_rate_scale) * direction
+
+        return TrainState(jax.tree.map_with_path(update, state.params, directions), adam), loss
+
+    return step

@@ -1,0 +1,46 @@
+"""Trains only the rows of the word table that the training text uses.
+
+The other rows get no gradient, so AdamW would only decay them, yet for a small encoder they are most of the
+weights and most of the optimiser's time. Leaving them out and decaying them at the end gives the same result.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from assist_jax.batching.examples import Examples
+from assist_jax.models.encoders import Params
+
+_ROUND_TO = 512
+
+
+class UsedWords:
+    """Converts weights and token ids between the whole vocabulary and the part in use."""
+
+    def __init__(self, params: Params, examples: Examples, unk_id: int) -> None:
+        self._table = np.asarray(params["encoder"]["words"]["embedding"])
+        used = np.zeros(len(self._table), bool)
+        used[examples.per_token["token"]] = used[unk_id] = True
+        # A round number of rows lets similar corpora share a compiled step.
+        used[np.flatnonzero(~used)[: -used.sum() % _ROUND_TO]] = True
+        self._rows = np.flatnonzero(used)
+        self._numbers = np.cumsum(used, dtype=np.int32) - 1
+        self.unk_id = int(self._numbers[unk_id])
+
+    def renumber(self, examples: Examples) -> Examples:
+        """The examples with ids that index the short table."""
+        return replace(examples, per_token=examples.per_token | {"token": self._numbers[examples.per_token["token"]]})
+
+    def shorten(self, params: Params) -> Params:
+        """The starting weights with the short table."""
+        return _with_table(params, self._table[self._rows])
+
+    def restore(self, params: Params, decay: float) -> Params:
+        """Trained weights with the whole table. `decay` is the factor by which AdamW has shrunk an unused row."""
+        table = self._table * np.float32(decay)
+        table[self._rows] = params["encoder"]["words"]["embedding"]
+        return _with_table(params, table)
+
+
+def _with_table(params: Params, table: np.ndarray) -> Params:
+    return params | {"encoder": params["encoder"] | {"words": {"embedding": table}}}
