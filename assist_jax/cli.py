@@ -81,7 +81,7 @@ def required(name: str, example: str) -> str:
 
 def split_files() -> dict[str, str]:
     """The splits that were given as files."""
-    return {split: FLAGS[split].value for split in ("train", "dev", "test") if FLAGS[split].value}
+    return {split: str(FLAGS[split].value) for split in ("train", "dev", "test") if FLAGS[split].value}
 
 
 def recipes() -> dict[str, Path]:

@@ -94,11 +94,6 @@ class RunConfig(_Checked):
     primary_epochs: int = setting(12, "Epochs on the noisy set.", low=1)
     primary_learning_rate: float = setting(2.5e-5, "Peak rate of the primary model.", low=0, high=1)
     alpha: float = setting(0.4, "Weight of the pseudo labels in the loss; the noisy ones get the rest.", low=0, high=1)
-    pseudo_targets: str = setting(
-        "state",
-        "Use the whole pseudo state, or only the slots that either label changes at the turn.",
-        choices=("state", "changes"),
-    )
     baseline: bool = setting(False, "In pipeline, also train and score the primary model with --alpha=0.")
     baseline_epochs: int | None = setting(None, "Epochs of the baseline. Unset: --primary_epochs.", low=1)
     baseline_learning_rate: float | None = setting(

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from assist_jax.errors import UserError
+from assist_jax.errors import UserError, some
 
 # One version for each stored format. Raise it when a format changes, and migrate the older ones where it is read.
 FORMAT_VERSIONS = {"schema": 1, "cache": 1, "model": 1, "pseudo_labels": 1, "progress": 1, "results": 1}
@@ -40,6 +41,15 @@ def replacing(path: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def clear_drafts(folder: Path) -> None:
+    """Tidies up after a process that was killed while `replacing` a folder in `folder`. No other may be at work."""
+    for leftover in sorted(folder.glob(".*")):
+        if leftover.is_dir() and (match := re.fullmatch(r"\.(.+)\.\d+\.(new|old)", leftover.name)):
+            if match[2] == "old" and not (folder / match[1]).exists():
+                leftover.rename(folder / match[1])
+            remove(leftover)
+
+
 def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
     """Stores `content` under the current version of the format `kind`."""
     record = {"format": kind, "format_version": FORMAT_VERSIONS[kind], **content}
@@ -47,8 +57,8 @@ def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
         draft.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def read_json(path: Path, kind: str, cure: str) -> dict[str, Any]:
-    """Reads what `write_json` stored. `cure` ends the message if the file is missing or broken."""
+def read_json(path: Path, kind: str, cure: str, keys: Sequence[str] = ()) -> dict[str, Any]:
+    """Reads what `write_json` stored. `cure` ends the message if the file is missing, broken or without `keys`."""
     try:
         record = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -58,6 +68,8 @@ def read_json(path: Path, kind: str, cure: str) -> dict[str, Any]:
     if not isinstance(record, dict) or record.get("format") != kind:
         raise UserError(f"{path} is not an assist-jax {kind} file; {cure}")
     check_version(path, kind, record.get("format_version"))
+    if missing := [key for key in keys if key not in record]:
+        raise UserError(f"{path} lacks {some(missing)}; {cure}")
     return record
 
 

@@ -70,6 +70,8 @@ class LiveDialogue:
         for name, text in (("system", system), ("user", user)):
             if not isinstance(text, str):
                 raise UserError(f"{name} must be a string, not {type(text).__name__}; pass '' for silence")
+        # Half a surrogate pair, as from an emoji cut in two, is not text that a tokenizer takes.
+        system, user = (text.encode(errors="ignore").decode() for text in (system, user))
         tokens = self._tokens + self._predictor.inputs.tokenize([Turn(system, user)])
         [(self._state, self._confidence)], cut = self._predictor.advance(
             [Context(tokens, len(tokens) - 1, self._state)]

@@ -79,7 +79,7 @@ def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple) -> Encod
         loader: Any = transformers.AutoTokenizer if "model_type" in stored else transformers.BertTokenizer
         source = loader.from_pretrained(folder)
         tokenizer = Tokenizer(source.backend_tokenizer, source.cls_token_id, source.sep_token_id, source.unk_token_id)
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for file in sorted(folder.glob("*.safetensors")):
             tensors |= safetensors.numpy.load_file(file)
     if max(tokenizer.vocabulary) >= shape.vocab_size:

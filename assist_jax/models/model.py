@@ -8,8 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import orbax.checkpoint as ocp
 from flax import nnx
 
 from assist_jax.batching.examples import Arrays
@@ -17,6 +15,7 @@ from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.schema import Schema
 from assist_jax.errors import UserError
+from assist_jax.models.arrays import load_arrays, save_arrays
 from assist_jax.models.bert import BertShape
 from assist_jax.models.cache import Cache
 from assist_jax.models.encoders import Encoder, Params
@@ -87,14 +86,12 @@ class Model:
     def save(self, folder: Path, record: dict[str, Any]) -> None:
         """Writes the model folder, all or nothing. `record` tells how the model was trained."""
         with replacing(folder) as draft:
-            write_json(
-                draft / "settings.json", "model", {"architecture": dataclasses.asdict(self.architecture), **record}
-            )
+            files = save_arrays(draft / "checkpoint", self.params)
+            settings = {"architecture": dataclasses.asdict(self.architecture), **record, "checkpoint_files": files}
+            write_json(draft / "settings.json", "model", settings)
             self.schema.save(draft / "schema.json")
             self.cache.save(draft / "cache.safetensors")
             (draft / "tokenizer.json").write_text(self.tokenizer.to_json(), encoding="utf-8")
-            with ocp.StandardCheckpointer() as checkpointer:
-                checkpointer.save(draft / "checkpoint", jax.device_get(self.params))
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -113,10 +110,7 @@ class Model:
         cache = Cache.load(folder / "cache.safetensors", _CURE)
         if [len(values) + 1 for values in schema.values.values()] != (cache.rows >= 0).sum(axis=1).tolist():
             raise UserError(f"{folder / 'schema.json'} does not match the model's cache; {_CURE}")
-        # Restoring into host arrays keeps the checkpoint free of the devices it was trained on.
-        wanted = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), architecture.split()[1])
-        with reading(folder / "checkpoint", _CURE), ocp.StandardCheckpointer() as checkpointer:
-            params = checkpointer.restore(folder.resolve() / "checkpoint", wanted)
+        params = load_arrays(folder / "checkpoint", settings["checkpoint_files"], architecture.split()[1], _CURE)
         return cls(architecture, params, tokenizer, schema, cache)
 
 
@@ -124,4 +118,9 @@ def read_settings(folder: Path) -> dict[str, Any]:
     """A model folder's settings.json."""
     if not (folder / "settings.json").is_file():
         raise UserError(f"{folder} is not a model folder (it has no settings.json); give one such as RUN_DIR/primary")
-    return read_json(folder / "settings.json", "model", _CURE)
+    return read_json(
+        folder / "settings.json",
+        "model",
+        _CURE,
+        ("architecture", "checkpoint_files", "id", "encoder", "origin", "training"),
+    )

@@ -31,7 +31,6 @@ def stage_flags(config: RunConfig, stage: str) -> Origin:
         names = ["aux_model", "aux_epochs", "aux_learning_rate", "aux_init"]
     elif stage == "primary":
         names = ["primary_model", "primary_epochs", "primary_learning_rate", "alpha"]
-        names += ["pseudo_targets"] if config.alpha else []
     else:
         names = ["primary_model"]
         rate = config.primary_learning_rate if config.baseline_learning_rate is None else config.baseline_learning_rate

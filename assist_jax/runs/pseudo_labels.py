@@ -30,8 +30,8 @@ def read_record(run: Run) -> dict[str, Any] | None:
     """The record, with `edited` set if the labels have changed since; None if either file is missing."""
     if not (run.pseudo_path.exists() and _record_path(run).exists()):
         return None
-    record = read_json(_record_path(run), "pseudo_labels", _CURE)
-    return record | {"edited": record.get("file") != file_digest(run.pseudo_path)}
+    record = read_json(_record_path(run), "pseudo_labels", _CURE, ("aux_id", "file", "agreement"))
+    return record | {"edited": record["file"] != file_digest(run.pseudo_path)}
 
 
 def check_current(run: Run) -> None:

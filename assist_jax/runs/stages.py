@@ -19,7 +19,7 @@ from assist_jax.models.model import Model, read_settings
 from assist_jax.runs import pseudo_labels
 from assist_jax.runs.origins import Origin, differences, stage_origin, trained_settings
 from assist_jax.runs.run import Run
-from assist_jax.storage import digest, remove
+from assist_jax.storage import clear_drafts, digest, remove
 from assist_jax.training.labels import training_set
 from assist_jax.training.loop import Job, fit
 
@@ -36,6 +36,9 @@ def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
     except filelock.Timeout:
         raise UserError(f"another process is using {run.folder}; wait for it, or name another --run_dir") from None
     with lock:
+        if exclusive:
+            clear_drafts(run.folder)
+            clear_drafts(run.folder / "checkpoints")
         yield run
 
 
@@ -70,9 +73,7 @@ def train(run: Run, stage: str) -> dict[str, Any]:
     model = _starting_model(run, stage)
     split = "clean" if stage == "aux" else "train"
     pseudo = pseudo_labels.load(run) if alpha else None
-    data = training_set(
-        model.inputs, run.dialogues(split), run.tokens(model.inputs, split), pseudo, alpha, config.pseudo_targets
-    )
+    data = training_set(model.inputs, run.dialogues(split), run.tokens(model.inputs, split), pseudo, alpha)
     if data.examples.cut:
         warn_of_cuts(data.examples.cut, model.architecture.config.max_length)
 
@@ -167,7 +168,8 @@ def _starting_model(run: Run, stage: str) -> Model:
             raise UserError(
                 "--aux_init=baseline needs one tracker for both; set --aux_model to --primary_model's value"
             )
-        train(run, "baseline")
+        if finished_training(run, "baseline", stage_origin(run, "baseline")) is None:
+            train(run, "baseline")
         return Model.load(run.folder / "baseline")
     kind = config.aux_model if stage == "aux" else config.primary_model
     return Model.fresh(kind, config.model, run.encoder, run.schema, embed(run), config.training.seed)

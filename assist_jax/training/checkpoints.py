@@ -4,10 +4,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jax
-import orbax.checkpoint as ocp
-
-from assist_jax.storage import read_json, reading, replacing, write_json
+from assist_jax.models.arrays import load_arrays, save_arrays
+from assist_jax.storage import read_json, replacing, write_json
 
 
 @dataclass
@@ -30,15 +28,12 @@ class Progress:
 def save_checkpoint(folder: Path, progress: Progress, arrays: Any) -> None:
     """Replaces the checkpoint in `folder`, all or nothing."""
     with replacing(folder) as draft:
-        write_json(draft / "progress.json", "progress", asdict(progress))
-        with ocp.StandardCheckpointer() as checkpointer:
-            checkpointer.save(draft / "arrays", jax.device_get(arrays))
+        files = save_arrays(draft / "arrays", arrays)
+        write_json(draft / "progress.json", "progress", {"progress": asdict(progress), "files": files})
 
 
 def load_checkpoint(folder: Path, like: Any) -> tuple[Progress, Any]:
     """The checkpoint in `folder`, as host arrays with the structure of `like`."""
     cure = f"delete {folder} to start the stage again"
-    record = read_json(folder / "progress.json", "progress", cure)
-    with reading(folder, cure), ocp.StandardCheckpointer() as checkpointer:
-        progress = Progress(record["step"], record["epochs"], record["seconds"], record["step_seconds"])
-        return progress, checkpointer.restore(folder.resolve() / "arrays", like)
+    record = read_json(folder / "progress.json", "progress", cure, ("progress", "files"))
+    return Progress(**record["progress"]), load_arrays(folder / "arrays", record["files"], like, cure)

@@ -1,0 +1,20 @@
+# Sourced by the other scripts, from the repository's root.
+
+# install FILE: creates .venv if it is missing, and installs FILE's pins into it unless that has been done.
+install() {
+  if [ ! -x .venv/bin/python ]; then
+    local python="${PYTHON:-python3}"
+    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+      echo "error: $python is not Python 3.11 or newer; name one, as in PYTHON=python3.12 $0" >&2
+      exit 2
+    fi
+    "$python" -m venv .venv
+  fi
+  local stamp=".venv/.installed-$1" wanted
+  wanted="$(cat requirements.txt "$1" pyproject.toml | cksum)"
+  if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+    echo "Installing $1 into .venv" >&2
+    .venv/bin/python -m pip install --quiet -r "$1" --editable . >&2
+    echo "$wanted" >"$stamp"
+  fi
+}
