@@ -7,6 +7,8 @@ from typing import Any
 
 from assist_jax.errors import UserError
 
+METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca", "gca_published")
+
 
 def setting(
     default: Any, description: str, *, choices: tuple[str, ...] = (), low: float = -math.inf, high: float = math.inf
@@ -55,6 +57,7 @@ class TrainingConfig(_Checked):
     dropout: float = setting(0.1, "Dropout on hidden states.", low=0, high=0.9)
     attention_dropout: float = setting(0.1, "Dropout on the encoder's attention weights.", low=0, high=0.9)
     word_dropout: float = setting(0.1, "Share of history and turn tokens that become [UNK].", low=0, high=0.9)
+    select_metric: str = setting("jga", "The validation metric that chooses the epoch.", choices=METRICS)
     patience: int = setting(8, "Stop after this many epochs without gain.", low=1)
     seed: int = setting(0, "Seeds new weights, the order of turns and dropout.", low=0, high=2**31 - 1)
     precision: str = setting(
@@ -99,6 +102,7 @@ class RunConfig(_Checked):
     baseline_learning_rate: float | None = setting(
         None, "Peak rate of the baseline. Unset: --primary_learning_rate.", low=0, high=1
     )
+    fga_lambda: float = setting(0.5, "How fast FGA forgives an old mistake; 0 makes it JGA.", low=0, high=1000)
     checkpoint_secs: float = setting(600.0, "Seconds between the checkpoints that a stopped stage resumes from.", low=0)
     log_steps: int = setting(50, "Steps between readings of the loss; slow steps are read sooner.", low=1)
     overwrite: bool = setting(False, "Rebuild what was made from other data or settings, instead of refusing.")

@@ -14,8 +14,8 @@ def main() -> None:
 
     with stages.open_run(config) as run:
         training = stages.train(run, stage)
-    jga, epoch = max(training["validation_jga"]), training["best_epoch"]
-    print(f"{run.folder / stage}: {training['validation']} JGA {jga:.2f} at epoch {epoch}")
+    best = f"{training['validation_metric'].upper()} {max(training['validation_scores']):.2f}"
+    print(f"{run.folder / stage}: {training['validation']} {best} at epoch {training['best_epoch']}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The one in-memory form of corpora, pseudo labels and predictions."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -43,9 +44,9 @@ class Dialogue:
 
 
 def canonical_value(value: str) -> str:
-    """Trims a value and maps the usual spellings of none and dontcare to ours. All else is kept as written."""
-    value = value.strip()
-    return _SPELLINGS.get(value.lower(), value)
+    """Evens out spaces and accents' encoding, and maps the spellings of none and dontcare to ours. All else is kept."""
+    value = unicodedata.normalize("NFC", " ".join(value.split()))
+    return _SPELLINGS.get(value.lower().replace("\u2019", "'"), value)
 
 
 def count_turns(dialogues: Iterable[Dialogue]) -> int:

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca", "gca_published")
+from assist_jax.config import METRICS
+
 _KINDS = ("correct", "wrong", "missed", "overshot")
 
 Sums = dict[str, np.ndarray]

@@ -37,10 +37,12 @@ class Scores:
         return ratios(dict(zip(self.sums, totals.T, strict=True)), self.num_slots)
 
 
-def score(gold: Sequence[Dialogue], predicted: Sequence[Dialogue], slots: Sequence[str]) -> Scores:
+def score(
+    gold: Sequence[Dialogue], predicted: Sequence[Dialogue], slots: Sequence[str], fga_lambda: float = 0.5
+) -> Scores:
     """Scores aligned dialogues. `slots` is the schema: a slot outside it is an error, and does not widen `sa`."""
     pairs = encode_states(gold, predicted, slots)
-    sums = jax.device_get(dialogue_sums(pairs.gold, pairs.predicted, pairs.dialogue, len(gold)))
+    sums = jax.device_get(dialogue_sums(pairs.gold, pairs.predicted, pairs.dialogue, len(gold), fga_lambda))
     return Scores({name: values.astype(np.float64) for name, values in sums.items()}, len(slots))
 
 

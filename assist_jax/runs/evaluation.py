@@ -57,11 +57,12 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         predicted = Predictor(model, run.devices).rollout(gold, tokens, title=f"evaluate {stage}")
         seconds = round(time.monotonic() - began, 1)
         jsonl.write(path, predicted)
-    scores = score(gold, predicted, model.schema.slots)
+    scores = score(gold, predicted, model.schema.slots, run.config.fga_lambda)
     report = {
         **scores.summary(),
         **made_from,
         "alpha": None if stage == "aux" else settings["origin"].get("alpha", 0.0),
+        "fga_lambda": run.config.fga_lambda,
         "candidates": model.schema.candidates,
         "unreachable_share": round(model.schema.unreachable_share(gold), 4),
         "generated": all(dialogue.id.startswith(demo.ID_PREFIX) for dialogue in gold),

@@ -35,6 +35,7 @@ def stage_flags(config: RunConfig, stage: str) -> Origin:
         names = ["primary_model"]
         rate = config.primary_learning_rate if config.baseline_learning_rate is None else config.baseline_learning_rate
         own = {"baseline_epochs": config.baseline_epochs or config.primary_epochs, "baseline_learning_rate": rate}
+    names += ["fga_lambda"] if config.training.select_metric == "fga" else []
     own |= {name: getattr(config, name) for name in (*names, "heldout_share")}
     return own | asdict(config.model) | asdict(config.training)
 

@@ -84,7 +84,8 @@ def train(run: Run, stage: str) -> dict[str, Any]:
 
     def validate(params: Params) -> float:
         predictor.params = run.devices.replicate(params)
-        return score(gold, predictor.rollout(gold, tokens), run.schema.slots).summary()["jga"] or 0.0
+        scores = score(gold, predictor.rollout(gold, tokens), run.schema.slots, config.fga_lambda)
+        return scores.summary()[config.training.select_metric] or 0.0
 
     job = Job(
         stage=stage,
@@ -123,7 +124,7 @@ def label(run: Run) -> dict[str, Any]:
     labels = predictor.rollout(noisy, run.tokens(model.inputs, "train"), title="label")
     record = {
         "aux_id": aux_id,
-        "agreement": score(noisy, labels, model.schema.slots).summary(),
+        "agreement": score(noisy, labels, model.schema.slots, run.config.fga_lambda).summary(),
         "seconds": round(time.monotonic() - began, 1),
         "real_token_share": round(predictor.real_tokens / predictor.computed_tokens, 4),
     }

@@ -14,7 +14,7 @@ class Progress:
 
     step: int = 0
     epochs: list[float] = field(default_factory=list)
-    """The validation JGA of each finished epoch."""
+    """The validation score of each finished epoch."""
     seconds: float = 0.0
     step_seconds: float = 0.0
     """The part of `seconds` spent on steps rather than on validation."""

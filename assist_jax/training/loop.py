@@ -35,7 +35,7 @@ class Job:
     learning_rate: float
     config: TrainingConfig
     validate: Callable[[Params], float]
-    """The JGA that chooses the epoch."""
+    """The score that chooses the epoch."""
     validation: str
     """The name of the dialogues that it is measured on."""
     logs: Path
@@ -100,7 +100,9 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
                     params = words.restore(jax.tree.map(np.array, state.params), float(decay))
                     progress.epochs.append(job.validate(params))
                     best = params if progress.best_epoch == epoch + 1 else best
-                    monitor.end_epoch(epoch + 1, progress.step, progress.epochs[-1], job.validation)
+                    monitor.end_epoch(
+                        epoch + 1, progress.step, job.validation, config.select_metric, progress.epochs[-1]
+                    )
                 progress.seconds = time.monotonic() - began
                 if time.monotonic() - saved_at >= job.checkpoint_secs:
                     save_checkpoint(job.checkpoint, progress, (state, best))
@@ -109,7 +111,8 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
     summary = {
         "steps": progress.step,
         "validation": job.validation,
-        "validation_jga": progress.epochs,
+        "validation_metric": config.select_metric,
+        "validation_scores": progress.epochs,
         "best_epoch": progress.best_epoch,
         "seconds": round(progress.seconds, 1),
         "turns_per_second": round(len(examples) * len(progress.epochs) / progress.step_seconds, 1),

@@ -44,11 +44,12 @@ class Monitor:
         self._losses, self._turns, self._since = [], 0, time.monotonic()
         return seconds
 
-    def end_epoch(self, epoch: int, step: int, jga: float, validation: str) -> None:
+    def end_epoch(self, epoch: int, step: int, validation: str, metric: str, score: float) -> None:
         """Shows an epoch's validation score."""
-        self._writer.add_scalar("validation/jga", jga, step)
+        self._writer.add_scalar(f"validation/{metric}", score, step)
         self._writer.flush()
-        log.info(f"{self._stage} epoch {epoch}: loss {np.mean(self._epoch_losses):.3f}, {validation} JGA {jga:.2f}")
+        loss = np.mean(self._epoch_losses)
+        log.info(f"{self._stage} epoch {epoch}: loss {loss:.3f}, {validation} {metric.upper()} {score:.2f}")
         self._epoch_losses, self._since = [], time.monotonic()
 
     def close(self) -> None:
