@@ -6,9 +6,10 @@ from assist_jax.errors import UserError
 
 if TYPE_CHECKING:
     from assist_jax.inference.tracker import Tracker
+    from assist_jax.scoring.in_memory import score_states
 
 __version__ = "0.1.0"
-__all__ = ["Tracker", "UserError", "__version__"]
+__all__ = ["Tracker", "UserError", "__version__", "score_states"]
 
 
 def __getattr__(name: str) -> Any:
@@ -17,4 +18,8 @@ def __getattr__(name: str) -> Any:
         from assist_jax.inference.tracker import Tracker
 
         return Tracker
+    if name == "score_states":
+        from assist_jax.scoring.in_memory import score_states
+
+        return score_states
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,6 +13,7 @@ COMMANDS = {
     "evaluate": "score a trained tracker",
     "pipeline": "all of ASSIST, skipping what is done",
     "predict": "track unlabelled dialogues",
+    "score": "score and compare any tracker's predictions",
 }
 
 

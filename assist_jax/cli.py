@@ -3,6 +3,8 @@
 Every command knows every flag, so that one recipe serves all stages.
 """
 
+import io
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,19 +13,21 @@ from typing import Any, NoReturn, get_args
 from absl import app, flags, logging
 
 from assist_jax.allocator import keep_freed_memory
-from assist_jax.config import RunConfig, all_settings
+from assist_jax.config import ModelConfig, RunConfig, ScoringConfig, TrainingConfig, all_settings
 from assist_jax.console import show_messages
 from assist_jax.errors import UserError
+from assist_jax.reports.score_tables import TABLES
 
 FLAGS = flags.FLAGS
 
+_RUN_GROUPS = (RunConfig, ModelConfig, TrainingConfig)
 _DEFINERS: dict[type, Callable[..., Any]] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
 }
-for _field in all_settings():
+for _field in all_settings(*_RUN_GROUPS, ScoringConfig):
     _kind: Any = (*get_args(_field.type), _field.type)[0]
     _choices = f" One of: {', '.join(_field.metadata['choices'])}." if _field.metadata["choices"] else ""
     _DEFINERS[_kind](_field.name, _field.default, _field.metadata["help"] + _choices)
@@ -40,6 +44,13 @@ flags.DEFINE_string("out", None, "The folder that prepare writes (unset: --data)
 flags.DEFINE_string("model", None, "A model folder, such as RUN_DIR/primary.")
 flags.DEFINE_enum("stage", None, ["aux", "primary", "baseline"], "The model to train or evaluate.")
 flags.DEFINE_enum("split", "test", ["train", "dev", "heldout", "test"], "The dialogues to evaluate on.")
+flags.DEFINE_string("predictions", None, "The files to score, separated by commas.")
+flags.DEFINE_string(
+    "gold", None, "Gold states: a file, or a folder or zip with --split. Unset: those in the predictions."
+)
+flags.DEFINE_string("table", "scores", f"The table to print and export. One of: {', '.join(TABLES)}.")
+flags.DEFINE_string("export", None, "Files to write the table to, separated by commas: .csv, .md or .tex.")
+flags.DEFINE_string("report", None, "A self-contained HTML page to write.")
 flags.DEFINE_bool("json", False, "Print one JSON object instead of a table.")
 
 
@@ -47,6 +58,8 @@ def run(main: Callable[[], None]) -> NoReturn:
     """Runs a command. A user's mistake ends it with one line and status 2."""
     keep_freed_memory()
     show_messages()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Slot names may be beyond the terminal's encoding.
     # absl's --help shows the key flags of the main module.
     for flag in FLAGS.get_flags_for_module(__name__):
         FLAGS.register_key_flag_for_module(sys.argv[0], flag)
@@ -54,6 +67,9 @@ def run(main: Callable[[], None]) -> NoReturn:
         app.run(lambda _: main(), flags_parser=_parse)
     except UserError as error:
         fail(str(error))
+    except BrokenPipeError:  # As in `assist-jax score ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except OSError as error:
         fail(f"{error.filename or 'a file'}: {error.strerror or error}; check the path, its rights and the free space")
     except KeyboardInterrupt:
@@ -69,7 +85,12 @@ def fail(message: str) -> NoReturn:
 
 def run_config() -> RunConfig:
     """The parsed flags."""
-    return RunConfig.from_flat(**{field.name: FLAGS[field.name].value for field in all_settings()})
+    return RunConfig.from_flat(**_values(*_RUN_GROUPS))
+
+
+def scoring_config() -> ScoringConfig:
+    """The parsed flags of `score`."""
+    return ScoringConfig(**_values(ScoringConfig))
 
 
 def required(name: str, example: str) -> str:
@@ -89,6 +110,10 @@ def recipes() -> dict[str, Path]:
     package = Path(__file__).parent
     folder = package / "recipes" if (package / "recipes").is_dir() else package.parent / "launch"
     return {path.stem: path for path in sorted(folder.glob("*.cfg"))}
+
+
+def _values(*groups: type) -> dict[str, Any]:
+    return {field.name: FLAGS[field.name].value for field in all_settings(*groups)}
 
 
 def _parse(argv: list[str]) -> list[str]:

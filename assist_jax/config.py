@@ -124,6 +124,32 @@ class RunConfig(_Checked):
         return values | model | training
 
 
-def all_settings() -> list[dataclasses.Field[Any]]:
-    """The fields that are flags."""
-    return [f for group in (RunConfig, ModelConfig, TrainingConfig) for f in dataclasses.fields(group) if f.metadata]
+@dataclass(frozen=True)
+class ScoringConfig(_Checked):
+    """How `score` compares predictions with gold."""
+
+    num_slots: int | None = setting(
+        None, "What sa divides by. Unset: the schema's, 30 for MultiWOZ, or the gold's.", low=1
+    )
+    as_typed: bool = setting(False, "Compare values exactly as they are written.")
+    lenient: bool = setting(False, "Also forgive articles, plurals, punctuation, number words and time formats.")
+    missing_as_empty: bool = setting(False, "Score a dialogue or turn that the predictions lack as an empty state.")
+    compare: str = setting("fga,gca", "The two metrics whose correlations and disagreements are analysed.")
+    report_dialogues: int = setting(2000, "Most dialogues in the report's browser, for each file.", low=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.as_typed and self.lenient:
+            raise UserError("--as_typed and --lenient contradict each other; pass one")
+        if len(self.compared) != 2 or len(set(self.compared) & set(METRICS)) != 2:
+            raise UserError(f"--compare={self.compare} is not two metrics; name two of {', '.join(METRICS)}")
+
+    @property
+    def compared(self) -> tuple[str, ...]:
+        """`compare` as names."""
+        return tuple(name.strip().lower() for name in self.compare.split(","))
+
+
+def all_settings(*groups: type) -> list[dataclasses.Field[Any]]:
+    """The fields of `groups` that are flags."""
+    return [f for group in groups for f in dataclasses.fields(group) if f.metadata]

@@ -11,7 +11,7 @@ from assist_jax import cli
 def main() -> None:
     """Prints the scores, and stores the predictions in the run folder."""
     config, stage = cli.run_config(), cli.FLAGS.stage or "primary"
-    from assist_jax.reports.tables import scores_table
+    from assist_jax.reports.run_tables import scores_table
     from assist_jax.runs import evaluation, results, stages
 
     with stages.open_run(config, exclusive=False) as run:

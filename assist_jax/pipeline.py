@@ -20,7 +20,7 @@ def main() -> None:
         data = Path(cli.required("data", "DIR, where the prepared corpus goes")).expanduser()
         splits = read_splits(cli.FLAGS.input, files)
         write_prepared(data, splits, config.candidates or "train_dev", cli.FLAGS.schema, config.overwrite)
-    from assist_jax.reports.tables import scores_table
+    from assist_jax.reports.run_tables import scores_table
     from assist_jax.runs import assist, stages
 
     with stages.open_run(config) as run:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from assist_jax import cli
 from assist_jax.corpus.prepared import read_splits, write_prepared
-from assist_jax.reports.tables import corpus_table
+from assist_jax.reports.run_tables import corpus_table
 
 
 def main() -> None:

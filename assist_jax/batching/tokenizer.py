@@ -11,6 +11,7 @@ from tokenizers import models, normalizers, pre_tokenizers
 from assist_jax.storage import digest
 
 _SCRATCH_WORDS = 20_000
+_PROBE = "A Caf\u00e9 in \u5317\u4eac, at 17:15; can't co-op"
 
 
 class Tokenizer:
@@ -50,8 +51,8 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the vocabulary or its rules do."""
-        return digest(self.to_json())
+        """Changes when the vocabulary or its rules do, but not with the library's way of storing them."""
+        return digest(sorted(self.vocabulary.items()), self.encode([_PROBE]), self.cls_id, self.sep_id, self.unk_id)
 
     @cached_property
     def vocabulary(self) -> dict[int, str]:

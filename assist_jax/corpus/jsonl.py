@@ -7,25 +7,33 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax.corpus.dialogue import NONE, Dialogue, State, Turn, canonical_value
-from assist_jax.corpus.sources import numbered_lines
+from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
 from assist_jax.storage import replacing
 
 _SHAPE = '{"id": "d1", "turns": [{"system": "", "user": "...", "state": {}}]}'
 
-
-def recognises(text: str) -> bool:
-    """Whether `text` starts like JSON Lines."""
-    return text[:4096].lstrip().startswith("{")
+# Numbers stay as written: 12.50 must not become 12.5.
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
-def read(text: str, name: str) -> Iterator[Dialogue]:
-    """Parses the dialogues of a file called `name`."""
-    for number, line in numbered_lines(text):
-        where = f"{name}, line {number}"
+def recognises(head: str) -> bool:
+    """Whether a file that starts with `head` is JSON Lines."""
+    return head.lstrip().startswith("{")
+
+
+def read(source: Source) -> Iterator[Dialogue]:
+    """The dialogues of a file."""
+    for where, name, turns in records(source):
+        yield Dialogue(name, tuple(_turn(turn, f"{where}, turn {index}") for index, turn in enumerate(turns)))
+
+
+def records(source: Source) -> Iterator[tuple[str, str, list[Any]]]:
+    """For each line: its place, for messages; the dialogue's id; and its turns, unchecked."""
+    for number, line in source.lines():
+        where = f"{source.name}, line {number}"
         try:
-            # Numbers stay as written: 12.50 must not become 12.5.
-            record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+            record = _DECODER.decode(line)
             if "\\ud" in line or "\\uD" in line:
                 json.dumps(record, ensure_ascii=False).encode()
         except json.JSONDecodeError as error:
@@ -36,7 +44,12 @@ def read(text: str, name: str) -> Iterator[Dialogue]:
             raise UserError(f"{where}: nested too deeply; a line looks like {_SHAPE}") from None
         except UnicodeEncodeError:
             raise UserError(f"{where}: holds half of a \\u surrogate pair; mend or remove that character") from None
-        yield _dialogue(record, where)
+        if not isinstance(record, dict) or not isinstance(record.get("id"), str) or not record["id"].strip():
+            raise UserError(f'{where}: the dialogue has no "id"; a line looks like {_SHAPE}')
+        name = record["id"].strip()
+        if not isinstance(record.get("turns"), list):
+            raise UserError(f'{where}, dialogue {name}: "turns" is missing or not a list; a line looks like {_SHAPE}')
+        yield f"{where}, dialogue {name}", name, record["turns"]
 
 
 def write(path: Path, dialogues: Iterable[Dialogue]) -> None:
@@ -54,16 +67,6 @@ def _record(turn: Turn) -> dict[str, Any]:
     if turn.confidence is not None:
         record["confidence"] = {slot: round(p, 4) for slot, p in turn.confidence.items()}
     return record
-
-
-def _dialogue(record: Any, where: str) -> Dialogue:
-    if not isinstance(record, dict) or not isinstance(record.get("id"), str) or not record["id"].strip():
-        raise UserError(f'{where}: the dialogue has no "id"; a line looks like {_SHAPE}')
-    name = record["id"].strip()
-    where = f"{where}, dialogue {name}"
-    if not isinstance(record.get("turns"), list):
-        raise UserError(f'{where}: "turns" is missing or not a list; a line looks like {_SHAPE}')
-    return Dialogue(name, tuple(_turn(turn, f"{where}, turn {i}") for i, turn in enumerate(record["turns"])))
 
 
 def _turn(record: Any, where: str) -> Turn:

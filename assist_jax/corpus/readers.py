@@ -12,11 +12,11 @@ from assist_jax.errors import UserError, some
 
 
 class Format(NamedTuple):
-    """How to tell a layout from its text, and how to parse it."""
+    """How to tell a layout from the start of a file, and how to parse it."""
 
     name: str
     recognises: Callable[[str], bool]
-    read: Callable[[str, str], Iterator[Dialogue]]
+    read: Callable[[Source], Iterator[Dialogue]]
 
 
 FORMATS = (
@@ -27,18 +27,21 @@ FORMATS = (
 _SPLIT_STEMS = {"train": ("train",), "dev": ("dev", "val", "valid", "validation"), "test": ("test",)}
 
 
+def recognise(source: Source) -> Format | None:
+    """The file's format, if it is a known one."""
+    head = source.text(2**16)
+    if not head.strip():
+        raise UserError(f"{source.name} is empty; give a file with dialogues")
+    return next((layout for layout in FORMATS if layout.recognises(head)), None)
+
+
 def read_source(source: Source, *, keep_empty: bool = False) -> list[Dialogue]:
     """The dialogues of one file. Repeated ones, and by default empty ones, are dropped with a warning."""
-    text = source.text()
-    if not text.strip():
-        raise UserError(f"{source.name} is empty; give a file with dialogues")
-    for layout in FORMATS:
-        if layout.recognises(text):
-            dialogues = _distinct(layout.read(text, source.name), source.name)
-            break
-    else:
+    layout = recognise(source)
+    if layout is None:
         known = " or ".join(layout.name for layout in FORMATS)
         raise UserError(f"{source.name} is in no known format; give {known} (see docs/data.md)")
+    dialogues = _distinct(layout.read(source), source.name)
     if empty := [dialogue.id for dialogue in dialogues if not dialogue.turns]:
         log.warning(
             f"{source.name}: {len(empty)} dialogue(s) without turns{'' if keep_empty else ' left out'}: {some(empty)}"

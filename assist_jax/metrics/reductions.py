@@ -1,87 +1,150 @@
-"""Every metric, as one jitted reduction from integer states to sums a dialogue.
+"""Every metric, as one jitted reduction from integer states to sums.
 
 Sums can be added over any sample of dialogues before `ratios` divides them, which is what a bootstrap needs.
 docs/metrics.md defines the metrics.
 """
 
-from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from assist_jax.config import METRICS
+KINDS = ("correct", "wrong", "missed", "overshot")
+PUBLISHED_KINDS = tuple(f"{kind}_published" for kind in KINDS)
 
-_KINDS = ("correct", "wrong", "missed", "overshot")
+Sums = dict[str, Any]
+"""Arrays of one shape, by name."""
 
-Sums = dict[str, np.ndarray]
+
+class Reduced(NamedTuple):
+    """The same turns summed three ways."""
+
+    by_dialogue: Sums
+    by_turn: Sums
+    by_slot: Sums
 
 
-@partial(jax.jit, static_argnames="dialogues")
-def dialogue_sums(
-    gold: jax.Array, predicted: jax.Array, dialogue: jax.Array, dialogues: int, fga_lambda: float = 0.5
-) -> dict[str, jax.Array]:
-    """From states of shape [turns, slots] and each turn's dialogue, to named sums of shape [dialogues]."""
-    turn = jnp.arange(len(dialogue))
-    first = (turn == 0) | (dialogue != jnp.roll(dialogue, 1))
-    gold_changed, predicted_changed = (x != _before(x, first) for x in (gold, predicted))
+def reduce_states(gold: np.ndarray, predicted: np.ndarray, lengths: np.ndarray, fga_lambda: float) -> Reduced:
+    """Sums for states of shape [turns, slots] that belong to dialogues of the given lengths."""
+    turns, slots = gold.shape
+    # Sizes are rounded up, so that few shapes are compiled. Each added turn is a dialogue that counts for nothing.
+    rows, columns = max(256, 1 << (turns - 1).bit_length()), -(-slots // 8) * 8
+    dialogue = np.repeat(np.arange(len(lengths)), lengths)
+    position = np.arange(turns) - (np.cumsum(lengths) - lengths)[dialogue]
+    tables = (np.pad(table, ((0, rows - turns), (0, columns - slots))) for table in (gold, predicted))
+    indices = (np.pad(x.astype(np.int32), (0, rows - turns)) for x in (dialogue, position, np.ones(turns)))
+    reduced = jax.device_get(_reduce(*tables, *indices, np.float32(fga_lambda)))
+    sizes = (len(lengths), int(lengths.max()), slots)
+    return Reduced(
+        *(
+            {name: x[:size].astype(np.float64) for name, x in sums.items()}
+            for sums, size in zip(reduced, sizes, strict=True)
+        )
+    )
+
+
+def change_kinds(gold: Any, predicted: Any, first: Any) -> tuple[Any, ...]:
+    """Masks of the changed cells that are Correct, Wrong, Missed and Overshot, for NumPy or JAX arrays."""
+    changed = _changed(gold, first) | _changed(predicted, first)
+    differs = changed & (gold != predicted)
+    return (
+        changed & ~differs,
+        differs & (gold != 0) & (predicted != 0),
+        differs & (predicted == 0),
+        differs & (gold == 0),
+    )
+
+
+@jax.jit
+def _reduce(
+    gold: jax.Array,
+    predicted: jax.Array,
+    dialogue: jax.Array,
+    position: jax.Array,
+    real: jax.Array,
+    fga_lambda: jax.Array,
+) -> Reduced:
+    turn, first = jnp.arange(len(position)), position == 0
+    gold_changed, predicted_changed = _changed(gold, first), _changed(predicted, first)
     equal, gold_filled, predicted_filled = gold == predicted, gold != 0, predicted != 0
-    exact, right = equal.all(1), (equal & gold_filled).sum(1)
-
+    cells = {
+        "slot_errors": ~equal,
+        "right_pairs": equal & gold_filled,
+        "gold_pairs": gold_filled,
+        "predicted_pairs": predicted_filled,
+        **dict(zip(KINDS, change_kinds(gold, predicted, first), strict=True)),
+        **dict(zip(PUBLISHED_KINDS, _published_counts(gold, predicted, position), strict=True)),
+    }
+    terms = {name: mask.sum(1) for name, mask in cells.items()}
+    exact = terms["slot_errors"] == 0
     new_mistake = (~equal & ((gold_changed & gold_filled) | (predicted_changed & predicted_filled))).any(1)
     fresh = ~exact & (first | jnp.roll(exact, 1) | new_mistake)
     since_fresh = turn - jax.lax.cummax(jnp.where(fresh, turn, 0))
-
-    changed = gold_changed | predicted_changed
-    cells = (equal, ~equal & gold_filled & predicted_filled, ~equal & ~predicted_filled, ~equal & ~gold_filled)
-    published = _published_counts(gold, predicted, gold_changed, predicted_changed, first)
-    per_turn = {
-        "turns": jnp.ones_like(turn),
+    terms |= {
+        "turns": real,
         "jga": exact,
         "jta": ((gold_changed == predicted_changed) & (equal | ~gold_changed)).all(1),
-        "slot_errors": (~equal).sum(1),
-        "filled_turns": gold_filled.any(1),
-        "aga": right / jnp.maximum(1, gold_filled.sum(1)),
-        "rsa": right / jnp.maximum(1, (gold_filled | predicted_filled).sum(1)),
+        "filled_turns": terms["gold_pairs"] > 0,
+        "aga": terms["right_pairs"] / jnp.maximum(1, terms["gold_pairs"]),
+        "rsa": terms["right_pairs"] / jnp.maximum(1, (gold_filled | predicted_filled).sum(1)),
         "fga": jnp.where(exact, 1, 1 - jnp.exp(-fga_lambda * since_fresh)),
-        **{kind: (changed & cell).sum(1) for kind, cell in zip(_KINDS, cells, strict=True)},
-        **{f"{kind}_published": count for kind, count in zip(_KINDS, published, strict=True)},
     }
-    return {
-        name: jax.ops.segment_sum(x.astype(jnp.float32), dialogue, dialogues, indices_are_sorted=True)
-        for name, x in per_turn.items()
-    }
+
+    def total(values: jax.Array, groups: jax.Array) -> jax.Array:
+        return jax.ops.segment_sum(values.astype(jnp.float32) * real, groups, len(groups))
+
+    # Where the mistakes fall, for tail-orientedness and non-uniformity.
+    mistakes = terms["wrong"] + terms["missed"] + terms["overshot"]
+    even_share = (total(mistakes, dialogue) / jnp.maximum(1, total(real, dialogue)))[dialogue]
+    placement = {"mistake_turns": mistakes * position, "unevenness": jnp.abs(mistakes - even_share)}
+    return Reduced(
+        {name: total(values, dialogue) for name, values in (terms | placement).items()},
+        {name: total(values, position) for name, values in terms.items()},
+        {name: mask.sum(0) for name, mask in cells.items()},
+    )
 
 
 def ratios(sums: Sums, num_slots: int) -> Sums:
-    """The metrics in percent, from sums of any shape. An undefined one is NaN."""
+    """In percent, every metric that `sums` has the terms for. An undefined one is NaN."""
+    correct, wrong, missed, overshot = (sums[kind] for kind in KINDS)
+    predicted, gold = correct + wrong + overshot, correct + wrong + missed
     with np.errstate(divide="ignore", invalid="ignore"):
-        shares = {name: sums[name] / sums["turns"] for name in ("jga", "jta", "rsa", "fga")}
-        shares["sa"] = 1 - sums["slot_errors"] / (sums["turns"] * num_slots)
-        shares["aga"] = sums["aga"] / sums["filled_turns"]
-        shares["gca"] = _gca(*(sums[kind] for kind in _KINDS))
-        shares["gca_published"] = _gca(*(sums[f"{kind}_published"] for kind in _KINDS))
-    return {name: 100 * shares[name] for name in METRICS}
+        shares: Sums = {name: sums[name] / sums["turns"] for name in ("jga", "jta", "rsa", "fga") if name in sums}
+        if "aga" in sums:
+            shares["aga"] = sums["aga"] / sums["filled_turns"]
+        shares |= {
+            "sa": 1 - sums["slot_errors"] / (sums["turns"] * num_slots),
+            "gca": _gca(correct, wrong, missed, overshot),
+            "gca_published": _gca(*(sums[kind] for kind in PUBLISHED_KINDS)),
+            "value_precision": correct / predicted,
+            "value_recall": correct / gold,
+            "label_precision": (correct + wrong) / predicted,
+            "label_recall": (correct + wrong) / gold,
+            "slot_precision": sums["right_pairs"] / sums["predicted_pairs"],
+            "slot_recall": sums["right_pairs"] / sums["gold_pairs"],
+            "slot_f1": 2 * sums["right_pairs"] / (sums["predicted_pairs"] + sums["gold_pairs"]),
+        }
+    return {name: 100 * share for name, share in shares.items()}
 
 
-def _gca(correct: np.ndarray, wrong: np.ndarray, missed: np.ndarray, overshot: np.ndarray) -> np.ndarray:
+def _gca(correct: Any, wrong: Any, missed: Any, overshot: Any) -> Any:
     """The harmonic mean of value and label precision and recall, in which values weigh ten times as much."""
     predicted, gold, a = correct + wrong + overshot, correct + wrong + missed, 10 / 11
-    return np.asarray((predicted + gold) / ((predicted**2 + gold**2) * (a / correct + (1 - a) / (correct + wrong))))
+    return (predicted + gold) / ((predicted**2 + gold**2) * (a / correct + (1 - a) / (correct + wrong)))
 
 
-def _before(x: jax.Array, first: jax.Array) -> jax.Array:
-    return jnp.where(first[:, None], 0, jnp.roll(x, 1, axis=0))
+def _changed(states: Any, first: Any) -> Any:
+    before = states[np.arange(-1, len(states) - 1)] if isinstance(states, np.ndarray) else jnp.roll(states, 1, axis=0)
+    return states != before * ~first[:, None]
 
 
-def _published_counts(
-    gold: jax.Array, predicted: jax.Array, gold_changed: jax.Array, predicted_changed: jax.Array, first: jax.Array
-) -> list[jax.Array]:
-    """GCA's four counts a turn as its authors' script makes them: a pass over gold changes, then over predicted."""
-    turn = jnp.arange(len(first))
-    start = jax.lax.cummax(jnp.where(first, turn, 0))[:, None]
+def _published_counts(gold: jax.Array, predicted: jax.Array, position: jax.Array) -> list[jax.Array]:
+    """GCA's four counts a cell as its authors' script makes them: a pass over gold changes, then over predicted."""
+    turn, first = jnp.arange(len(position))[:, None], position == 0
+    gold_changed, predicted_changed = _changed(gold, first), _changed(predicted, first)
     gold_seen, predicted_seen = (
-        jax.lax.cummax(jnp.where(x != 0, turn[:, None], -1)) >= start for x in (gold, predicted)
+        jax.lax.cummax(jnp.where(x != 0, turn, -1)) >= turn - position[:, None] for x in (gold, predicted)
     )
     equal, gold_none, predicted_none = gold == predicted, gold == 0, predicted == 0
 
@@ -95,5 +158,5 @@ def _published_counts(
     missed_again = predicted_changed & ~equal & predicted_none
     wrong_again = predicted_changed & ~equal & gold_seen & ~predicted_none & ~wrong
 
-    passes = ((correct, correct_again), (wrong, wrong_again), (missed, missed_again), (overshot, overshot_again))
-    return [one.sum(1) + two.sum(1) for one, two in passes]
+    # No cell gets the same kind from both passes.
+    return [correct | correct_again, wrong | wrong_again, missed | missed_again, overshot | overshot_again]

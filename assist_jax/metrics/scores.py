@@ -1,53 +1,110 @@
-"""Scores for dialogues, and the paired bootstrap that tells a gain from a tie."""
+"""A tracker's scores: overall, and by domain, slot and turn."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import jax
 import numpy as np
 
+from assist_jax.config import METRICS
+from assist_jax.corpus import multiwoz
 from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.metrics.reductions import Sums, dialogue_sums, ratios
-from assist_jax.metrics.states import encode_states
+from assist_jax.metrics.comparison import Comparison
+from assist_jax.metrics.reductions import KINDS, Reduced, Sums, ratios, reduce_states
+from assist_jax.metrics.states import States
+from assist_jax.metrics.values import Spelling
 
-_RESAMPLES = 2000
+Summary = dict[str, Any]
+"""Metrics in percent (None where undefined), and counts."""
 
 
 @dataclass(frozen=True)
 class Scores:
-    """One tracker's sums for each dialogue."""
+    """Sums from which any score follows."""
 
-    sums: Sums
+    by_dialogue: Sums
+    by_turn: Sums
+    by_slot: Sums
+    slots: tuple[str, ...]
     num_slots: int
+    """What `sa` divides by."""
 
-    def summary(self) -> dict[str, float | None]:
-        """Every metric in percent (None where undefined), and the numbers of turns and dialogues."""
-        metrics = ratios({name: values.sum() for name, values in self.sums.items()}, self.num_slots)
-        counts = {"turns": int(self.sums["turns"].sum()), "dialogues": len(self.sums["turns"])}
-        return {name: None if math.isnan(value) else round(float(value), 4) for name, value in metrics.items()} | counts
+    def summary(self) -> Summary:
+        """The scores over all turns."""
+        totals = {name: values.sum() for name, values in self.by_dialogue.items()}
+        return summarise(totals, self.num_slots) | {"dialogues": len(self.by_dialogue["turns"])}
 
-    def resampled(self) -> Sums:
-        """Every metric on bootstrap samples of the dialogues. The samples depend only on how many there are."""
-        table = np.stack(list(self.sums.values()), axis=1)
-        rng, count = np.random.default_rng(0), len(table)
-        totals = np.stack(
-            [np.bincount(rng.integers(count, size=count), minlength=count) @ table for _ in range(_RESAMPLES)]
-        )
-        return ratios(dict(zip(self.sums, totals.T, strict=True)), self.num_slots)
+    def turn_summaries(self) -> dict[str, Summary]:
+        """The scores over all first turns, all second turns, and so on."""
+        count = len(self.by_turn["turns"])
+        return {
+            str(t): summarise({name: x[t] for name, x in self.by_turn.items()}, self.num_slots) for t in range(count)
+        }
+
+    def slot_summaries(self) -> dict[str, Summary]:
+        """For each slot, the scores that make sense for one slot."""
+        turns = {"turns": self.by_turn["turns"].sum()}
+        return {
+            slot: summarise({name: x[column] for name, x in self.by_slot.items()} | turns, 1)
+            for column, slot in enumerate(self.slots)
+        }
+
+
+def measure(comparison: Comparison, num_slots: int, fga_lambda: float = 0.5) -> Scores:
+    """Reduces a comparison, block by block."""
+    parts = [reduce_states(b.gold, b.predicted, b.lengths, fga_lambda) for b in comparison.blocks()]
+    return Scores(*_merged(parts), comparison.slots, num_slots)
+
+
+def domain_summaries(comparison: Comparison, fga_lambda: float = 0.5) -> dict[str, Summary]:
+    """For each domain (a slot's name up to its first hyphen), its slots' scores in the dialogues whose gold has it."""
+    columns: dict[str, list[int]] = {}
+    for column, slot in enumerate(comparison.slots):
+        if "-" in slot:
+            columns.setdefault(slot.split("-")[0], []).append(column)
+    parts: dict[str, list[Reduced]] = {domain: [] for domain in sorted(columns)}
+    for block in comparison.blocks() if columns else ():
+        filled = np.logical_or.reduceat(block.gold != 0, np.cumsum(block.lengths) - block.lengths)
+        for domain, own in columns.items():
+            if (active := filled[:, own].any(axis=1)).any():
+                cells = np.ix_(np.flatnonzero(np.repeat(active, block.lengths)), np.array(own))
+                parts[domain].append(
+                    reduce_states(block.gold[cells], block.predicted[cells], block.lengths[active], fga_lambda)
+                )
+    in_schema = {domain: sum(column < len(comparison.schema) for column in own) for domain, own in columns.items()}
+    return {domain: Scores(*_merged(part), (), in_schema[domain]).summary() for domain, part in parts.items() if part}
 
 
 def score(
     gold: Sequence[Dialogue], predicted: Sequence[Dialogue], slots: Sequence[str], fga_lambda: float = 0.5
 ) -> Scores:
     """Scores aligned dialogues. `slots` is the schema: a slot outside it is an error, and does not widen `sa`."""
-    pairs = encode_states(gold, predicted, slots)
-    sums = jax.device_get(dialogue_sums(pairs.gold, pairs.predicted, pairs.dialogue, len(gold), fga_lambda))
-    return Scores({name: values.astype(np.float64) for name, values in sums.items()}, len(slots))
+    spelling = Spelling(multiwoz=multiwoz.are_its_ids(dialogue.id for dialogue in gold))
+    return measure(Comparison(States.of(gold), States.of(predicted), slots, spelling), len(slots), fga_lambda)
 
 
-def paired_gain(ours: Scores, baseline: Scores, metric: str = "jga") -> dict[str, float]:
-    """How far `ours` is ahead on the same dialogues, with a 95% interval."""
-    whole = [ratios({k: v.sum() for k, v in side.sums.items()}, side.num_slots)[metric] for side in (ours, baseline)]
-    low, high = np.percentile(ours.resampled()[metric] - baseline.resampled()[metric], [2.5, 97.5])
-    return {name: round(float(x), 4) for name, x in (("gain", whole[0] - whole[1]), ("low", low), ("high", high))}
+def summarise(totals: Sums, num_slots: int) -> Summary:
+    """Scalar sums as scores, the eight main metrics first."""
+    shares = ratios(totals, num_slots)
+    names = [name for name in dict.fromkeys((*METRICS, *shares)) if name in shares]
+    return {name: rounded(shares[name]) for name in names} | {name: int(totals[name]) for name in (*KINDS, "turns")}
+
+
+def rounded(value: Any) -> float | None:
+    """A number fit for JSON: None if it is undefined."""
+    return round(float(value), 4) if math.isfinite(value) else None
+
+
+def _merged(parts: list[Reduced]) -> Reduced:
+    def added(arrays: list[np.ndarray]) -> np.ndarray:
+        total = np.zeros(max(map(len, arrays)))
+        for values in arrays:
+            total[: len(values)] += values
+        return total
+
+    return Reduced(
+        {name: np.concatenate([part.by_dialogue[name] for part in parts]) for name in parts[0].by_dialogue},
+        {name: added([part.by_turn[name] for part in parts]) for name in parts[0].by_turn},
+        {name: added([part.by_slot[name] for part in parts]) for name in parts[0].by_slot},
+    )

@@ -1,64 +1,133 @@
-"""Gold and predicted states as integers, which is all that a metric reads."""
+"""The states of many dialogues in little memory: each distinct (slot, value) is stored once, and turns list numbers."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-import numpy as np
+from assist_jax.corpus.dialogue import Dialogue
 
-from assist_jax.corpus.dialogue import Dialogue, count_turns
-
-
-class StatePairs(NamedTuple):
-    """Turns in dialogue order. Within a dialogue and slot, equal numbers are equal values; 0 is none."""
-
-    gold: np.ndarray
-    """[turns, slots]"""
-    predicted: np.ndarray
-    """[turns, slots]"""
-    dialogue: np.ndarray
-    """[turns]: the number of each turn's dialogue."""
-    slots: tuple[str, ...]
-    """The schema's slots, then any others that either side fills."""
+Pair = tuple[str, tuple[str, ...]]
+"""A slot and its spellings, as typed."""
 
 
-def encode_states(gold: Sequence[Dialogue], predicted: Sequence[Dialogue], slots: Sequence[str]) -> StatePairs:
-    """Numbers the states of aligned dialogues. Any of a gold value's alternative spellings counts as that value."""
-    columns = {slot: number for number, slot in enumerate(slots)}
-    numbers: dict[str, int] = {}
-    cells: tuple[list[int], list[int]] = ([], [])
-    row = 0
-    for truth, guess in zip(gold, predicted, strict=True):
-        gold_before: dict[str, tuple[tuple[str, ...], int]] = {}
-        guess_before: dict[str, tuple[str, int]] = {}
-        for turn, state in zip(truth.turns, guess.states, strict=True):
-            gold_now, guess_now = {}, {}
-            # A value keeps its number from turn to turn, so that another spelling of it is not taken for a change.
-            for slot, value in (turn.state or {}).items():
-                spellings = turn.alternatives.get(slot, (value,)) if turn.alternatives else (value,)
-                old, number = gold_before.get(slot, ((), 0))
-                if old != spellings and not set(old) & set(spellings):
-                    held, number = guess_before.get(slot, ("", 0))
-                    if held not in spellings:
-                        number = numbers.setdefault(value, len(numbers) + 1)
-                gold_now[slot] = spellings, number
-                cells[0].extend((row, columns.setdefault(slot, len(columns)), number))
-            for slot, value in state.items():
-                spellings, right = gold_now.get(slot, ((), 0))
-                held, number = guess_before.get(slot, ("", 0))
-                if value in spellings:
-                    number = right
-                else:
-                    if value != held:
-                        number = numbers.setdefault(value, len(numbers) + 1)
-                    if number == right:
-                        number = numbers.setdefault(f"\0{right} {value}", len(numbers) + 1)
-                guess_now[slot] = value, number
-                cells[1].extend((row, columns.setdefault(slot, len(columns)), number))
-            gold_before, guess_before = gold_now, guess_now
-            row += 1
-    tables = np.zeros((2, count_turns(gold), len(columns)), np.int32)
-    for table, triples in zip(tables, cells, strict=True):
-        rows, cols, values = np.array(triples, np.int64).reshape(-1, 3).T
-        table[rows, cols] = values
-    dialogue = np.repeat(np.arange(len(gold), dtype=np.int32), [len(d.turns) for d in gold])
-    return StatePairs(tables[0], tables[1], dialogue, tuple(columns))
+class BadState(ValueError):
+    """A state of no known form. Whoever is reading adds where it stands."""
+
+    def __init__(self, turn: int, problem: str) -> None:
+        super().__init__(f"turn {turn}: {problem}")
+
+
+class _Memo(dict[Any, Any]):
+    """Computes a missing entry once. Looking up the others stays in C, which is what makes reading fast."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: Any) -> Any:
+        self[key] = value = self._compute(key)
+        return value
+
+
+class States:
+    """One side of a comparison, gold or predicted."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.lengths = array("i")
+        """For each dialogue, its turns."""
+        self.keys = array("i")
+        """For each turn, the number that its file gave it."""
+        self.sizes = array("i")
+        """For each turn, its cells."""
+        self.cells = array("i")
+        """Numbers into `pairs`."""
+        self.pairs: list[Pair] = [("", ())]
+        """Pair 0 stands for an unfilled slot."""
+        self.texts: dict[str, list[tuple[str, str]]] = {}
+        """For a report: what the system and the user said, by dialogue."""
+        self._domains = _Memo(lambda prefix: _Memo(lambda item: self._number(f"{prefix}{item[0]}", item[1])))
+        self._flat = self._domains[""].__getitem__
+        self._listed = _Memo(self._number_listed).__getitem__
+
+    @classmethod
+    def of(cls, dialogues: Iterable[Dialogue], keep_text: bool = False) -> "States":
+        """The states of dialogues that are already in memory."""
+        states = cls()
+        for dialogue in dialogues:
+            turns = dialogue.turns
+            states.add(
+                dialogue.id, [{**t.state, **t.alternatives} if t.state and t.alternatives else t.state for t in turns]
+            )
+            if keep_text:
+                states.texts[dialogue.id] = [(turn.system, turn.user) for turn in turns]
+        return states
+
+    def add(self, name: str, states: Sequence[Any], keys: Sequence[int] | None = None) -> None:
+        """Appends a dialogue. A state is `{slot: value}`, `{domain: {slot: value}}` or `["domain-slot-value"]`.
+
+        A turn whose state is None is left out, and so shows as missing.
+        """
+        before: Any = None
+        numbers: list[int] = []
+        start = len(self.keys)
+        for key, state in zip(range(len(states)) if keys is None else keys, states, strict=True):
+            if state is None:
+                continue
+            if state != before:
+                try:
+                    before, numbers = state, self._numbers(state)
+                except (TypeError, ValueError, RecursionError) as error:
+                    raise BadState(key, str(error)) from None
+            self.cells.fromlist(numbers)
+            self.sizes.append(len(numbers))
+            self.keys.append(key)
+        self.ids.append(name)
+        self.lengths.append(len(self.keys) - start)
+
+    def drop_empty(self) -> None:
+        """Forgets the dialogues that have no turns."""
+        self.ids = [name for name, length in zip(self.ids, self.lengths, strict=True) if length]
+        self.lengths = array("i", filter(None, self.lengths))
+
+    def _numbers(self, state: Any) -> list[int]:
+        if isinstance(state, list | tuple | set | frozenset):
+            if not all(isinstance(item, str) for item in state):
+                raise ValueError('a state that is a list must hold texts like "hotel-area-east"')
+            return list(map(self._listed, state))
+        if not isinstance(state, dict | Mapping):
+            raise ValueError('the state is not an object; write it as {"hotel-area": "east"}')
+        try:
+            if type(next(iter(state.values()), None)) is not dict:
+                return list(map(self._flat, state.items()))
+            numbers: list[int] = []
+            for domain, slots in state.items():
+                numbers += map(self._domains[f"{domain}-"].__getitem__, slots.items())
+            return numbers
+        except (TypeError, AttributeError):  # Lists of spellings, or deeper nesting.
+            return list(map(self._flat, _flattened(state, "")))
+
+    def _number(self, slot: str, value: Any) -> int:
+        values = value if isinstance(value, tuple) else (value,)
+        spellings = tuple(str(v).lower() if isinstance(v, bool) else str(v) for v in values if v is not None and v == v)
+        # Half a surrogate pair could be neither printed nor stored.
+        slot, *texts = (text.encode(errors="backslashreplace").decode() for text in (slot, *spellings))
+        self.pairs.append((slot, tuple(texts)))
+        return len(self.pairs) - 1
+
+    def _number_listed(self, text: str) -> int:
+        parts = text.split("-", 2)
+        if len(parts) < 3:
+            raise ValueError(f'{text!r} is not domain-slot-value; write it like "hotel-area-east"')
+        return self._number(f"{parts[0]}-{parts[1]}", parts[2])
+
+
+def _flattened(state: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for slot, value in state.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{slot}-")
+        elif not isinstance(value, list | set):
+            yield f"{prefix}{slot}", value
+        elif any(isinstance(spelling, list | dict) for spelling in value):
+            raise ValueError(f"the value of {prefix}{slot} is nested; give text, a number, or a list of spellings")
+        else:
+            yield f"{prefix}{slot}", tuple(value)

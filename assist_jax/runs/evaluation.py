@@ -9,7 +9,8 @@ from assist_jax.corpus.folds import split_clean
 from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
 from assist_jax.inference.rollout import Predictor
-from assist_jax.metrics.scores import Scores, score
+from assist_jax.metrics.bootstrap import Bootstrap
+from assist_jax.metrics.scores import score
 from assist_jax.models.model import Model
 from assist_jax.runs.origins import trained_settings
 from assist_jax.runs.run import Run
@@ -19,7 +20,7 @@ from assist_jax.storage import file_digest
 class Outcome(NamedTuple):
     """A model's scores on a split, and the report that users see."""
 
-    scores: Scores
+    bootstrap: Bootstrap
     report: dict[str, Any]
 
 
@@ -58,8 +59,10 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         seconds = round(time.monotonic() - began, 1)
         jsonl.write(path, predicted)
     scores = score(gold, predicted, model.schema.slots, run.config.fga_lambda)
+    bootstrap = Bootstrap(scores)
     report = {
         **scores.summary(),
+        "intervals": bootstrap.intervals(),
         **made_from,
         "alpha": None if stage == "aux" else settings["origin"].get("alpha", 0.0),
         "fga_lambda": run.config.fga_lambda,
@@ -71,4 +74,4 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         "training": settings["training"],
         "trained_with": {"encoder": settings["encoder"], **settings["origin"]},
     }
-    return Outcome(scores, report)
+    return Outcome(bootstrap, report)

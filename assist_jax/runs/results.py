@@ -9,7 +9,6 @@ from assist_jax import __version__
 from assist_jax.console import log
 from assist_jax.corpus.prepared import SPLITS
 from assist_jax.errors import UserError
-from assist_jax.metrics.scores import paired_gain
 from assist_jax.models.model import read_settings
 from assist_jax.runs import pseudo_labels
 from assist_jax.runs.evaluation import Outcome, closing_split
@@ -39,7 +38,7 @@ def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False) -
     holding = {stage: stored[stage] for stage in STAGES if _still_holds(run, stage, stored.get(stage), split_data)}
     results: dict[str, Any] = holding | reports
     if "primary" in outcomes and "baseline" in outcomes:
-        results["assist_gain"] = paired_gain(outcomes["primary"].scores, outcomes["baseline"].scores)
+        results["assist_gain"] = outcomes["primary"].bootstrap.gain_over(outcomes["baseline"].bootstrap)
     elif "assist_gain" in stored and "primary" in holding and "baseline" in holding:
         results["assist_gain"] = stored["assist_gain"]
     if labels := pseudo_labels.read_record(run):

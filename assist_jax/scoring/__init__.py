@@ -1,0 +1,1 @@
+"""Scoring any tracker from its files. Nothing here needs a model."""

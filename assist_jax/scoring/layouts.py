@@ -1,0 +1,141 @@
+"""Reads the layouts in which trackers publish their output, and any corpus, as states to score."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from assist_jax.corpus import jsonl
+from assist_jax.corpus.readers import find_splits, read_source, recognise
+from assist_jax.corpus.schema import Schema
+from assist_jax.corpus.sources import Source, list_sources
+from assist_jax.errors import UserError
+from assist_jax.metrics.states import BadState, States
+from assist_jax.scoring.json_items import json_items
+
+_GOLD_KEYS = ("gt", "turn_belief")
+# The key of a turn's prediction, and the layout that it stands for.
+_PREDICTION_KEYS = {"pr": "FGA/GCA", "pred_belief": "T5DST", "pred_bs_ptr": "TRADE", "state": "MultiWOZ_Evaluation"}
+_KNOWN = "docs/scoring.md lists the layouts"
+_TURN_NUMBER = re.compile(r"\s*[0-9]{1,9}\s*")
+
+
+@dataclass
+class StateFile:
+    """What a file holds. A file of one side holds `states` alone, which may serve as gold or as predictions."""
+
+    name: str
+    layout: str = ""
+    states: States = field(default_factory=States)
+    gold: States | None = None
+    slots: tuple[str, ...] | None = None
+    """The schema, if the file came from a prepared folder."""
+
+
+def read_states(path: Path, split: str = "test", keep_text: bool = False) -> StateFile:
+    """Reads a file, or `split` of a folder or zip."""
+    sources = list_sources(path)
+    source = sources[0] if len(sources) == 1 else find_splits(path).get(split)
+    if source is None:
+        raise UserError(f"{path} holds no {split} split; name a file, or another --split")
+    if _is_json_lines(source):
+        found = _read_json_lines(source, keep_text)
+    elif source.text(2**16).lstrip().startswith("{"):
+        found = _read_keyed(source)
+    elif (layout := recognise(source)) is not None:
+        found = StateFile(source.name, layout.name, States.of(read_source(source), keep_text))
+    else:
+        raise UserError(f"{source.name} is in no known layout; {_KNOWN}")
+    if not found.states.keys and not (found.gold and found.gold.keys):
+        raise UserError(f"{source.name} holds no states; {_KNOWN}")
+    schema = path.expanduser() / "schema.json"
+    if found.layout == "JSON Lines" and schema.is_file():
+        found.slots = Schema.load(schema, "prepare the folder again").slots
+    return found
+
+
+def _is_json_lines(source: Source) -> bool:
+    head = source.text(2**22).lstrip()
+    if re.match(r'\{\s*"(id|turns)"\s*:', head):
+        return True
+    try:
+        return head.startswith("{") and isinstance(json.loads(head.partition("\n")[0]).get("turns"), list)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _read_json_lines(source: Source, keep_text: bool) -> StateFile:
+    """Skips the `Turn` objects of the corpus reader, which would take longer than all the scoring."""
+    found = StateFile(source.name, "JSON Lines")
+    for where, name, turns in jsonl.records(source):
+        try:
+            found.states.add(name, [turn.get("state") for turn in turns])
+        except AttributeError:
+            raise UserError(f'{where}: a turn is not an object; write it as {{"state": {{...}}}}') from None
+        except BadState as error:
+            raise UserError(f"{where}, {error}") from None
+        if keep_text and any("user" in turn for turn in turns):
+            found.states.texts[name] = [(str(turn.get("system") or ""), str(turn.get("user") or "")) for turn in turns]
+    return found
+
+
+def _read_keyed(source: Source) -> StateFile:
+    """Reads `{dialogue: turns}`, where each turn holds a prediction and perhaps its gold."""
+    found, gold = StateFile(source.name), States()
+    for name, turns in _dialogues(source, found):
+        where = f"{source.name}, dialogue {name}"
+        if isinstance(turns, dict) and "turns" in turns:
+            turns = turns["turns"]
+        keys, turns = _in_order(turns, where)
+        try:
+            used = set().union(*map(dict.keys, turns))
+        except TypeError:
+            raise UserError(f"{where}: a turn is not an object; {_KNOWN}") from None
+        predicted_key, gold_key = (
+            next((k for k in names if k in used), None) for names in (_PREDICTION_KEYS, _GOLD_KEYS)
+        )
+        if turns and not predicted_key and not gold_key and not found.layout:
+            raise UserError(f"{where}: no turn has {', '.join(_PREDICTION_KEYS)} or a gold state; {_KNOWN}")
+        found.layout = found.layout or _PREDICTION_KEYS.get(predicted_key or "", "gold only" if gold_key else "")
+        try:
+            found.states.add(name, [turn.get(predicted_key) for turn in turns], keys)
+            gold.add(name, [turn.get(gold_key) for turn in turns], keys)
+        except BadState as error:
+            raise UserError(f"{where}, {error}") from None
+    found.gold = gold if gold.keys else None
+    return found
+
+
+def _dialogues(source: Source, found: StateFile) -> Iterator[tuple[str, Any]]:
+    """SOM-DST writes `"DIALOGUE_TURN": [predicted, gold]`, which is gathered into dialogues here."""
+    current, turns = "", dict[str, Any]()
+    for key, value in json_items(source):
+        key = key.strip().encode(errors="backslashreplace").decode()
+        name, _, turn = key.rpartition("_")
+        if not (isinstance(value, list) and len(value) == 2 and isinstance(value[0], list) and name):
+            yield key, value
+            continue
+        found.layout = "SOM-DST"
+        if name != current and turns:
+            yield current, turns
+            turns = {}
+        current, turns[turn] = name, {"pr": value[0], "gt": value[1]}
+    if turns:
+        yield current, turns
+
+
+def _in_order(turns: Any, where: str) -> tuple[list[int], list[Any]]:
+    if isinstance(turns, list):
+        return list(range(len(turns))), turns
+    if not isinstance(turns, dict):
+        raise UserError(f"{where}: the turns are neither a list nor an object; {_KNOWN}")
+    for key in turns:
+        if not _TURN_NUMBER.fullmatch(key):
+            raise UserError(f"{where}: {key!r} is not a turn number; {_KNOWN}")
+    by_number = {int(key): turn for key, turn in turns.items()}
+    if len(by_number) < len(turns):
+        raise UserError(f"{where}: a turn number comes twice; give each turn its own")
+    keys = sorted(by_number)
+    return keys, [by_number[key] for key in keys]

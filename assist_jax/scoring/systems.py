@@ -1,0 +1,162 @@
+"""One tracker's predictions, matched with the gold and scored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from assist_jax.config import ScoringConfig
+from assist_jax.console import log
+from assist_jax.corpus import multiwoz
+from assist_jax.corpus.dialogue import NONE
+from assist_jax.errors import UserError, some
+from assist_jax.metrics import analysis
+from assist_jax.metrics.bootstrap import Bootstrap
+from assist_jax.metrics.comparison import Comparison
+from assist_jax.metrics.reductions import Sums
+from assist_jax.metrics.scores import domain_summaries, measure
+from assist_jax.metrics.states import States
+from assist_jax.metrics.values import Spelling
+from assist_jax.scoring.layouts import StateFile, read_states
+from assist_jax.scoring.matching import SlotNames, align, index_ids
+
+
+@dataclass(frozen=True)
+class Gold:
+    """The labels to score against."""
+
+    name: str
+    states: States
+    slots: Sequence[str] | None = None
+    """The schema, if one is known."""
+
+
+class System:
+    """Scores, and an account of all that was done to the files to get them."""
+
+    def __init__(self, name: str, file: StateFile, gold: Gold, config: ScoringConfig, fga_lambda: float = 0.5) -> None:
+        self.name, self.gold, self._file, self._config, self._fga_lambda = name, gold, file, config, fga_lambda
+        is_multiwoz = multiwoz.are_its_ids(gold.states.ids)
+        spelling = Spelling(config.as_typed, config.lenient, is_multiwoz)
+        schema = gold.slots or _infer_schema(gold.states, spelling)
+        self._names = SlotNames(schema, is_multiwoz)
+        self._alignment = align(gold.states, file.states, file.name, config.missing_as_empty)
+        self.comparison = Comparison(gold.states, file.states, schema, spelling, self._alignment.rows, self._names)
+        self.scores = measure(self.comparison, config.num_slots or len(schema), fga_lambda)
+        self.bootstrap = Bootstrap(self.scores)
+        self._unknown = [
+            slot
+            for column, slot in enumerate(self.comparison.slots)
+            if column >= len(schema) and self.scores.by_slot["predicted_pairs"][column]
+        ]
+
+    @cached_property
+    def per_dialogue(self) -> Sums:
+        """Every metric and trait for each of the gold's dialogues."""
+        return analysis.per_dialogue(self.scores)
+
+    @cached_property
+    def report(self) -> dict[str, Any]:
+        """Everything, as JSON."""
+        first, second = self._config.compared
+        comparison = self.comparison
+        return {
+            **self.scores.summary(),
+            "intervals": self.bootstrap.intervals(),
+            "predictions": self._file.name,
+            "layout": self._file.layout,
+            "gold": self.gold.name,
+            "num_slots": self.scores.num_slots,
+            "fga_lambda": self._fga_lambda,
+            **{flag: getattr(self._config, flag) for flag in ("as_typed", "lenient", "missing_as_empty")},
+            "normalised": {
+                "values": {
+                    rule: {"cells": cells, "example": list(comparison.examples[rule])}
+                    for rule, cells in comparison.normalised.items()
+                },
+                "slots": self._names.renamed,
+                "ids": self._alignment.respelled_ids,
+            },
+            "unknown_slots": self._unknown,
+            "left_out": self._alignment.left_out,
+            "missing": self._alignment.missing,
+            "by_domain": domain_summaries(comparison, self._fga_lambda),
+            "by_slot": self.scores.slot_summaries(),
+            "by_turn": self.scores.turn_summaries(),
+            "compared": [first, second],
+            "correlations": analysis.correlations(self.per_dialogue, first, second),
+            "disagreements": analysis.disagreements(self.per_dialogue, self.gold.states.ids, first, second),
+        }
+
+    def notes(self) -> list[str]:
+        """What was read and normalised, in words."""
+        comparison, renamed = self.comparison, self._names.renamed
+        notes = [f"{self._file.layout} layout, scored against {self.gold.name} over {self.scores.num_slots} slots"]
+        if self._alignment.respelled_ids:
+            notes.append(f"{self._alignment.respelled_ids} id(s) matched apart from letter case and .json")
+        if renamed:
+            notes.append(f"{len(renamed)} slot name(s) matched: {some((f'{a} as {b}' for a, b in renamed.items()), 3)}")
+        for rule, cells in comparison.normalised.items():
+            typed, normal = comparison.examples[rule]
+            notes.append(f"normalised {cells} value(s), {rule}: {typed!r} as {normal!r}")
+        return notes
+
+    def warnings(self) -> list[str]:
+        """What did not match, in words."""
+        findings = {
+            "predicted dialogue(s) that the gold lacks are left out": self._alignment.left_out,
+            "missing dialogue(s) or turn(s) are scored as empty": self._alignment.missing,
+            "predicted slot(s) that the schema lacks count as errors": self._unknown,
+        }
+        return [f"{len(names)} {finding}: {some(names)}" for finding, names in findings.items() if names]
+
+
+def score_files(
+    paths: Sequence[Path],
+    gold_path: Path | None,
+    config: ScoringConfig,
+    split: str = "test",
+    fga_lambda: float = 0.5,
+    keep_text: bool = False,
+) -> list[System]:
+    """Scores each file against `gold_path`, or else its own gold, or else the first gold among the files."""
+    files = [read_states(path, split, keep_text) for path in paths]
+    own = [gold_of(file) if file.gold and not gold_path else None for file in files]
+    given = gold_of(read_states(gold_path, split, keep_text)) if gold_path else None
+    systems = []
+    for name, file, own_gold in zip(_short_names(paths), files, own, strict=True):
+        gold = given or own_gold or next(filter(None, own), None)
+        if gold is None:
+            raise UserError(f"{file.name} holds no gold states; give them with --gold=PATH")
+        systems.append(System(name, file, gold, config, fga_lambda))
+        for note in systems[-1].notes():
+            log.info(f"{name}: {note}")
+        for warning in systems[-1].warnings():
+            log.warning(f"{name}: {warning}")
+    return systems
+
+
+def gold_of(file: StateFile) -> Gold:
+    """A file's gold side, or its only side. Dialogues without turns are left out."""
+    states = file.gold or file.states
+    index_ids(states, file.name)
+    if hollow := [dialogue for dialogue, length in zip(states.ids, states.lengths, strict=True) if not length]:
+        log.warning(f"{file.name}: {len(hollow)} dialogue(s) without gold states are left out: {some(hollow)}")
+        states.drop_empty()
+    return Gold(file.name, states, file.slots)
+
+
+def _infer_schema(gold: States, spelling: Spelling) -> list[str]:
+    """The slots that the gold fills; for MultiWOZ, also the rest of its 30, under their usual names."""
+    filled = {slot for slot, texts in gold.pairs if any(spelling.normalise(slot, text)[0] != NONE for text in texts)}
+    if not spelling.multiwoz:
+        return sorted(filled)
+    return [*multiwoz.SLOTS, *sorted(slot for slot in filled if multiwoz.standard_slot(slot) is None)]
+
+
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    """File names without their endings, or whole paths where those would be the same."""
+    stems = [path.stem for path in paths]
+    names = [stem if stems.count(stem) == 1 else str(path) for stem, path in zip(stems, paths, strict=True)]
+    return [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, start=1)]
