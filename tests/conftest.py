@@ -1,0 +1,65 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+# Set before JAX starts: four virtual devices for the sharding tests, and a compilation cache of the suite's own.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+COMPILATIONS = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="assist-jax-xla-")
+
+import pytest
+from hypothesis import settings
+from support import small_config, small_run
+
+from assist_jax.corpus import demo
+from assist_jax.corpus.prepared import read_splits, write_prepared
+from assist_jax.devices import keep_compilations
+from assist_jax.runs.assist import run_assist
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+keep_compilations()
+
+
+def pytest_unconfigure():
+    shutil.rmtree(COMPILATIONS, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("ASSIST_JAX_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"the public corpora are not in {folder}; set ASSIST_JAX_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def multiwoz(real_data):
+    return read_splits(str(real_data / "multiwoz24.zip"), {})
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    return demo.generate({"train": 120, "dev": 60, "test": 30})
+
+
+@pytest.fixture(scope="session")
+def data(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data") / "small"
+    write_prepared(folder, corpus)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def finished(data, tmp_path_factory):
+    """A whole run, which tests only read."""
+    run = small_run(small_config(data, tmp_path_factory.mktemp("finished")))
+    run_assist(run)
+    return run
+
+
+@pytest.fixture
+def run_copy(finished, tmp_path):
+    """A copy of the finished run's folder, to change at will."""
+    return Path(shutil.copytree(finished.folder, tmp_path / "run"))

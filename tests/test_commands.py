@@ -1,0 +1,126 @@
+"""The commands, each in a process of its own, as a user runs them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import zipfile
+
+import pytest
+from support import ROOT, assert_close, command, small_flags
+
+from assist_jax.config import METRICS
+from assist_jax.corpus import jsonl
+from assist_jax.models.model import Model
+from assist_jax.runs import results
+
+
+def succeed(*arguments, **options):
+    done = command(*arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(finished, corpus, tmp_path):
+    for split, dialogues in corpus.items():
+        jsonl.write(tmp_path / f"my {split}.jsonl", dialogues)
+    (tmp_path / "mine.cfg").write_text("\n".join(["# A comment.", *small_flags("data", "run"), "--alpha=0.9"]))
+    flags = ["--flagfile=mine.cfg", "--alpha=0.4"]
+    prepared = succeed("prepare", *flags, *(f"--{split}=my {split}.jsonl" for split in corpus), cwd=tmp_path)
+    assert "11 slots" in prepared.stdout
+    succeed("embed", *flags, cwd=tmp_path)
+    progress = succeed("train", *flags, "--stage=aux", cwd=tmp_path).stderr
+    assert " turns/s" in progress
+    assert "loss=" in progress
+    succeed("label", *flags, cwd=tmp_path)
+
+    process = command(
+        "train", *flags, "--stage=primary", "--checkpoint_secs=0", "--log_steps=1", cwd=tmp_path, wait=False
+    )
+    while process.poll() is None and not list(tmp_path.glob("run/checkpoints/primary-*")):
+        time.sleep(0.01)
+    process.kill()
+    process.wait()
+    assert "resumed at step" in succeed("train", *flags, "--stage=primary", cwd=tmp_path).stderr
+    assert_close(Model.load(tmp_path / "run" / "primary").params, Model.load(finished.folder / "primary").params, 0)
+    assert not list(tmp_path.glob("run/checkpoints/*"))
+
+    scores = json.loads(succeed("evaluate", "--data=data", "--run_dir=run", "--json", cwd=tmp_path).stdout)
+    expected = results.read(finished)["primary"]
+    assert all(scores[name] == expected[name] for name in (*METRICS, "turns", "dialogues"))
+    whole = succeed("pipeline", *flags, "--json", cwd=tmp_path)
+    assert json.loads(whole.stdout)["primary"]["jga"] == expected["jga"]
+    assert whole.stderr.count("skipped") == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["trian"], "not a command"),
+        (["train", "--stage=aux", "--alhpa=1"], "alhpa"),
+        (["train", "--stage=aux", "--alpha=1.5"], "--alpha=1.5 is out of range"),
+        (["train", "--stage=aux", "--alpha=nan"], "--alpha=nan is out of range"),
+        (["train", "--stage=aux", "--batch_size=many"], "--batch_size=many"),
+        (["train", "--stage=third"], "--stage=third"),
+        (["train", "aux"], "'aux' is not a flag"),
+        (["train"], "--stage is missing"),
+        (["embed", "--value_vectors=mean"], "one of cls, whitened"),
+        (["pipeline", "--recipe=nope"], "cpu, cpu_paper, demo"),
+        (["pipeline", "--flagfile=nope.cfg"], "nope.cfg"),
+        (["pipeline", "--data=nope"], "assist-jax prepare"),
+        (["pipeline", "--primary_model=nope"], "--primary_model=nope"),
+        (["label"], "train --stage=aux"),
+        (["train", "--stage=primary"], "assist-jax label"),
+        (["evaluate"], "train --stage=primary"),
+        (["prepare", "--input=nope.zip", "--out=out"], "nope.zip does not exist"),
+        (["prepare", "--train=cut.jsonl", "--dev=good.jsonl", "--out=out"], "cut.jsonl, line 1"),
+        (["prepare", "--input=demo", "--out=good.jsonl/out"], "good.jsonl"),
+        (["score"], "--predictions is missing"),
+        (["score", "--predictions=good.jsonl"], "holds no gold states"),
+        (["score", "--predictions=good.jsonl", "--export=out.xlsx"], ".csv, .md, .tex"),
+        (["score", "--predictions=good.jsonl", "--report=good.jsonl"], "one of the inputs"),
+        (["score", "--predictions=good.jsonl", "--compare=fga"], "not two metrics"),
+        (["predict", "--model=nope", "--input=good.jsonl", "--out=out"], "nope is not a model folder"),
+        (["predict", "--model=nope", "--input=good.jsonl", "--out=./good.jsonl"], "is the input"),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+)
+def test_a_mistake_gets_one_line_and_status_2(data, tmp_path, arguments, words):
+    line = '{"id": "d", "turns": [{"user": "hi", "state": {"a": "b"}}]}'
+    (tmp_path / "good.jsonl").write_text(line)
+    (tmp_path / "cut.jsonl").write_text(line[:30])
+    done = command(arguments[0], *small_flags(data, "run"), *arguments[1:], cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    [message] = [line for line in done.stderr.splitlines() if "is generated" not in line]
+    assert message.startswith("error: ")
+    assert words in message
+    assert not (tmp_path / "out").exists()
+
+
+def test_help_lists_the_flags():
+    assert "--heldout_share" in command("train", "--help").stdout
+
+
+@pytest.mark.parametrize("recipe", sorted((ROOT / "launch").glob("*.cfg")), ids=lambda path: path.stem)
+def test_every_recipe_parses_and_names_its_folders(recipe, tmp_path):
+    assert "Prepared data/" in succeed("prepare", f"--flagfile={recipe}", "--input=demo", cwd=tmp_path).stdout
+    assert f"--run_dir=runs/{recipe.stem}\n" in recipe.read_text()
+
+
+def test_the_wheel_runs_the_demo_offline_and_assist_wins(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT]
+    subprocess.run(build, check=True, capture_output=True)  # The wheel is built from the source archive.
+    [wheel] = (tmp_path / "dist").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path / "site")
+    assert {p.name for p in tmp_path.glob("site/assist_jax/recipes/*")} == {p.name for p in ROOT.glob("launch/*.cfg")}
+    assert (tmp_path / "site" / "assist_jax" / "reports" / "page" / "report.js").exists()
+    cache = tmp_path / "compilations"
+    env = {"PYTHONPATH": str(tmp_path / "site"), "HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": str(cache)}
+    done = succeed("pipeline", "--recipe=demo", cwd=tmp_path, **env)
+    assert all(words in done.stdout for words in ("generated", "auxiliary", "baseline (alpha=0)", "ASSIST is ahead"))
+    stored = json.loads((tmp_path / "runs" / "demo" / "results.json").read_text())
+    assert stored["primary"]["jga"] > max(85, stored["baseline"]["jga"] + 5)
+    assert all(stored[stage]["training"]["real_token_share"] >= 0.9 for stage in results.STAGES)
+    assert 1 <= sum(name.startswith("jit_step") for name in os.listdir(cache)) <= 2  # noqa: PTH208

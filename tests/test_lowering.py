@@ -1,0 +1,54 @@
+"""The steps for BERT-base lower for accelerators, which shows that they hold no operation that only a CPU has."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from support import ADDITIONS
+
+from assist_jax.config import ModelConfig, TrainingConfig
+from assist_jax.devices import Devices
+from assist_jax.inference.rollout import predict_step
+from assist_jax.models.bert import BertShape
+from assist_jax.models.model import Architecture
+from assist_jax.training.step import Controls, TrainState, train_step
+
+
+def shaped(*shape, dtype=np.int32):
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def test_bert_base_lowers_for_cuda_and_tpu_in_bfloat16():
+    architecture = Architecture("aux_dst", BertShape(30522, 768, 12, 12, 3072), ModelConfig(**ADDITIONS))
+    params, number = architecture.split()[1], shaped(dtype=np.float32)
+    batch = dict.fromkeys(("token", "role", "mention", "position", "place"), shaped(8, 512))
+    batch |= {"real": shaped(8, 6, dtype=bool), "previous": shaped(8, 6, 30), "targets": shaped(8, 6, 2, 30)}
+    constants = {
+        "slot_vectors": shaped(30, 768, dtype=np.float32),
+        "value_vectors": shaped(30, 250, 768, dtype=np.float32),
+        "is_candidate": shaped(30, 250, dtype=bool),
+        "mention_table": shaped(800, 30),
+    }
+    state = TrainState(params, optax.ScaleByAdamState(shaped(), params, params))
+    rates, weights = shaped(1024, dtype=np.float32), shaped(2, 1, dtype=np.float32)
+    controls = Controls(rates, number, number, weights, shaped(dtype=np.uint32), shaped())
+    for step, arguments in (
+        (train_step(architecture, TrainingConfig(), jnp.bfloat16), (state, batch, constants, controls)),
+        (predict_step(architecture, jnp.bfloat16), (params, constants, batch)),
+    ):
+        program = jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).mlir_module()
+        products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
+        feed_forward = [line for line in products if "3072" in line]
+        assert len(feed_forward) >= 24
+        assert all(line.count("xbf16>") == 2 for line in feed_forward)
+        distances = [line for line in products if "30x250x768" in line]
+        assert distances
+        assert all("HIGHEST" in line and "bf16" not in line for line in distances)
+
+
+@pytest.mark.parametrize(("platform", "dtype"), [("cpu", jnp.float32), ("gpu", jnp.bfloat16), ("tpu", jnp.bfloat16)])
+def test_auto_precision_follows_the_platform(platform, dtype):
+    devices = Devices()
+    devices.platform = platform
+    assert devices.dtype("auto") == dtype

@@ -1,0 +1,173 @@
+"""The step, the loop, and their independence of the devices."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from support import ADDITIONS, assert_close, labelled, random_model
+
+from assist_jax import UserError
+from assist_jax.batching.examples import Role
+from assist_jax.batching.packing import gather, pack, training_layout
+from assist_jax.config import TrainingConfig
+from assist_jax.corpus import demo
+from assist_jax.devices import Devices
+from assist_jax.models.dropout import NO_DROPOUT, Dropout
+from assist_jax.training import loop, used_words
+from assist_jax.training.step import drop_words, learning_rates, mixed_loss, train_step
+
+DIALOGUES = demo.generate({"train": 12})["train"]
+CONFIG = TrainingConfig(batch_size=12)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return random_model(DIALOGUES, **ADDITIONS)
+
+
+def fit(model, folder, devices=1, dialogues=DIALOGUES, **changes):
+    """Each epoch scores higher than the last, unless the test says otherwise."""
+    scores = iter(range(100))
+    job = loop.Job("primary", 2, 1e-3, CONFIG, lambda _: next(scores), "dev", folder / "logs", folder / "checkpoint")
+    job = dataclasses.replace(job, **changes)
+    return loop.fit(model, labelled(model, dialogues), job, Devices(jax.devices()[:devices]))
+
+
+@pytest.fixture(scope="module")
+def reference(model, tmp_path_factory):
+    return fit(model, tmp_path_factory.mktemp("reference"))[0].params
+
+
+def test_the_loop_equals_plain_adamw_on_the_whole_word_table(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(used_words, "_ROUND_TO", 1)  # So that this small vocabulary has rows left out.
+    config = TrainingConfig(
+        batch_size=12, dropout=0, attention_dropout=0, word_dropout=0, weight_decay=0.5, head_rate_scale=3
+    )
+    trained, summary = fit(model, tmp_path, dialogues=DIALOGUES[:5], config=config)
+
+    data, (graph, _) = labelled(model, DIALOGUES[:5]), model.architecture.split()
+    assert len(set(data.examples.per_token["token"])) < model.architecture.shape.vocab_size - 50
+    layout, rates = training_layout(data.examples.lengths, 12), jnp.array(learning_rates(1e-3, summary["steps"], 0.1))
+    decayed = lambda params: jax.tree.map(lambda x: getattr(x, "ndim", 0) == 2, params)  # noqa: E731
+    optimizer = optax.chain(
+        optax.adamw(lambda step: rates[step], eps=1e-6, weight_decay=0.5, mask=decayed),
+        optax.masked(optax.scale(3), {name: name != "encoder" for name in model.params}),
+    )
+
+    @jax.jit
+    def step(params, state, batch, constants):
+        gradients = jax.grad(lambda p: mixed_loss(nnx.merge(graph, p), batch, constants, data.weights, NO_DROPOUT))(
+            params
+        )
+        updates, state = optimizer.update(gradients, state, params)
+        return optax.apply_updates(params, updates), state
+
+    params, state = model.params, optimizer.init(model.params)
+    for epoch in range(2):
+        plan = pack(data.examples.lengths, layout, np.random.default_rng([0, epoch]))
+        for rows in np.array_split(plan, summary["steps"] // 2):
+            params, state = step(params, state, gather(data.examples, rows, layout), model.constants)
+    assert_close(trained.params, params, 1e-4)
+
+
+def test_the_rate_warms_up_then_decays_linearly():
+    rates = learning_rates(9.0, 20, 0.1)
+    assert rates.tolist() == pytest.approx([4.5, 9.0, *np.arange(18, 0, -1) / 2])
+    assert learning_rates(1.0, 1, 0.1).tolist() == [1.0]
+
+
+@pytest.mark.parametrize("devices", [3, 4])
+def test_more_devices_give_the_same_weights_with_dropout_on(model, reference, tmp_path, devices):
+    assert_close(fit(model, tmp_path, devices)[0].params, reference, 1e-4)
+
+
+def test_a_seed_repeats_to_the_bit_and_another_differs(model, reference, tmp_path):
+    assert_close(fit(model, tmp_path)[0].params, reference, 0)
+    other = fit(model, tmp_path, config=dataclasses.replace(CONFIG, seed=1))[0].params
+    assert np.abs(other["project"]["kernel"] - reference["project"]["kernel"]).max() > 1e-3
+
+
+def test_runs_share_one_compiled_step_which_donates_its_state(model, reference, tmp_path, monkeypatch):
+    step = train_step(model.architecture, CONFIG, jnp.float32)
+    compiled, donated = step._cache_size(), []
+
+    def watched(state, *rest):
+        result = step(state, *rest)
+        jax.block_until_ready(result)
+        donated.append(all(leaf.is_deleted() for leaf in jax.tree.leaves(state)))
+        return result
+
+    monkeypatch.setattr(loop, "train_step", lambda *_: watched)
+    fit(model, tmp_path, epochs=3, learning_rate=5e-4, config=dataclasses.replace(CONFIG, seed=5, weight_decay=0))
+    assert step._cache_size() == compiled > 0
+    assert set(donated) == {True}
+
+
+def test_the_host_reads_the_devices_only_at_log_lines(model, reference, tmp_path, monkeypatch):
+    reads, device_get = [], jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda losses: reads.append(len(losses)) or device_get(losses))
+    monkeypatch.setattr("assist_jax.training.monitor._QUIET_SECONDS", 1e9)
+    steps = fit(model, tmp_path, epochs=1, log_steps=4)[1]["steps"]
+    assert 4 < steps <= 8
+    assert reads == [4, steps - 4]
+
+
+def test_the_best_epoch_is_kept_and_patience_ends_training(model, tmp_path):
+    seen, scores = [], [1.0, 5.0, 5.0, 2.0, 9.0]
+
+    def validate(params):
+        seen.append(params)
+        return scores[len(seen) - 1]
+
+    trained, summary = fit(model, tmp_path, epochs=5, validate=validate, config=dataclasses.replace(CONFIG, patience=2))
+    assert (summary["validation_scores"], summary["best_epoch"]) == (scores[:4], 2)
+    assert_close(trained.params, seen[1], 0)
+    assert (seen[1]["project"]["kernel"] != seen[3]["project"]["kernel"]).any()
+
+
+def test_a_stopped_stage_goes_on_to_the_same_bits(model, reference, tmp_path, caplog):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, tmp_path, validate=stop, checkpoint_secs=0, log_steps=3)
+    with caplog.at_level("INFO", "assist_jax"):
+        assert_close(fit(model, tmp_path)[0].params, reference, 0)
+    assert "resumed at step" in caplog.text
+
+
+def test_a_loss_that_is_not_finite_stops_training(model, tmp_path):
+    with pytest.raises(UserError, match=r"not finite.*--primary_learning_rate"):
+        fit(model, tmp_path, learning_rate=1e30)
+
+
+def test_dropout_masks_have_their_rate_and_are_independent():
+    def masks(seed):
+        dropout = Dropout(jax.random.key(seed), hidden=0.25)
+        return [np.asarray(dropout.hidden(jnp.ones((400, 500)))) for _ in range(2)]
+
+    (first, second), (other_seed, _) = masks(0), masks(1)
+    assert np.unique(first).tolist() == pytest.approx([0, 4 / 3])
+    assert first.mean() == pytest.approx(1, abs=0.005)
+    for other in (second, other_seed, np.roll(first, 1, 0), np.roll(first, 1, 1)):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01
+
+
+def test_word_dropout_spares_the_state_and_the_markers():
+    role = np.repeat(np.arange(len(Role))[:, None], 4000, axis=1)
+    token = drop_words({"role": role, "token": np.full(role.shape, 7)}, Dropout(jax.random.key(0)), 0.1, 1)["token"]
+    rates = dict(zip(Role, np.mean(token == 1, axis=1).tolist(), strict=True))
+    assert [rates[r] for r in (Role.OPENING, Role.STATE, Role.CLOSING)] == [0, 0, 0]
+    assert [rates[r] for r in (Role.HISTORY, Role.SYSTEM, Role.USER)] == pytest.approx([0.1] * 3, abs=0.02)
+
+
+def test_inputs_hold_the_noisy_previous_state_under_any_alpha(model):
+    true = demo.generate({"train": 12}, noisy=False)["train"]
+    mixed, plain = labelled(model, DIALOGUES, true, 0.6), labelled(model, DIALOGUES)
+    assert_close(mixed.examples.per_token, plain.examples.per_token, 0)
+    assert_close(mixed.examples.per_turn["targets"][:, 1], labelled(model, true).examples.per_turn["targets"][:, 0], 0)
+    assert mixed.weights.ravel().tolist() == pytest.approx([0.4, 0.6])
