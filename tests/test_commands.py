@@ -22,7 +22,7 @@ def succeed(*arguments, **options):
     return done
 
 
-def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(finished, corpus, tmp_path):
+def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpus, tmp_path):
     for split, dialogues in corpus.items():
         jsonl.write(tmp_path / f"my {split}.jsonl", dialogues)
     (tmp_path / "mine.cfg").write_text("\n".join(["# A comment.", *small_flags("data", "run"), "--alpha=0.9"]))
@@ -43,11 +43,11 @@ def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(finis
     process.kill()
     process.wait()
     assert "resumed at step" in succeed("train", *flags, "--stage=primary", cwd=tmp_path).stderr
-    assert_close(Model.load(tmp_path / "run" / "primary").params, Model.load(finished.folder / "primary").params, 0)
+    expected = json.loads(succeed("pipeline", *flags, "--run_dir=unbroken", "--json", cwd=tmp_path).stdout)["primary"]
+    assert_close(*(Model.load(tmp_path / name / "primary").params for name in ("run", "unbroken")), 0)
     assert not list(tmp_path.glob("run/checkpoints/*"))
 
     scores = json.loads(succeed("evaluate", "--data=data", "--run_dir=run", "--json", cwd=tmp_path).stdout)
-    expected = results.read(finished)["primary"]
     assert all(scores[name] == expected[name] for name in (*METRICS, "turns", "dialogues"))
     whole = succeed("pipeline", *flags, "--json", cwd=tmp_path)
     assert json.loads(whole.stdout)["primary"]["jga"] == expected["jga"]
