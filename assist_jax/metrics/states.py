@@ -2,12 +2,15 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue
 
 Pair = tuple[str, tuple[str, ...]]
 """A slot and its spellings, as typed."""
+
+_LISTS = (list, tuple, set, frozenset)
 
 
 class BadState(ValueError):
@@ -45,8 +48,10 @@ class States:
         """Pair 0 stands for an unfilled slot."""
         self.texts: dict[str, list[tuple[str, str]]] = {}
         """For a report: what the system and the user said, by dialogue."""
-        self._domains = _Memo(lambda prefix: _Memo(lambda item: self._number(f"{prefix}{item[0]}", item[1])))
-        self._flat = self._domains[""].__getitem__
+        self._flat = _Memo(lambda item: self._number(str(item[0]), item[1])).__getitem__
+        self._domains = _Memo(
+            lambda domain: _Memo(lambda item: self._flat((f"{domain}-{item[0]}", item[1]))).__getitem__
+        )
         self._listed = _Memo(self._number_listed).__getitem__
 
     @classmethod
@@ -90,18 +95,18 @@ class States:
         self.lengths = array("i", filter(None, self.lengths))
 
     def _numbers(self, state: Any) -> list[int]:
-        if isinstance(state, list | tuple | set | frozenset):
-            if not all(isinstance(item, str) for item in state):
+        if type(state) is not dict and not isinstance(state, Mapping):  # The first test is the quick one.
+            if not isinstance(state, _LISTS):
+                raise ValueError('the state is not an object; write it as {"hotel-area": "east"}')
+            if not all(map(isinstance, state, repeat(str))):
                 raise ValueError('a state that is a list must hold texts like "hotel-area-east"')
             return list(map(self._listed, state))
-        if not isinstance(state, dict | Mapping):
-            raise ValueError('the state is not an object; write it as {"hotel-area": "east"}')
         try:
             if type(next(iter(state.values()), None)) is not dict:
                 return list(map(self._flat, state.items()))
             numbers: list[int] = []
             for domain, slots in state.items():
-                numbers += map(self._domains[f"{domain}-"].__getitem__, slots.items())
+                numbers += map(self._domains[domain], slots.items())
             return numbers
         except (TypeError, AttributeError):  # Lists of spellings, or deeper nesting.
             return list(map(self._flat, _flattened(state, "")))
