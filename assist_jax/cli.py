@@ -58,6 +58,7 @@ def run(main: Callable[[], None]) -> NoReturn:
     """Runs a command. A user's mistake ends it with one line and status 2."""
     keep_freed_memory()
     show_messages()
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would say that PyTorch is missing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Slot names may be beyond the terminal's encoding.
     # absl's --help shows the key flags of the main module.

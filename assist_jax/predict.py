@@ -6,6 +6,7 @@ assist-jax predict --model=runs/cpu/primary --input=dialogues.jsonl --out=states
 from pathlib import Path
 
 from assist_jax import cli
+from assist_jax.console import log
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import count_turns
 from assist_jax.corpus.readers import read_file
@@ -25,7 +26,7 @@ def main() -> None:
 
     keep_compilations()
     jsonl.write(out, Predictor(Model.load(folder), Devices()).rollout(dialogues, title="predict"))
-    print(f"{out}: {len(dialogues)} dialogues, {count_turns(dialogues)} turns")
+    log.info(f"wrote {out}: {len(dialogues)} dialogues, {count_turns(dialogues)} turns")
 
 
 if __name__ == "__main__":

@@ -150,6 +150,12 @@ def test_a_zip_is_read_past_its_litter_and_refused_when_cut_short(tmp_path):
         read_splits(str(path), {})
 
 
+def test_the_demo_never_mixes_with_a_users_files(tmp_path):
+    (tmp_path / "mine.jsonl").write_text(LINE)
+    files = dict.fromkeys(("train", "dev"), str(tmp_path / "mine.jsonl"))
+    assert read_splits("demo", files) == {"train": parse(LINE), "dev": parse(LINE)}
+
+
 def test_an_unlabelled_training_turn_is_refused(tmp_path):
     (tmp_path / "train.jsonl").write_text('{"id": "d1", "turns": [{"user": "hi"}]}')
     (tmp_path / "dev.jsonl").write_text(LINE)

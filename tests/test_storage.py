@@ -1,5 +1,6 @@
 """Writes are whole or absent, and what a release stored still opens."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,13 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_no_draft(tmp_path):
         draft.write_text("half")
         raise OSError("No space left on device")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"file": "old"}
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with replacing(tmp_path / "pipe") as draft:
+        assert draft.is_fifo()
+    assert (tmp_path / "pipe").is_fifo()
 
 
 def test_a_kill_between_the_renames_loses_nothing(tmp_path):

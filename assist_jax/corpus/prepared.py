@@ -20,6 +20,8 @@ Splits = dict[str, list[Dialogue]]
 
 def read_splits(corpus: str | None, files: Mapping[str, str]) -> Splits:
     """Reads a corpus (a folder, a zip or `demo`), with any split replaced by a file named in `files`."""
+    if corpus == "demo" and files:  # The demo recipe names its corpus, which must not mix with a user's own.
+        corpus = None
     splits = demo.generate() if corpus == "demo" else {}
     if splits:
         log.info("The demo corpus is generated from templates, with noise added to its training labels.")
@@ -49,6 +51,8 @@ def write_prepared(
     _warn_of_overlap(splits)
     if out.exists() and (not out.is_dir() or any(file.name not in _FILES for file in _visible(out))):
         raise UserError(f"{out} holds something other than a prepared corpus; name a new folder with --out")
+    if out.resolve() == Path.cwd():
+        raise UserError(f"--out={out} is the current folder, which cannot be replaced; name a folder inside it")
     with replacing(out) as draft:
         for split, dialogues in splits.items():
             jsonl.write(draft / f"{split}.jsonl", dialogues)

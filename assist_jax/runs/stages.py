@@ -100,7 +100,8 @@ def train(run: Run, stage: str) -> dict[str, Any]:
         log_steps=config.log_steps,
     )
     if not job.checkpoint.exists():
-        remove(job.logs)
+        for earlier in job.logs.glob("events.out.tfevents.*"):
+            earlier.unlink()
     model, training = fit(model, data, job, run.devices)
     model.save(folder, {"id": digest(origin), "encoder": config.encoder, "origin": origin, "training": training})
     remove(job.checkpoint)
