@@ -123,4 +123,5 @@ def test_the_wheel_runs_the_demo_offline_and_assist_wins(tmp_path):
     stored = json.loads((tmp_path / "runs" / "demo" / "results.json").read_text())
     assert stored["primary"]["jga"] > max(85, stored["baseline"]["jga"] + 5)
     assert all(stored[stage]["training"]["real_token_share"] >= 0.9 for stage in results.STAGES)
+    assert stored["label"]["real_token_share"] >= 0.9
     assert 1 <= sum(name.startswith("jit_step") for name in os.listdir(cache)) <= 2  # noqa: PTH208

@@ -1,5 +1,6 @@
 """The rollout: each turn sees the tracker's own previous prediction, and many dialogues advance together."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -58,8 +59,10 @@ class Predictor:
         self._constants = devices.replicate(model.constants)
         self._step = predict_step(model.architecture, devices.dtype(precision))
         self._window = model.architecture.config.max_length
-        rows = max(1, _TOKENS_A_DEVICE.get(devices.platform, _TOKENS_AN_ACCELERATOR) // self._window)
-        self._full = Layout(rows * devices.count, self._window, max(4, self._window // 32))
+        # Many inputs fill over half of a short window, and two of those would not share a row of its length.
+        tokens = self._window if self._window > 256 else 8 * math.ceil(1.25 * self._window / 8)
+        rows = max(1, _TOKENS_A_DEVICE.get(devices.platform, _TOKENS_AN_ACCELERATOR) // tokens)
+        self._full = Layout(rows * devices.count, tokens, max(4, tokens // 32))
         self._small = replace(self._full, rows=max(1, rows // 16) * devices.count)
         self.real_tokens = self.computed_tokens = 0
 
@@ -75,7 +78,7 @@ class Predictor:
             pending.append(self._step(self.params, self._constants, batch))
             start += layout.rows
         self.real_tokens += int(examples.lengths.sum())
-        self.computed_tokens += start * self._window
+        self.computed_tokens += start * self._full.tokens
         order = np.argsort(plan[plan >= 0])
         outputs = jax.tree.map(
             lambda *parts: np.concatenate(parts)[: len(plan)][plan >= 0][order], *jax.device_get(pending)
