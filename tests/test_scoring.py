@@ -327,5 +327,6 @@ def test_the_command_agrees_with_evaluate_and_exports(finished, tmp_path):
     flags = [f"--predictions={predictions}", f"--gold={finished.data.folder}", "--export=t.csv,t.md,t.tex"]
     done = command("score", *flags, "--json", cwd=tmp_path, HF_HUB_OFFLINE="1")
     report, stored = json.loads(done.stdout), json.loads((finished.folder / "results.json").read_text())["primary"]
-    assert (main_scores(report), report["intervals"]) == (main_scores(stored), stored["intervals"])
+    for name in (*METRICS, "turns", "intervals", "by_domain", "by_slot", "by_turn"):
+        assert report[name] == stored[name]
     assert all(f"{report['gca']:.2f}" in (tmp_path / f"t.{ending}").read_text() for ending in ("csv", "md", "tex"))

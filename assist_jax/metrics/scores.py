@@ -76,12 +76,26 @@ def domain_summaries(comparison: Comparison, fga_lambda: float = 0.5) -> dict[st
     return {domain: Scores(*_merged(part), (), in_schema[domain]).summary() for domain, part in parts.items() if part}
 
 
+def breakdowns(comparison: Comparison, scores: Scores, fga_lambda: float = 0.5) -> dict[str, dict[str, Summary]]:
+    """The scores by domain, slot and turn."""
+    return {
+        "by_domain": domain_summaries(comparison, fga_lambda),
+        "by_slot": scores.slot_summaries(),
+        "by_turn": scores.turn_summaries(),
+    }
+
+
+def compare(gold: Sequence[Dialogue], predicted: Sequence[Dialogue], slots: Sequence[str]) -> Comparison:
+    """Aligned dialogues under the default rules. `slots` is the schema: a slot outside it is an error."""
+    spelling = Spelling(multiwoz=multiwoz.are_its_ids(dialogue.id for dialogue in gold))
+    return Comparison(States.of(gold), States.of(predicted), slots, spelling)
+
+
 def score(
     gold: Sequence[Dialogue], predicted: Sequence[Dialogue], slots: Sequence[str], fga_lambda: float = 0.5
 ) -> Scores:
-    """Scores aligned dialogues. `slots` is the schema: a slot outside it is an error, and does not widen `sa`."""
-    spelling = Spelling(multiwoz=multiwoz.are_its_ids(dialogue.id for dialogue in gold))
-    return measure(Comparison(States.of(gold), States.of(predicted), slots, spelling), len(slots), fga_lambda)
+    """Scores aligned dialogues over the schema `slots`."""
+    return measure(compare(gold, predicted, slots), len(slots), fga_lambda)
 
 
 def summarise(totals: Sums, num_slots: int) -> Summary:

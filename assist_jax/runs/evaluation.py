@@ -10,7 +10,7 @@ from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
 from assist_jax.inference.rollout import Predictor
 from assist_jax.metrics.bootstrap import Bootstrap
-from assist_jax.metrics.scores import score
+from assist_jax.metrics.scores import breakdowns, compare, measure
 from assist_jax.models.model import Model
 from assist_jax.runs.origins import trained_settings
 from assist_jax.runs.run import Run
@@ -58,7 +58,8 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         predicted = Predictor(model, run.devices).rollout(gold, tokens, title=f"evaluate {stage}")
         seconds = round(time.monotonic() - began, 1)
         jsonl.write(path, predicted)
-    scores = score(gold, predicted, model.schema.slots, run.config.fga_lambda)
+    comparison = compare(gold, predicted, model.schema.slots)
+    scores = measure(comparison, len(model.schema.slots), run.config.fga_lambda)
     bootstrap = Bootstrap(scores)
     report = {
         **scores.summary(),
@@ -73,5 +74,6 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         "rollout_seconds": seconds,
         "training": settings["training"],
         "trained_with": {"encoder": settings["encoder"], **settings["origin"]},
+        **breakdowns(comparison, scores, run.config.fga_lambda),
     }
     return Outcome(bootstrap, report)

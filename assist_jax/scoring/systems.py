@@ -15,7 +15,7 @@ from assist_jax.metrics import analysis
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.comparison import Comparison
 from assist_jax.metrics.reductions import Sums
-from assist_jax.metrics.scores import domain_summaries, measure
+from assist_jax.metrics.scores import breakdowns, measure
 from assist_jax.metrics.states import States
 from assist_jax.metrics.values import Spelling
 from assist_jax.scoring.layouts import StateFile, read_states
@@ -81,9 +81,7 @@ class System:
             "unknown_slots": self._unknown,
             "left_out": self._alignment.left_out,
             "missing": self._alignment.missing,
-            "by_domain": domain_summaries(comparison, self._fga_lambda),
-            "by_slot": self.scores.slot_summaries(),
-            "by_turn": self.scores.turn_summaries(),
+            **breakdowns(comparison, self.scores, self._fga_lambda),
             "compared": [first, second],
             "correlations": analysis.correlations(self.per_dialogue, first, second),
             "disagreements": analysis.disagreements(self.per_dialogue, self.gold.states.ids, first, second),
