@@ -13,8 +13,8 @@ from assist_jax.storage import replacing
 
 _SHAPE = '{"id": "d1", "turns": [{"system": "", "user": "...", "state": {}}]}'
 
-# Numbers stay as written: 12.50 must not become 12.5.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+# Numbers stay as written, so that 2 equals "2" and 12.50 does not become 12.5.
+DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
 def recognises(head: str) -> bool:
@@ -33,7 +33,7 @@ def records(source: Source) -> Iterator[tuple[str, str, list[Any]]]:
     for number, line in source.lines():
         where = f"{source.name}, line {number}"
         try:
-            record = _DECODER.decode(line)
+            record = DECODER.decode(line)
             if "\\ud" in line or "\\uD" in line:
                 json.dumps(record, ensure_ascii=False).encode()
         except json.JSONDecodeError as error:

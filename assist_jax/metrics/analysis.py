@@ -19,9 +19,7 @@ def per_dialogue(scores: Scores) -> Sums:
     turns, mistakes = sums["turns"], sums["wrong"] + sums["missed"] + sums["overshot"]
     with np.errstate(divide="ignore", invalid="ignore"):
         traits = ((sums["mistake_turns"] / mistakes - (turns - 1) / 2) / turns, sums["unevenness"] / (mistakes / turns))
-    return (
-        ratios(sums, scores.num_slots) | dict(zip(TRAITS, traits, strict=True)) | {"turns": turns, "mistakes": mistakes}
-    )
+    return ratios(sums, scores.num_slots) | dict(zip(TRAITS, traits, strict=True))
 
 
 def correlations(values: Sums, first: str, second: str) -> dict[str, dict[str, Any]]:

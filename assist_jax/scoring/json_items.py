@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
+from assist_jax.corpus.jsonl import DECODER
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
 
 MAX_ENTRY_CHARACTERS = 2**26
 _CHUNK = 2**22
 _SPACE = re.compile(r"[\s\x1a]*")
-# Numbers stay as written, so that 2 equals "2" and 12.50 does not become 12.5.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 
 
 def json_items(source: Source) -> Iterator[tuple[str, Any]]:
@@ -56,7 +55,7 @@ class _Stream:
         self.peek()
         while True:
             try:
-                value, self._at = _DECODER.raw_decode(self._text, self._at)
+                value, self._at = DECODER.raw_decode(self._text, self._at)
             except RecursionError:
                 raise self.error("nested too deeply") from None
             except json.JSONDecodeError as error:
