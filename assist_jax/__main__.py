@@ -14,6 +14,7 @@ COMMANDS = {
     "pipeline": "all of ASSIST, skipping what is done",
     "predict": "track unlabelled dialogues",
     "score": "score and compare any tracker's predictions",
+    "study": "run one of the paper's experiments",
 }
 
 

@@ -7,47 +7,55 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from absl import app, flags, logging
 
 from assist_jax.allocator import keep_freed_memory
-from assist_jax.config import ModelConfig, RunConfig, ScoringConfig, TrainingConfig, all_settings
+from assist_jax.config import ModelConfig, RunConfig, ScoringConfig, TrainingConfig, all_settings, number_or_name
 from assist_jax.console import show_messages
+from assist_jax.corpus.options import SplitOptions, TableOptions
 from assist_jax.errors import UserError
 from assist_jax.reports.score_tables import TABLES
+from assist_jax.studies.config import StudyConfig
 
 FLAGS = flags.FLAGS
 
+
+class _NumberOrName(flags.ArgumentParser):  # type: ignore[type-arg]
+    def parse(self, argument: str) -> float | str:
+        return number_or_name(argument)
+
+
 _RUN_GROUPS = (RunConfig, ModelConfig, TrainingConfig)
-_DEFINERS: dict[type, Callable[..., Any]] = {
+_DEFINERS: dict[Any, Callable[..., Any]] = {
     bool: flags.DEFINE_bool,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
+    float | str: partial(flags.DEFINE, _NumberOrName(), serializer=flags.ArgumentSerializer()),
 }
-for _field in all_settings(*_RUN_GROUPS, ScoringConfig):
-    _kind: Any = (*get_args(_field.type), _field.type)[0]
+for _field in all_settings(*_RUN_GROUPS, ScoringConfig, StudyConfig, TableOptions, SplitOptions):
+    _kind = _field.type if _field.type in _DEFINERS else get_args(_field.type)[0]
     _choices = f" One of: {', '.join(_field.metadata['choices'])}." if _field.metadata["choices"] else ""
     _DEFINERS[_kind](_field.name, _field.default, _field.metadata["help"] + _choices)
 
 flags.DEFINE_string(
     "recipe", None, "A recipe that ships with the package: --recipe=demo is --flagfile=launch/demo.cfg."
 )
-flags.DEFINE_string("input", None, "A corpus to prepare (a folder, a zip, or demo); for predict, a file of dialogues.")
-flags.DEFINE_string("train", None, "The noisy split's file.")
-flags.DEFINE_string("dev", None, "The clean split's file.")
-flags.DEFINE_string("test", None, "The test split's file.")
+flags.DEFINE_string("input", None, "A corpus: a file, a folder, a zip, multiwoz2.4, multiwoz2.1, multiwoz2.0 or demo.")
+flags.DEFINE_string("train", None, "The noisy split: a file, or a corpus that holds it.")
+flags.DEFINE_string("dev", None, "The clean split: a file, or a corpus that holds it.")
+flags.DEFINE_string("test", None, "The test split: a file, or a corpus that holds it.")
 flags.DEFINE_string("schema", None, 'Further slots and candidates, as JSON: {"slot": ["value", ...]}.')
 flags.DEFINE_string("out", None, "The folder that prepare writes (unset: --data), or the file that predict writes.")
 flags.DEFINE_string("model", None, "A model folder, such as RUN_DIR/primary.")
 flags.DEFINE_enum("stage", None, ["aux", "primary", "baseline"], "The model to train or evaluate.")
-flags.DEFINE_enum("split", "test", ["train", "dev", "heldout", "test"], "The dialogues to evaluate on.")
+flags.DEFINE_enum("split", "test", ["train", "dev", "heldout", "test"], "The dialogues to evaluate, predict or score.")
 flags.DEFINE_string("predictions", None, "The files to score, separated by commas.")
-flags.DEFINE_string(
-    "gold", None, "Gold states: a file, or a folder or zip with --split. Unset: those in the predictions."
-)
+flags.DEFINE_string("gold", None, "Gold states: a file, or a corpus with --split. Unset: those in the predictions.")
 flags.DEFINE_string("table", "scores", f"The table to print and export. One of: {', '.join(TABLES)}.")
 flags.DEFINE_string("export", None, "Files to write the table to, separated by commas: .csv, .md or .tex.")
 flags.DEFINE_string("report", None, "A self-contained HTML page to write.")
@@ -92,6 +100,21 @@ def run_config() -> RunConfig:
 def scoring_config() -> ScoringConfig:
     """The parsed flags of `score`."""
     return ScoringConfig(**_values(ScoringConfig))
+
+
+def study_config() -> StudyConfig:
+    """The parsed flags of `study`."""
+    return StudyConfig(**_values(StudyConfig))
+
+
+def table_options() -> TableOptions:
+    """The parsed flags about spreadsheets."""
+    return TableOptions(**_values(TableOptions))
+
+
+def split_options() -> SplitOptions:
+    """The parsed flags that make splits."""
+    return SplitOptions(**_values(SplitOptions))
 
 
 def required(name: str, example: str) -> str:

@@ -8,30 +8,42 @@ from typing import Any
 from assist_jax.errors import UserError
 
 METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca", "gca_published")
+META_SCHEMES = ("meta_s1", "meta_s2", "meta_s3")
 
 
 def setting(
-    default: Any, description: str, *, choices: tuple[str, ...] = (), low: float = -math.inf, high: float = math.inf
+    default: Any,
+    description: str,
+    *,
+    choices: tuple[str, ...] = (),
+    low: float = -math.inf,
+    high: float = math.inf,
+    only: str = "",
 ) -> Any:
-    """A dataclass field with its flag's help and its allowed values."""
-    return field(default=default, metadata={"help": description, "choices": choices, "low": low, "high": high})
+    """A dataclass field with its flag's help, its allowed values, and the `only` tracker that reads it, if any."""
+    rules = {"help": description, "choices": choices, "low": low, "high": high, "only": only}
+    return field(default=default, metadata=rules)
 
 
-class _Checked:
+class Checked:
+    """A dataclass of `setting`s, which refuses a value that one of them does not allow."""
+
     def __post_init__(self: Any) -> None:
         for spec in dataclasses.fields(self):
             value, rules = getattr(self, spec.name), spec.metadata
             if not rules or value is None:
                 continue
-            if rules["choices"] and value not in rules["choices"]:
-                raise UserError(f"--{spec.name}={value} is not known; use one of {', '.join(rules['choices'])}")
+            numeric = math.isfinite(rules["low"])
+            if rules["choices"] and value not in rules["choices"] and (isinstance(value, str) or not numeric):
+                number = f"a number from {rules['low']} to {rules['high']}, or " if numeric else ""
+                raise UserError(f"--{spec.name}={value} is not known; use {number}one of {', '.join(rules['choices'])}")
             if isinstance(value, int | float) and not rules["low"] <= value <= rules["high"]:
                 allowed = f"from {rules['low']} " + ("up" if rules["high"] == math.inf else f"to {rules['high']}")
                 raise UserError(f"--{spec.name}={value} is out of range; use a value {allowed}")
 
 
 @dataclass(frozen=True)
-class ModelConfig(_Checked):
+class ModelConfig(Checked):
     """What a tracker reads and how it scores values. Stored with the model."""
 
     history_turns: int = setting(20, "Earlier turns in the input.", low=0)
@@ -44,10 +56,35 @@ class ModelConfig(_Checked):
     carry_logit: bool = setting(False, "Add a learned logit to the value that the slot already holds.")
     mention_logit: bool = setting(False, "Add a learned logit to candidates that the input spells out.")
     token_tags: bool = setting(False, "Tell the encoder each token's speaker and the slots whose values start at it.")
+    som_dst_length: int = setting(256, "SOM-DST's --max_length: its input lists every slot.", low=16, only="som_dst")
+    short_slots: bool = setting(
+        False, "SOM-DST: name each slot by its frozen vector, not in words, and omit [NULL].", only="som_dst"
+    )
+    write_from: str = setting(
+        "vocabulary",
+        "SOM-DST: the tokens that it can write without copying: any, or those of the candidates.",
+        choices=("vocabulary", "candidates"),
+        only="som_dst",
+    )
+    slot_pointer: bool = setting(
+        False, "SOM-DST: score each token for each slot, and add that to its update and copy logits.", only="som_dst"
+    )
+    operation_weight: float = setting(
+        1.0, "SOM-DST: weight of the operations' loss beside the decoder's.", low=0, high=1000, only="som_dst"
+    )
+    shuffle_slots: bool = setting(True, "SOM-DST: shuffle the input's slots in every other epoch.", only="som_dst")
+    teacher_forcing: float = setting(
+        0.5, "SOM-DST: share of steps in which the decoder is fed the label's tokens.", low=0, high=1, only="som_dst"
+    )
+
+    def read_by(self, tracker: str) -> dict[str, Any]:
+        """The settings that matter to `tracker`."""
+        own = (spec.name for spec in dataclasses.fields(self) if spec.metadata["only"] in ("", tracker))
+        return {name: getattr(self, name) for name in own}
 
 
 @dataclass(frozen=True)
-class TrainingConfig(_Checked):
+class TrainingConfig(Checked):
     """How every stage is trained."""
 
     batch_size: int = setting(8, "Mean turns a step, over all devices; a step is a fixed budget of tokens.", low=1)
@@ -68,7 +105,7 @@ class TrainingConfig(_Checked):
 
 
 @dataclass(frozen=True)
-class RunConfig(_Checked):
+class RunConfig(Checked):
     """One ASSIST run."""
 
     data: str = setting("", "The prepared folder.")
@@ -85,7 +122,7 @@ class RunConfig(_Checked):
         low=0,
         high=0.9,
     )
-    aux_model: str = setting("aux_dst", "The auxiliary tracker.")
+    aux_model: str = setting("aux_dst", "The auxiliary tracker: aux_dst, star or som_dst.")
     aux_epochs: int = setting(30, "Epochs on the clean set.", low=1)
     aux_learning_rate: float = setting(2.5e-5, "Peak rate of the auxiliary model.", low=0, high=1)
     aux_init: str = setting(
@@ -93,10 +130,16 @@ class RunConfig(_Checked):
         "Start the auxiliary model from the pretrained encoder, or from the baseline trained on the noisy set.",
         choices=("encoder", "baseline"),
     )
-    primary_model: str = setting("aux_dst", "The primary tracker, and the baseline.")
+    primary_model: str = setting("aux_dst", "The primary tracker, and the baseline: aux_dst, star or som_dst.")
     primary_epochs: int = setting(12, "Epochs on the noisy set.", low=1)
     primary_learning_rate: float = setting(2.5e-5, "Peak rate of the primary model.", low=0, high=1)
-    alpha: float = setting(0.4, "Weight of the pseudo labels in the loss; the noisy ones get the rest.", low=0, high=1)
+    alpha: float | str = setting(
+        0.4,
+        "Weight of the pseudo labels in the loss, from 0 to 1, or a way to find it; the noisy ones get the rest.",
+        choices=("auto", *META_SCHEMES),
+        low=0,
+        high=1,
+    )
     baseline: bool = setting(False, "In pipeline, also train and score the primary model with --alpha=0.")
     baseline_epochs: int | None = setting(None, "Epochs of the baseline. Unset: --primary_epochs.", low=1)
     baseline_learning_rate: float | None = setting(
@@ -108,6 +151,15 @@ class RunConfig(_Checked):
     overwrite: bool = setting(False, "Rebuild what was made from other data or settings, instead of refusing.")
     model: ModelConfig = field(default_factory=ModelConfig)
     training: TrainingConfig = field(default_factory=TrainingConfig)
+    aux_batch_size: int | None = setting(None, "The auxiliary model's own --batch_size.", low=1)
+    aux_head_rate_scale: float | None = setting(None, "The auxiliary model's own --head_rate_scale.", low=0, high=1000)
+    meta_learning_rate: float | None = setting(
+        None, "Rate of a meta_* alpha's weights. Unset: 5e-5, 1e-5 and 3e-5 for S1, S2 and S3.", low=0, high=1
+    )
+    meta_batch_size: int = setting(8, "Clean turns that guide each step of a meta_* alpha.", low=1)
+    train_on_clean: bool = setting(False, "The primary model and the baseline also train on the clean set.")
+    clean_dialogues: int | None = setting(None, "Train on no more than this many of the clean dialogues.", low=1)
+    clean_without: str = setting("", "Train on none of the clean dialogues that fill a slot of this domain.")
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":
@@ -123,9 +175,22 @@ class RunConfig(_Checked):
         model, training = values.pop("model"), values.pop("training")
         return values | model | training
 
+    def changed(self, **flags: Any) -> "RunConfig":
+        """The same settings but for `flags`."""
+        return self.from_flat(**self.flat() | flags)
+
+    def tracker(self, stage: str) -> str:
+        """The kind of tracker that `stage` trains."""
+        return self.aux_model if stage == "aux" else self.primary_model
+
+    def stage_training(self, stage: str) -> TrainingConfig:
+        """`training`, with the auxiliary model's own settings if that is the stage."""
+        own: dict[str, Any] = {"batch_size": self.aux_batch_size, "head_rate_scale": self.aux_head_rate_scale}
+        return dataclasses.replace(self.training, **{k: v for k, v in own.items() if stage == "aux" and v is not None})
+
 
 @dataclass(frozen=True)
-class ScoringConfig(_Checked):
+class ScoringConfig(Checked):
     """How `score` compares predictions with gold."""
 
     num_slots: int | None = setting(
@@ -148,6 +213,14 @@ class ScoringConfig(_Checked):
     def compared(self) -> tuple[str, ...]:
         """`compare` as names."""
         return tuple(name.strip().lower() for name in self.compare.split(","))
+
+
+def number_or_name(text: str) -> float | str:
+    """A value of `--alpha`."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def all_settings(*groups: type) -> list[dataclasses.Field[Any]]:

@@ -22,13 +22,14 @@ def show_messages() -> None:
     log.propagate = False
 
 
-def progress_bar(title: str, turns: int, done: int = 0) -> Any:
+def progress_bar(title: str, turns: int, done: int = 0, unit: str = " turns") -> Any:
     """A bar of turns done, turns/s and time left; hidden without a title, and redrawn rarely in a log file."""
     return tqdm(
         desc=title,
         total=turns,
         initial=done,
-        unit=" turns",
+        unit=unit,
+        unit_scale=unit == "B",
         file=sys.stderr,
         disable=not (title and log.isEnabledFor(logging.INFO)),
         mininterval=0.2 if sys.stderr.isatty() else 20,

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from assist_jax.storage import cache_folder
 
 
 class Devices:
@@ -43,7 +44,6 @@ class Devices:
 def keep_compilations() -> None:
     """Stores compiled programs in the user's cache folder, or where JAX_COMPILATION_CACHE_DIR says."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "assist-jax" / "xla"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
     # By default JAX skips what compiles in under a second, which is most of a small model's start-up.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

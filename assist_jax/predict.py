@@ -9,7 +9,7 @@ from assist_jax import cli
 from assist_jax.console import log
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import count_turns
-from assist_jax.corpus.readers import read_file
+from assist_jax.corpus.intake import read_split
 from assist_jax.errors import UserError
 
 
@@ -17,8 +17,8 @@ def main() -> None:
     """Writes each dialogue again with predicted states and their probabilities."""
     folder = Path(cli.required("model", "RUN_DIR/primary")).expanduser()
     source, out = (Path(cli.required(name, "FILE.jsonl")).expanduser() for name in ("input", "out"))
-    dialogues = read_file(source, keep_empty=True)
-    if out.is_dir() or (out.exists() and out.samefile(source)):
+    dialogues = read_split(str(source), cli.FLAGS.split, cli.table_options(), keep_empty=True).dialogues
+    if out.is_dir() or (out.exists() and source.exists() and out.samefile(source)):
         raise UserError(f"--out={out} is {'a folder' if out.is_dir() else 'the input'}; name a new file")
     from assist_jax.devices import Devices, keep_compilations
     from assist_jax.inference.rollout import Predictor

@@ -34,7 +34,7 @@ def main() -> None:
     from assist_jax.scoring.systems import score_files
 
     keep_compilations()
-    systems = score_files(predictions, gold, config, flags.split, fga_lambda, keep_text=report is not None)
+    systems = score_files(predictions, gold, config, flags.split, fga_lambda, report is not None, cli.table_options())
     board = leaderboard(systems)
     table = TABLES[flags.table](board)
     for path in exports:

@@ -13,7 +13,12 @@ from typing import Any
 from assist_jax.errors import UserError, some
 
 # One version for each stored format. Raise it when a format changes, and migrate the older ones where it is read.
-FORMAT_VERSIONS = {"schema": 1, "cache": 1, "model": 1, "pseudo_labels": 1, "progress": 1, "results": 1}
+FORMAT_VERSIONS = {"schema": 1, "cache": 1, "model": 1, "pseudo_labels": 1, "progress": 1, "results": 1, "study": 1}
+
+
+def cache_folder() -> Path:
+    """The user's folder for what can be made or fetched again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "assist-jax"
 
 
 def remove(path: Path) -> None:

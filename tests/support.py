@@ -8,6 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 from assist_jax import UserError
 from assist_jax.config import ModelConfig, RunConfig
@@ -65,16 +66,57 @@ def states_of(dialogues):
     return [d.states for d in dialogues]
 
 
-def random_model(dialogues, **config):
+def random_model(dialogues, kind="aux_dst", **config):
     """An untrained tracker in which no weight is zero or one, so that leaving any out would show."""
     schema = build_schema(dialogues, (), "train_dev", {})
     texts = [text for d in dialogues for turn in d.turns for text in (turn.system, turn.user)]
     encoder = load_encoder("scratch:L-2_H-16_A-2", lambda: texts)
     settings = ModelConfig(**{"history_turns": 1, "max_length": 96, **config})
-    model = Model.fresh("aux_dst", settings, encoder, schema, build_cache(encoder, schema, settings.value_vectors), 0)
+    model = Model.fresh(kind, settings, encoder, schema, build_cache(encoder, schema, settings.value_vectors), 0)
     rng = np.random.default_rng(0)
     model.params.update(jax.tree.map(lambda x: x + rng.normal(0, 0.1, x.shape).astype(np.float32), model.params))
     return model
+
+
+def plain_encoder(model):
+    """BERT, which test_bert.py checks, on one turn alone."""
+    graph, window = model.architecture.split()[0], model.architecture.config.max_length
+    bert = jax.jit(lambda *inputs, extra: nnx.merge(graph, model.params).encoder(*inputs, extra=extra))
+
+    def encode(token, segment, extra):
+        length = len(token)
+        padded = (np.pad(x, (0, window - length))[None] for x in (token, np.arange(length), segment, [1] * length))
+        hidden = bert(*padded, extra=np.pad(extra, ((0, window - length), (0, 0)))[None])
+        return np.asarray(hidden, np.float64)[0, :length]
+
+    return encode
+
+
+def plain_tags(model, tokens):
+    """What --token_tags adds to one turn's embeddings."""
+    slots, p = model.cache.slots.astype(np.float64), model.params
+    tags = np.zeros((len(tokens["token"]), slots.shape[1]))
+    if model.architecture.config.token_tags:
+        mentioned = model.constants["mention_table"][tokens["mention"]]
+        for position, role in enumerate(tokens["role"]):
+            named = slots[mentioned[position] > 0].sum(0) / slots.shape[1]
+            tags[position] = p["role_tags"]["kernel"][role] + named @ p["slot_tags"]["kernel"]
+    return tags
+
+
+def turn_tokens(examples):
+    spans = zip(examples.starts, examples.lengths, strict=True)
+    return [
+        {name: values[start : start + length] for name, values in examples.per_token.items()} for start, length in spans
+    ]
+
+
+def softmax(x):
+    return np.exp(x - x.max()) / np.exp(x - x.max()).sum()
+
+
+def linear(layer, x):
+    return x @ layer["kernel"].astype(np.float64) + layer.get("bias", 0)
 
 
 def labelled(model, dialogues, pseudo=None, alpha=0.0):

@@ -1,11 +1,21 @@
-"""AUX-DST against a plain NumPy statement of its formulas, one turn and one slot at a time."""
+"""AUX-DST and STAR against a plain NumPy statement of their formulas, one turn and one slot at a time."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import ADDITIONS, assert_close, labelled, random_model
+from support import (
+    ADDITIONS,
+    assert_close,
+    labelled,
+    linear,
+    plain_encoder,
+    plain_tags,
+    random_model,
+    softmax,
+    turn_tokens,
+)
 
 from assist_jax.batching.examples import Role
 from assist_jax.batching.packing import Layout, gather, pack
@@ -17,48 +27,50 @@ from assist_jax.training.step import mixed_loss
 SIZES = {"train": 3}
 NOISY, TRUE = demo.generate(SIZES, seed=1)["train"], demo.generate(SIZES, seed=1, noisy=False)["train"]
 PACKED = Layout(rows=8, tokens=256, turns=6)
+KINDS = {"published": {}, "with additions": ADDITIONS, "star": {"kind": "star"}}
 
 
-@pytest.fixture(scope="module", params=[{}, ADDITIONS], ids=["published", "with additions"])
+@pytest.fixture(scope="module", params=KINDS)
 def model(request):
-    return random_model(NOISY + TRUE, **request.param)
+    return random_model(NOISY + TRUE, **KINDS[request.param])
 
 
-def softmax(x):
-    return np.exp(x - x.max()) / np.exp(x - x.max()).sum()
+def norm(layer, x):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * layer["scale"] + layer["bias"]
+
+
+def attend(query, keys, values):
+    heads = np.split(np.arange(len(query)), 4)
+    return np.concatenate([softmax(keys[:, h] @ query[h] / np.sqrt(len(h))) @ values[:, h] for h in heads])
+
+
+def plain_star(p, slots, gathered):
+    x = linear(p["merge_out"], np.maximum(0, linear(p["merge_in"], np.hstack([slots, gathered]))))
+    assert len(p["slot_layers"]) == 6
+    for _, layer in sorted(p["slot_layers"].items()):
+        n = norm(layer["attention_norm"], x)
+        keys, values = linear(layer["key"], n), linear(layer["value"], n)
+        attended = np.stack([attend(query, keys, values) for query in linear(layer["query"], n)])
+        n = norm(layer["feed_norm"], n + linear(layer["attention_out"], attended))
+        x = n + linear(layer["contract"], np.maximum(0, linear(layer["expand"], n)))
+    return norm(p["slot_norm"], x)
 
 
 def plain_log_probabilities(model, encode, tokens, previous):
-    """For each slot, the log-probability of each candidate. `encode` is BERT, which test_bert.py checks."""
-    p = jax.tree.map(lambda x: np.asarray(x, np.float64), model.params)
-    config, slots = model.architecture.config, model.cache.slots.astype(np.float64)
-    width = slots.shape[1]
-
-    def linear(name, x):
-        return x @ p[name]["kernel"] + p[name].get("bias", 0)
-
-    tags = np.zeros((len(tokens["token"]), width))
-    if config.token_tags:
-        mentioned = model.constants["mention_table"][tokens["mention"]]
-        for position, role in enumerate(tokens["role"]):
-            tags[position] = p["role_tags"]["kernel"][role] + linear(
-                "slot_tags", slots[mentioned[position] > 0].sum(0) / width
-            )
-    hidden = encode(tokens, tags)
-    keys, values = linear("key", hidden) + 0.7, linear("value", hidden)  # The paper's key bias, which has no effect.
+    """For each slot, the log-probability of each candidate."""
+    p, config, slots = model.params, model.architecture.config, model.cache.slots.astype(np.float64)
+    hidden = encode(tokens["token"], tokens["role"] >= Role.SYSTEM, plain_tags(model, tokens))
+    keys, values = linear(p["key"], hidden) + 0.7, linear(p["value"], hidden)  # The paper's key bias has no effect.
+    gathered = np.stack([linear(p["attention_out"], attend(linear(p["query"], slot), keys, values)) for slot in slots])
     result = []
-    for s, slot in enumerate(slots):
-        query, attended = linear("query", slot), []
-        for head in np.split(np.arange(width), 4):
-            attended.append(softmax(keys[:, head] @ query[head] / np.sqrt(len(head))) @ values[:, head])
-        features = linear("attention_out", np.concatenate(attended))
-        point = linear("project", features)
-        point = (point - point.mean()) / np.sqrt(point.var() + 1e-5) * p["norm"]["scale"] + p["norm"]["bias"]
+    for s, features in enumerate(plain_star(p, slots, gathered) if model.architecture.kind == "star" else gathered):
+        point = norm(p["norm"], linear(p["project"], features))
         logits = np.array([-np.linalg.norm(point - model.cache.values[row]) for row in model.cache.rows[s] if row >= 0])
         if config.carry_logit:
-            logits[previous[s]] += linear("carry", features)[0]
+            logits[previous[s]] += linear(p["carry"], features)[0]
         if config.mention_logit:
-            scores = hidden @ linear("pointer", slot) / np.sqrt(width)
+            mentioned = model.constants["mention_table"][tokens["mention"]]
+            scores = hidden @ linear(p["pointer"], slots[s]) / np.sqrt(slots.shape[1])
             for candidate in range(1, len(logits)):
                 logits[candidate] += np.log1p(np.exp(scores[mentioned[:, s] == candidate]).sum())
         result.append(np.log(softmax(logits)))
@@ -78,21 +90,12 @@ def test_predictions_and_the_mixed_loss_follow_the_formulas(model):
     examples, plan = data.examples, pack(data.examples.lengths, PACKED)
     targets = examples.per_turn["targets"]
     assert (targets[:, 0] != targets[:, 1]).any()
-    graph, _ = model.architecture.split()
-    bert = jax.jit(lambda *inputs, extra: nnx.merge(graph, model.params).encoder(*inputs, extra=extra))
-
-    def encode(tokens, tags):
-        length = len(tags)
-        inputs = (tokens["token"], np.arange(length), tokens["role"] >= Role.SYSTEM, np.ones(length, int))
-        padded = (np.pad(x, (0, 96 - length))[None] for x in inputs)
-        return np.asarray(bert(*padded, extra=np.pad(tags, ((0, 96 - length), (0, 0)))[None])[0, :length], np.float64)
-
+    graph, encode = model.architecture.split()[0], plain_encoder(model)
     outputs = jax.jit(lambda b, c: nnx.merge(graph, model.params).predict(b, c))(
         gather(examples, plan, PACKED), model.constants
     )
     expected_loss = 0.0
-    for turn, (start, length) in enumerate(zip(examples.starts, examples.lengths, strict=True)):
-        tokens = {name: values[start : start + length] for name, values in examples.per_token.items()}
+    for turn, tokens in enumerate(turn_tokens(examples)):
         plain = plain_log_probabilities(model, encode, tokens, examples.per_turn["previous"][turn])
         for log_p, noisy, pseudo in zip(plain, *targets[turn], strict=True):
             expected_loss -= (0.7 * log_p[noisy] + 0.3 * log_p[pseudo]) / len(examples)
@@ -103,6 +106,7 @@ def test_predictions_and_the_mixed_loss_follow_the_formulas(model):
     assert_close(loss_and_gradients(model, data, plan, PACKED)[0], expected_loss, 1e-4)
 
 
+@pytest.mark.parametrize("model", ["with additions"], indirect=True)
 def test_packing_changes_no_loss_or_gradient(model):
     data = labelled(model, NOISY, TRUE, alpha=0.4)
     count = len(data.examples)
@@ -113,6 +117,7 @@ def test_packing_changes_no_loss_or_gradient(model):
     assert all(np.abs(weights).max() > 0 for weights in jax.tree.leaves(alone[1]["query"]))
 
 
+@pytest.mark.parametrize("model", ["with additions"], indirect=True)
 def test_bfloat16_stays_near_float32_and_keeps_the_loss_in_float32(model):
     data = labelled(model, NOISY)
     plan = pack(data.examples.lengths, PACKED)

@@ -11,6 +11,7 @@ from support import command
 
 from assist_jax import UserError, score_states
 from assist_jax.config import METRICS, ScoringConfig
+from assist_jax.corpus import json_stream
 from assist_jax.corpus.sources import Source
 from assist_jax.scoring import json_items, layouts
 from assist_jax.scoring.leaderboard import leaderboard
@@ -274,7 +275,7 @@ JSON = st.recursive(
 def test_any_json_streams_as_it_parses_and_is_read_or_refused(content, indent, chunk):
     text = json.dumps(content, indent=indent)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_items, "_CHUNK", chunk)
+        patch.setattr(json_stream, "_CHUNK", chunk)
         assert dict(json_items.json_items(source(text))) == content
     with contextlib.suppress(UserError):
         layouts._read_keyed(source(text))

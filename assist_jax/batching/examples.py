@@ -1,5 +1,6 @@
 """Model inputs before packing: one sequence of tokens a turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from assist_jax.corpus.dialogue import State
+from assist_jax.corpus.schema import Schema
 
 Arrays = dict[str, Any]
 """Named arrays, on the host or on the devices."""
@@ -55,3 +57,15 @@ class Examples:
     def with_turn_fields(self, **fields: np.ndarray) -> "Examples":
         """The same inputs with more arrays a turn, such as targets."""
         return replace(self, per_turn=self.per_turn | fields)
+
+
+def candidate_numbers(schema: Schema, states: Sequence[State]) -> np.ndarray:
+    """[turns, slots], with 0 for none and -1 for a value that is no candidate."""
+    columns = {slot: number for number, slot in enumerate(schema.slots)}
+    numbers = np.zeros((len(states), len(columns)), np.int32)
+    for row, state in zip(numbers, states, strict=True):
+        for pair in state.items():
+            if pair[0] in columns:
+                slot, candidate = schema.index.get(pair) or (columns[pair[0]], -1)
+                row[slot] = candidate
+    return numbers

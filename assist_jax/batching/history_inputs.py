@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assist_jax.batching.examples import Arrays, Context, Examples, Role
-from assist_jax.batching.mentions import Mentions
+from assist_jax.batching.examples import Arrays, Context, Examples, Role, candidate_numbers
+from assist_jax.batching.mentions import Mentions, pieces_of
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.batching.wording import pair_words, slot_title
 from assist_jax.config import ModelConfig
@@ -36,7 +36,6 @@ class HistoryInputs:
         self._sep = np.array([[tokenizer.sep_id, 0]], np.int32)
         self._closing = np.concatenate([self._pieces([NONE])[0], self._sep])
         self._nothing = np.zeros((0, 2), np.int32)
-        self._slot_numbers = {slot: number for number, slot in enumerate(schema.slots)}
         self._pair = lru_cache(maxsize=2**16)(self._tokenize_pair)
 
     def constants(self) -> Arrays:
@@ -74,13 +73,12 @@ class HistoryInputs:
         per_token = {"token": joined[:, 0], "role": np.repeat(np.tile(_ROLES, len(spans)), lengths.ravel())}
         if self._mentions is not None:
             per_token["mention"] = joined[:, 1]
-        return Examples(
-            lengths.sum(axis=1), per_token, {"previous": self._numbers([c.previous for c in contexts])}, cut
-        )
+        per_turn = {"previous": candidate_numbers(self._schema, [context.previous for context in contexts])}
+        return Examples(lengths.sum(axis=1), per_token, per_turn, cut)
 
     def targets(self, previous: Sequence[State], states: Sequence[State]) -> np.ndarray:
         """Each slot's candidate number: [turns, slots]."""
-        return self._numbers(states)
+        return candidate_numbers(self._schema, states)
 
     def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[tuple[State, dict[str, float]]]:
         """The state that each turn's outputs stand for, and the probability of each of its values."""
@@ -94,22 +92,11 @@ class HistoryInputs:
             decoded[turn][1][slot] = probability
         return decoded
 
-    def _numbers(self, states: Sequence[State]) -> np.ndarray:
-        """Candidate numbers, with 0 for none and -1 for a value that is no candidate."""
-        numbers = np.zeros((len(states), len(self._schema.slots)), np.int32)
-        for row, state in zip(numbers, states, strict=True):
-            for pair in state.items():
-                if pair[0] in self._slot_numbers:
-                    slot, candidate = self._schema.index.get(pair) or (self._slot_numbers[pair[0]], -1)
-                    row[slot] = candidate
-        return numbers
-
     def _tokenize_pair(self, slot: str, value: str) -> tuple[str, np.ndarray]:
         return slot_title(slot), self._pieces([pair_words(slot, value)])[0]
 
     def _pieces(self, texts: Sequence[str]) -> list[np.ndarray]:
-        find = self._mentions.find if self._mentions else lambda ids: [0] * len(ids)
-        return [np.array([ids, find(ids)], np.int32).T for ids in self._tokenizer.encode(texts)]
+        return pieces_of(texts, self._tokenizer, self._mentions)
 
     def _join(self, pieces: list[np.ndarray]) -> np.ndarray:
         return np.concatenate(pieces) if pieces else self._nothing

@@ -50,3 +50,9 @@ class Mentions:
                 key += letters[end]
                 end += 1
         return found
+
+
+def pieces_of(texts: Sequence[str], tokenizer: Tokenizer, mentions: Mentions | None) -> list[np.ndarray]:
+    """Each text as rows of (token id, mention)."""
+    find = mentions.find if mentions else lambda ids: [0] * len(ids)
+    return [np.array([ids, find(ids)], np.int32).T for ids in tokenizer.encode(texts)]

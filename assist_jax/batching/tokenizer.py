@@ -1,6 +1,7 @@
 """Text to token ids, for a tokenizer that can be stored as one file."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -58,6 +59,26 @@ class Tokenizer:
     def vocabulary(self) -> dict[int, str]:
         """Each id's token."""
         return {number: token for token, number in self._backend.get_vocab().items()}
+
+    @property
+    def first_free_id(self) -> int:
+        """The id after the vocabulary's last."""
+        return max(self.vocabulary) + 1
+
+    def passage(self, ids: Sequence[int], text: str) -> str | None:
+        """The last stretch of `text` that has exactly these tokens, as it is written there."""
+        encoding, wanted = self._backend.encode(text, add_special_tokens=False), list(ids)
+        found, offsets = encoding.ids, encoding.offsets
+        for start in range(len(found) - len(wanted), -1, -1):
+            if found[start : start + len(wanted)] == wanted:
+                return text[offsets[start][0] : offsets[start + len(wanted) - 1][1]]
+        return None
+
+    def join(self, ids: Sequence[int]) -> str:
+        """Tokens as text, without the special ones. Letter case and the spacing of punctuation are lost."""
+        known = [i for i in ids if i in self.vocabulary and i not in (self.cls_id, self.sep_id, self.unk_id)]
+        text: str = self._backend.decode(known)
+        return re.sub(r" ?([-:/']) ?", r"\1", text.replace(" ##", "").removeprefix("##"))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text."""

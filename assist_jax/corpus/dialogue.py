@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from assist_jax.errors import UserError
 
@@ -36,6 +36,8 @@ class Dialogue:
 
     id: str
     turns: tuple[Turn, ...]
+    split: str = field(default="", compare=False, repr=False)
+    """The split that its file gives it, in a layout that keeps all splits in one file."""
 
     @property
     def states(self) -> list[State]:
@@ -45,7 +47,7 @@ class Dialogue:
 
 def canonical_value(value: str) -> str:
     """Evens out spaces and accents' encoding, and maps the spellings of none and dontcare to ours. All else is kept."""
-    value = unicodedata.normalize("NFC", " ".join(value.split()))
+    value = unicodedata.normalize("NFC", " ".join(value.replace("\0", "").split()))
     return _SPELLINGS.get(value.lower().replace("\u2019", "'"), value)
 
 

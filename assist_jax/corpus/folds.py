@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema, build_schema
-from assist_jax.errors import UserError
+from assist_jax.errors import UserError, some
 from assist_jax.storage import digest
 
 
@@ -21,6 +21,25 @@ def split_clean(dev: Sequence[Dialogue], share: float) -> tuple[list[Dialogue], 
     count = min(len(dev) - 1, max(1, round(share * len(dev))))
     held = set(sorted((dialogue.id for dialogue in dev), key=digest)[:count])
     return [d for d in dev if d.id not in held], [d for d in dev if d.id in held]
+
+
+def domains_of(dialogues: Sequence[Dialogue]) -> list[str]:
+    """The domains that the labels fill. A slot's domain is its name up to the first hyphen."""
+    return sorted({slot.split("-")[0] for slot, _ in labelled_pairs(dialogues) if "-" in slot})
+
+
+def clean_subset(clean: list[Dialogue], most: int | None, without: str) -> list[Dialogue]:
+    """At most `most` of the dialogues that lack the domain `without`. A smaller subset lies within a larger one."""
+    if without:
+        if without not in (domains := domains_of(clean)):
+            raise UserError(
+                f"--clean_without={without} is no domain of the clean set; it has {some(domains) or 'none'}"
+            )
+        clean = [dialogue for dialogue in clean if without not in domains_of([dialogue])]
+        if not clean:
+            raise UserError(f"--clean_without={without} leaves no clean dialogue; name another domain")
+    kept = set(sorted((dialogue.id for dialogue in clean), key=digest)[:most])
+    return [dialogue for dialogue in clean if dialogue.id in kept]
 
 
 def run_schema(data: Prepared, heldout_share: float, candidates: str | None) -> Schema:

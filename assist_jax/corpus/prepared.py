@@ -1,54 +1,58 @@
 """The prepared folder: train.jsonl (noisy), dev.jsonl (clean), test.jsonl (optional) and schema.json."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 from assist_jax.console import log
-from assist_jax.corpus import demo, jsonl
-from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
-from assist_jax.corpus.readers import find_splits, only_source, read_file, read_source
-from assist_jax.corpus.schema import Schema, build_schema, read_declared
+from assist_jax.corpus import jsonl
+from assist_jax.corpus.collection import Part
+from assist_jax.corpus.declared import for_multiwoz, read_declared
+from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs, require_states
+from assist_jax.corpus.intake import SPLITS as SPLITS
+from assist_jax.corpus.intake import read_corpus
+from assist_jax.corpus.multiwoz import SLOTS, are_its_ids
+from assist_jax.corpus.multiwoz_rules import usual_id
+from assist_jax.corpus.readers import only_source, read_file
+from assist_jax.corpus.schema import Schema, build_schema
 from assist_jax.errors import UserError, some
 from assist_jax.storage import file_digest, replacing
 
-SPLITS = ("train", "dev", "test")
 _FILES = (*(f"{split}.jsonl" for split in SPLITS), "schema.json")
 
 Splits = dict[str, list[Dialogue]]
 
 
 def read_splits(corpus: str | None, files: Mapping[str, str]) -> Splits:
-    """Reads a corpus (a folder, a zip or `demo`), with any split replaced by a file named in `files`."""
-    if corpus == "demo" and files:  # The demo recipe names its corpus, which must not mix with a user's own.
-        corpus = None
-    splits = demo.generate() if corpus == "demo" else {}
-    if splits:
-        log.info("The demo corpus is generated from templates, with noise added to its training labels.")
-    sources = find_splits(Path(corpus)) if corpus and not splits else {}
-    sources |= {split: only_source(Path(path)) for split, path in files.items()}
-    for split, labels in (("train", "noisy"), ("dev", "clean")):
-        if split not in sources and split not in splits:
-            missing = f"{corpus} holds no {split}.jsonl or {split}.tsv" if corpus else f"--{split} is missing"
-            raise UserError(
-                f"{missing}; give the {labels} dialogues with --{split}=FILE, or a folder or zip of splits with --input"
-            )
-    for split, source in sources.items():
-        splits[split] = read_source(source)
-        require_states(splits[split], source.name)
-    return {split: splits[split] for split in SPLITS if split in splits}
+    """Reads a corpus (a path, a name or `demo`), with any split replaced by a file named in `files`."""
+    return {split: part.dialogues for split, part in read_corpus(corpus, files).items()}
 
 
 def write_prepared(
-    out: Path, splits: Splits, candidates: str = "train_dev", schema_file: str | None = None, overwrite: bool = False
+    out: Path,
+    splits: Splits,
+    candidates: str = "train_dev",
+    schema_file: str | None = None,
+    overwrite: bool = False,
+    label_noise: float = 0.0,
 ) -> Schema:
     """Writes a prepared folder, all or nothing. Other data at `out` is replaced only with `overwrite`."""
     declared = read_declared(only_source(Path(schema_file))) if schema_file else {}
+    if declared and are_its_ids(dialogue.id for dialogue in splits["train"]):
+        used = {slot for slot, _ in labelled_pairs(splits["train"])}
+        # An ontology as it is published has other names than the labels now do; a schema that has theirs is kept.
+        if used <= set(SLOTS) and not used <= declared.keys() and (tidy := for_multiwoz(declared)):
+            log.info(f"{schema_file}: MultiWOZ's rules are applied, and {len(tidy)} of {len(declared)} slots kept")
+            declared = tidy
     others = splits["dev"] + (splits.get("test", []) if candidates == "all" else [])
     schema = build_schema(splits["train"], labelled_pairs(others), candidates, declared)
+    schema = replace(schema, label_noise=label_noise)
     if declared and (extra := [slot for slot in schema.slots if slot not in declared]):
         log.warning(f"the labels use slots that {schema_file} lacks, which are added: {some(extra)}")
-    _warn_of_overlap(splits)
+    for (first, second), names in shared_dialogues(splits).items():
+        log.warning(f"{len(names)} dialogue(s) are in both {first} and {second}: {some(names)}")
     if out.exists() and (not out.is_dir() or any(file.name not in _FILES for file in _visible(out))):
         raise UserError(f"{out} holds something other than a prepared corpus; name a new folder with --out")
     if out.resolve() == Path.cwd():
@@ -97,6 +101,29 @@ class Prepared:
         return self.folder / f"{split}.jsonl"
 
 
+def describe(parts: Mapping[str, Part], schema: Schema) -> dict[str, Any]:
+    """What was read and what was made of it, as JSON."""
+    splits = {split: part.dialogues for split, part in parts.items()}
+    return {
+        "splits": {
+            split: {
+                "source": part.name,
+                "format": part.layout,
+                "dialogues": len(part.dialogues),
+                "turns": count_turns(part.dialogues),
+                "slots": len({slot for dialogue in part.dialogues for state in dialogue.states for slot in state}),
+            }
+            for split, part in parts.items()
+        },
+        "notes": {name: notes.records() for notes, name in {p.notes: p.name for p in parts.values()}.items()},
+        "shared": {" and ".join(pair): names for pair, names in shared_dialogues(splits).items()},
+        "slots": {slot: len(values) for slot, values in schema.values.items()},
+        "candidates": schema.candidates,
+        "label_noise": schema.label_noise,
+        "unreachable_share": round(schema.unreachable_share(splits["test"]), 4) if "test" in splits else None,
+    }
+
+
 def _visible(folder: Path) -> list[Path]:
     return [file for file in folder.iterdir() if file.name != ".DS_Store"]
 
@@ -105,12 +132,14 @@ def _digests(folder: Path) -> dict[str, str]:
     return {file.name: file_digest(file) for file in _visible(folder)}
 
 
-def _warn_of_overlap(splits: Splits) -> None:
-    """Names dialogues whose text is in two splits. Ids alone do not count: each file may number its own."""
-    texts = {
-        split: {tuple((turn.system, turn.user) for turn in dialogue.turns): dialogue.id for dialogue in dialogues}
-        for split, dialogues in splits.items()
-    }
-    for first, second in combinations(splits, 2):
-        if shared := [name for text, name in texts[second].items() if text in texts[first]]:
-            log.warning(f"{len(shared)} dialogue(s) are in both {first} and {second}: {some(shared)}")
+def shared_dialogues(splits: Splits) -> dict[tuple[str, str], list[str]]:
+    """For each two splits, the dialogues in both. Ids count only for MultiWOZ: any other file may number its own."""
+
+    def key(dialogue: Dialogue) -> object:
+        if are_its_ids([dialogue.id]):
+            return usual_id(dialogue.id)
+        return tuple((turn.system.casefold(), turn.user.casefold()) for turn in dialogue.turns)
+
+    keys = {split: {key(dialogue): dialogue.id for dialogue in dialogues} for split, dialogues in splits.items()}
+    shared = {(a, b): [name for key, name in keys[b].items() if key in keys[a]] for a, b in combinations(splits, 2)}
+    return {pair: names for pair, names in shared.items() if names}

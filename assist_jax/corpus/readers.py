@@ -1,12 +1,19 @@
 """Recognises a file's format and reads it. A new format is one module and one line in `FORMATS`."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from assist_jax.console import log
 from assist_jax.corpus import jsonl, star_tsv
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.discovery import by_name
+from assist_jax.corpus.layouts import chat, convlab, raw_multiwoz, sgd, table, trade
+from assist_jax.corpus.layouts.table_rows import find_header
+from assist_jax.corpus.notes import Notes
+from assist_jax.corpus.records import Record, container_of, first_record, is_json
 from assist_jax.corpus.sources import Source, list_sources
 from assist_jax.errors import UserError, some
 
@@ -17,14 +24,23 @@ class Format(NamedTuple):
     name: str
     recognises: Callable[[str], bool]
     read: Callable[[Source], Iterator[Dialogue]]
+    fits: Callable[[Record], bool] | None = None
+    """For a JSON layout: whether the file's first record, which is an object, is of it."""
 
 
+_OURS = Format("JSON Lines", is_json, jsonl.read, jsonl.fits)
+_TABLE = Format("STAR TSV", star_tsv.recognises, table.read)
 FORMATS = (
-    Format("JSON Lines", jsonl.recognises, jsonl.read),
-    Format("STAR TSV", star_tsv.recognises, star_tsv.read),
+    Format("raw MultiWOZ", is_json, raw_multiwoz.read, raw_multiwoz.fits),
+    Format("ASSIST v2", is_json, trade.read, trade.fits_v2),
+    Format("TRADE", is_json, trade.read, trade.fits),
+    Format("MultiWOZ 2.2", is_json, sgd.read, sgd.fits_multiwoz),
+    Format("SGD", is_json, sgd.read, sgd.fits),
+    Format("ConvLab-3", is_json, convlab.read, convlab.fits),
+    Format("chat log", is_json, chat.read, chat.fits),
+    _OURS,
+    _TABLE,
 )
-
-_SPLIT_STEMS = {"train": ("train",), "dev": ("dev", "val", "valid", "validation"), "test": ("test",)}
 
 
 def recognise(source: Source) -> Format | None:
@@ -32,23 +48,39 @@ def recognise(source: Source) -> Format | None:
     head = source.text(2**16)
     if not head.strip():
         raise UserError(f"{source.name} is empty; give a file with dialogues")
-    return next((layout for layout in FORMATS if layout.recognises(head)), None)
+    record = first_record(source) if is_json(head) else None
+    for layout in FORMATS:
+        if layout is _TABLE:
+            if not is_json(head) and (kind := table.kind_of(find_header(source.lines(), source.options))):
+                return layout._replace(name=kind)
+        elif layout.recognises(head) and (
+            layout.fits is None or (record and isinstance(record.content, dict) and layout.fits(record))
+        ):
+            return layout._replace(name="JSON") if layout is _OURS and container_of(source) != "lines" else layout
+    return None
+
+
+def required_format(source: Source) -> Format:
+    """The file's format."""
+    if layout := recognise(source):
+        return layout
+    head = source.text(2**16).lstrip()
+    if is_json(head):
+        hint = 'a dialogue in JSON has "id" and "turns", or "messages"'
+    elif is_json(head.partition("\n")[2] or "?"):
+        hint = "its first line is not JSON, and must be removed"
+    else:
+        hint = "a table needs a header with a column of dialogue ids and one of user text, which --columns can name"
+    raise UserError(f"{source.name} is in no known format; {hint} (see docs/data.md)")
 
 
 def read_source(source: Source, *, keep_empty: bool = False) -> list[Dialogue]:
     """The dialogues of one file. Repeated ones, and by default empty ones, are dropped with a warning."""
-    layout = recognise(source)
-    if layout is None:
-        known = " or ".join(layout.name for layout in FORMATS)
-        raise UserError(f"{source.name} is in no known format; give {known} (see docs/data.md)")
-    dialogues = _distinct(layout.read(source), source.name)
-    if empty := [dialogue.id for dialogue in dialogues if not dialogue.turns]:
-        log.warning(
-            f"{source.name}: {len(empty)} dialogue(s) without turns{'' if keep_empty else ' left out'}: {some(empty)}"
-        )
-    if len(empty) == len(dialogues):
-        raise UserError(f"{source.name} holds no turns; give a file with dialogues")
-    return [dialogue for dialogue in dialogues if dialogue.turns or keep_empty]
+    source = replace(source, notes=Notes())
+    with uncollected():
+        dialogues = distinct(required_format(source).read(source), source.name, source.notes, keep_empty)
+    source.notes.tell(source.name)
+    return dialogues
 
 
 def read_file(path: Path, *, keep_empty: bool = False) -> list[Dialogue]:
@@ -65,31 +97,37 @@ def only_source(path: Path) -> Source:
 
 
 def find_splits(path: Path) -> dict[str, Source]:
-    """The train, dev and test files in a folder or zip, found by name."""
-    sources = list_sources(path)
-    found = {}
-    for split, stems in _SPLIT_STEMS.items():
-        matches = [source for source in sources if source.stem in stems]
-        if len(matches) > 1:
-            raise UserError(
-                f"{path} holds several {split} files ({some(s.name for s in matches)}); "
-                "name each split with --train, --dev and --test"
-            )
-        if matches:
-            found[split] = matches[0]
-    return found
+    """The train, dev and test files in a folder or zip that has one file for each, found by name."""
+    found = by_name(list_sources(path), path)
+    for split, sources in found.items():
+        if split and len(sources) > 1:
+            raise UserError(f"{path} holds several {split} files ({some(s.name for s in sources)}); name one")
+    return {split: sources[0] for split, sources in found.items() if split}
 
 
-def _distinct(dialogues: Iterable[Dialogue], name: str) -> list[Dialogue]:
-    by_id: dict[str, Dialogue] = {}
-    repeated = []
+def distinct(dialogues: Iterable[Dialogue], name: str, notes: Notes, keep_empty: bool = False) -> list[Dialogue]:
+    """The dialogues without exact repeats, and by default without empty ones. `name` is their file or split."""
+    by_id: dict[tuple[str, str], Dialogue] = {}
     for dialogue in dialogues:
-        if dialogue.id not in by_id:
-            by_id[dialogue.id] = dialogue
-        elif by_id[dialogue.id] == dialogue:
-            repeated.append(dialogue.id)
+        if (earlier := by_id.setdefault((dialogue.split, dialogue.id), dialogue)) is dialogue:
+            if not dialogue.turns:
+                notes.add(f"dialogue(s) without turns{'' if keep_empty else ' left out'}", dialogue.id)
+        elif earlier == dialogue:
+            notes.add("exact repeat(s) left out", dialogue.id)
         else:
             raise UserError(f"{name}: two different dialogues have the id {dialogue.id}; give each its own")
-    if repeated:
-        log.warning(f"{name}: {len(repeated)} exact repeat(s) left out: {some(repeated)}")
-    return list(by_id.values())
+    if not any(dialogue.turns for dialogue in by_id.values()):
+        raise UserError(f"{name} holds no turns; give a file with dialogues")
+    return [dialogue for dialogue in by_id.values() if dialogue.turns or keep_empty]
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pauses the garbage collector, which would walk all that has been read again and again, and free nothing."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,15 +1,14 @@
 """Slots and their candidate values."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from assist_jax.corpus.dialogue import NONE, Dialogue, canonical_value, count_turns, labelled_pairs
-from assist_jax.corpus.sources import Source
+from assist_jax.corpus.declared import declared_values
+from assist_jax.corpus.declared import read_declared as read_declared
+from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
 from assist_jax.errors import UserError
 from assist_jax.storage import digest, read_json, reading, write_json
 
@@ -26,6 +25,8 @@ class Schema:
     """The splits that the values came from."""
     declared: Values = field(default_factory=dict)
     """What the user's own schema lists. These stay candidates whether or not a label uses them."""
+    label_noise: float = 0.0
+    """Of a prepared folder: the `--label_noise` that its training labels were given."""
 
     @cached_property
     def slots(self) -> tuple[str, ...]:
@@ -53,9 +54,10 @@ class Schema:
 
     def unreachable_share(self, dialogues: Sequence[Dialogue]) -> float:
         """The percentage of turns that cannot be got right, because a gold value is no candidate."""
+        known = {(slot, value.casefold()) for slot, value in self.index}  # Scoring does not mind letter case.
         unreachable = sum(
             any(
-                all((slot, v) not in self.index for v in (turn.alternatives or {}).get(slot, (value,)))
+                all((slot, v.casefold()) not in known for v in (turn.alternatives or {}).get(slot, (value,)))
                 for slot, value in (turn.state or {}).items()
             )
             for dialogue in dialogues
@@ -65,15 +67,16 @@ class Schema:
 
     def save(self, path: Path) -> None:
         """Writes schema.json."""
-        write_json(path, "schema", {"candidates": self.candidates, "slots": self.values, "declared": self.declared})
+        record = {"candidates": self.candidates, "slots": self.values, "declared": self.declared}
+        write_json(path, "schema", record | ({"label_noise": self.label_noise} if self.label_noise else {}))
 
     @classmethod
     def load(cls, path: Path, cure: str) -> "Schema":
         """Reads schema.json."""
         record = read_json(path, "schema", cure)
         with reading(path, cure):
-            slots, declared = (_values(record[key], str(path)) for key in ("slots", "declared"))
-            return cls(dict(sorted(slots.items())), record["candidates"], declared)
+            slots, declared = (declared_values(record[key], str(path)) for key in ("slots", "declared"))
+            return cls(dict(sorted(slots.items())), record["candidates"], declared, record.get("label_noise", 0.0))
 
 
 def build_schema(
@@ -88,28 +91,3 @@ def build_schema(
     if not found:
         raise UserError('no training or clean label fills a slot; add labels, as in "state": {"hotel-area": "east"}')
     return Schema({slot: tuple(listed) for slot, listed in values.items()}, candidates, declared)
-
-
-def read_declared(source: Source) -> Values:
-    """A user's schema: `{slot: [values]}`, a list of slot names, or a schema.json of ours."""
-    try:
-        record = json.loads(source.text(), parse_int=str, parse_float=str)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UserError(f'{source.name} is not valid JSON ({error}); write {{"slot": ["value", ...]}}') from None
-    if isinstance(record, dict) and isinstance(record.get("slots"), dict):
-        record = record["slots"]
-    if isinstance(record, list) and all(isinstance(slot, str) for slot in record):
-        record = dict.fromkeys(record)
-    return _values(record, source.name)
-
-
-def _values(record: Any, name: str) -> Values:
-    if not isinstance(record, dict):
-        raise UserError(f'{name} does not list slots; write {{"slot": ["value", ...]}}')
-    values = {}
-    for slot, listed in record.items():
-        if not isinstance(listed, list | None) or not all(isinstance(v, str | bool | None) for v in listed or ()):
-            raise UserError(f"{name}: the values of {slot} are not a list of texts; give one, or [] to infer them")
-        texts = (canonical_value(str(v).lower() if isinstance(v, bool) else v or "") for v in listed or ())
-        values[slot.strip()] = tuple(dict.fromkeys(text for text in texts if text != NONE))
-    return values

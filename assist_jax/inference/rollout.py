@@ -83,7 +83,8 @@ class Predictor:
         outputs = jax.tree.map(
             lambda *parts: np.concatenate(parts)[: len(plan)][plan >= 0][order], *jax.device_get(pending)
         )
-        return self.inputs.decode(outputs, [context.previous for context in contexts]), examples.cut
+        previous = [context.previous for context in contexts]
+        return self.inputs.decode(outputs | {"contexts": contexts}, previous), examples.cut
 
     def rollout(self, dialogues: Sequence[Dialogue], tokens: Tokens | None = None, title: str = "") -> list[Dialogue]:
         """The dialogues with predicted states. Their labels, if any, are never read. A title shows a progress bar."""

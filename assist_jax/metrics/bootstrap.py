@@ -1,5 +1,8 @@
 """95% intervals and paired tests, from bootstrap samples of the dialogues."""
 
+import copy
+from collections.abc import Sequence
+
 import numpy as np
 
 from assist_jax.metrics.reductions import ratios
@@ -25,6 +28,14 @@ class Bootstrap:
         self._whole = ratios(dict(zip(names, table.sum(axis=0), strict=True)), scores.num_slots)
         self._samples = ratios(dict(zip(names, totals.T, strict=True)), scores.num_slots)
         self._enough = count > 1
+
+    @staticmethod
+    def mean(seeds: Sequence["Bootstrap"]) -> "Bootstrap":
+        """That of the mean score of several trackers on the same dialogues."""
+        mean = copy.copy(seeds[0])
+        mean._whole = {metric: np.mean([seed._whole[metric] for seed in seeds], axis=0) for metric in mean._whole}
+        mean._samples = {metric: np.mean([seed._samples[metric] for seed in seeds], axis=0) for metric in mean._whole}
+        return mean
 
     def intervals(self) -> dict[str, list[float | None]]:
         """Each metric's interval. It is undefined for a single dialogue."""

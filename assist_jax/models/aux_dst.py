@@ -13,7 +13,8 @@ from assist_jax.errors import UserError
 from assist_jax.models.attention import slot_attention
 from assist_jax.models.bert import Bert, BertShape
 from assist_jax.models.dropout import NO_DROPOUT, Dropout
-from assist_jax.models.products import Dense, product
+from assist_jax.models.products import SPREAD, Dense, product
+from assist_jax.models.tags import tag_layers, token_tags
 
 HEADS = 4
 
@@ -32,10 +33,8 @@ class AuxDst(nnx.Module):
         width = shape.hidden_size
         if width % HEADS:
             raise UserError(f"--encoder has width {width}, which {HEADS} slot heads do not divide; use another")
-        # The spread of PyTorch's Linear, which the published rates were tuned for.
-        spread = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-        linear = partial(nnx.Linear, kernel_init=spread, rngs=rngs)
-        dense = partial(Dense, width, width, kernel_init=spread, dtype=dtype, rngs=rngs)
+        linear = partial(nnx.Linear, kernel_init=SPREAD, rngs=rngs)
+        dense = partial(Dense, width, width, kernel_init=SPREAD, dtype=dtype, rngs=rngs)
         self.encoder, self.dtype = Bert(shape, dtype, rngs), dtype
         self.query = linear(width, width)
         # A key bias would add the same score to all of a turn's tokens, which the softmax cancels.
@@ -45,9 +44,7 @@ class AuxDst(nnx.Module):
         self.norm = nnx.LayerNorm(width, epsilon=1e-5, rngs=rngs)
         self.carry = linear(width, 1) if config.carry_logit else None
         self.pointer = linear(width, width) if config.mention_logit else None
-        zeros = nnx.initializers.zeros
-        self.role_tags = linear(len(Role), width, kernel_init=zeros, use_bias=False) if config.token_tags else None
-        self.slot_tags = linear(width, width, kernel_init=zeros, use_bias=False) if config.token_tags else None
+        self.role_tags, self.slot_tags = tag_layers(config.token_tags, width, rngs)
 
     def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
         """Cross-entropy against each kind of label: [rows, turns, labels, slots]."""
@@ -64,10 +61,7 @@ class AuxDst(nnx.Module):
         """[rows, turns, slots, candidates], in float32."""
         slots = constants["slot_vectors"]
         mentioned = constants["mention_table"][batch["mention"]] if "mention" in batch else None
-        tags = None
-        if self.role_tags is not None and self.slot_tags is not None and mentioned is not None:
-            tags = self.role_tags(jax.nn.one_hot(batch["role"], len(Role)))
-            tags += (mentioned > 0).astype(jnp.float32) @ self.slot_tags(slots / slots.shape[-1])
+        tags = token_tags(self.role_tags, self.slot_tags, batch, constants)
         segment = batch["role"] >= Role.SYSTEM
         hidden = self.encoder(batch["token"], batch["position"], segment, batch["place"], dropout, tags)
         features = self.slot_features(hidden, slots, batch, dropout)
@@ -88,7 +82,12 @@ class AuxDst(nnx.Module):
         scores = product("rkw,hsw->rkhs", hidden, folded, self.dtype)
         values = self.value(hidden.reshape(-1, width)).reshape(rows, tokens, HEADS, -1)
         attended = slot_attention(scores, values, batch["place"], batch["real"].shape[1], self.dtype)
-        return dropout.hidden(self.attention_out(attended.reshape(-1, width))).reshape(*attended.shape[:3], width)
+        gathered = self.attention_out(attended.reshape(-1, width))
+        return dropout.hidden(self.relate(gathered, slots, dropout)).reshape(*attended.shape[:3], width)
+
+    def relate(self, gathered: jax.Array, slots: jax.Array, dropout: Dropout) -> jax.Array:
+        """Where STAR lets a turn's slots inform each other. `gathered` and the result: [turns * slots, hidden]."""
+        return gathered
 
 
 def _mention_logits(scores: jax.Array, mentioned: jax.Array, place: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -52,6 +52,8 @@ class Encoder:
     shape: BertShape
     params: Params
     tokenizer: Tokenizer
+    pooler: Params | None = None
+    """The layer that makes BERT's pooled output, if the weights include it."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -60,6 +62,14 @@ class Encoder:
         for leaf in jax.tree.leaves(self.params):
             weights.update(np.ascontiguousarray(leaf).data)
         return digest(dataclasses.asdict(self.shape), weights.hexdigest(), self.tokenizer.fingerprint)
+
+    def with_new_tokens(self, count: int, seed: int) -> "Encoder":
+        """With fresh rows of the word table for the `count` ids after the tokenizer's last."""
+        table, first = self.params["words"]["embedding"], self.tokenizer.first_free_id
+        fresh = np.random.default_rng(seed).normal(0, table.std(), (count, table.shape[1])).astype(np.float32)
+        table = np.concatenate([table[:first], fresh, table[first + count :]])
+        shape = dataclasses.replace(self.shape, vocab_size=len(table))
+        return dataclasses.replace(self, shape=shape, params=self.params | {"words": {"embedding": table}})
 
 
 def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple) -> Encoder:
@@ -84,7 +94,7 @@ def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple) -> Encod
             tensors |= safetensors.numpy.load_file(file)
     if max(tokenizer.vocabulary) >= shape.vocab_size:
         raise UserError(f"--encoder={name} has more tokens than embeddings; give the tokenizer that belongs to it")
-    return Encoder(shape, params_from_torch(tensors, shape, name), tokenizer)
+    return Encoder(shape, params_from_torch(tensors, shape, name), tokenizer, _pooler(tensors))
 
 
 def params_from_torch(tensors: dict[str, np.ndarray], shape: BertShape, name: str) -> Params:
@@ -111,6 +121,14 @@ def split_bert(shape: BertShape, dtype: Any = jnp.float32) -> tuple[Any, Params]
     """BERT's structure for `nnx.merge`, and the shapes of its weights. Nothing is allocated."""
     graph, state = nnx.split(nnx.eval_shape(lambda: Bert(shape, dtype, nnx.Rngs(0))))
     return graph, nnx.to_pure_dict(state)
+
+
+def _pooler(tensors: dict[str, np.ndarray]) -> Params | None:
+    for prefix in ("pooler.dense.", "bert.pooler.dense."):
+        if f"{prefix}weight" in tensors and f"{prefix}bias" in tensors:
+            weights = {"kernel": tensors[f"{prefix}weight"].T, "bias": tensors[f"{prefix}bias"]}
+            return {name: np.ascontiguousarray(tensor, np.float32) for name, tensor in weights.items()}
+    return None
 
 
 def _shape(name: str, stored: dict[str, Any], defaults: dict[str, Any]) -> BertShape:

@@ -23,7 +23,7 @@ class Inputs(Protocol):
     """Two objects with one key tokenise alike, and can share the result."""
 
     def constants(self) -> Arrays:
-        """Tables that the network needs beside the cache."""
+        """Tables that the network needs beside the cache. One that holds token ids has a name ending in `_token`."""
 
     def tokenize(self, turns: Sequence[Turn]) -> list[Any]:
         """Each turn's tokens, in whatever form `examples` wants them."""
@@ -35,11 +35,11 @@ class Inputs(Protocol):
         """What the network should output to get from each previous state to each state: [turns, ...]."""
 
     def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[tuple[State, dict[str, float]]]:
-        """The next states, and the probability of each of their values."""
+        """The next states, and the probability of each of their values. `outputs["contexts"]` holds the contexts."""
 
 
 class Network(Protocol):
-    """A tracker's device side: an NNX module that keeps its BERT under `encoder`."""
+    """A tracker's device side: an NNX module that keeps its BERT under `encoder`, and BERT's `pooler` if it has one."""
 
     def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
         """The loss against each kind of label in `batch["targets"]`, from one pass: [rows, turns, labels, slots]."""
@@ -49,7 +49,17 @@ class Network(Protocol):
 
 
 class TrackerKind(NamedTuple):
-    """A tracker's two halves."""
+    """A tracker's two halves, and where it departs from the usual."""
 
     inputs: Callable[[Tokenizer, Schema, ModelConfig], Inputs]
     network: Callable[[BertShape, ModelConfig, Any, nnx.Rngs], Network]
+    length_flag: str = "max_length"
+    """The setting that limits its input."""
+    new_tokens: int = 0
+    """How many ids it uses past the tokenizer's last. Their rows of the word table start afresh."""
+    decays_head: bool = True
+    """Whether weight decay applies outside the encoder."""
+    open_vocabulary: bool = False
+    """Whether it can write a value that is no candidate."""
+    vary: Callable[[Arrays, ModelConfig, int, np.random.Generator], Arrays] | None = None
+    """Changes a training batch on the host, given the epoch."""

@@ -68,9 +68,15 @@ class Model:
         cls, kind: str, config: ModelConfig, encoder: Encoder, schema: Schema, cache: Cache, seed: int
     ) -> "Model":
         """An untrained head on `encoder`."""
-        window = min(config.max_length, encoder.shape.max_position_embeddings)
-        architecture = Architecture(kind, encoder.shape, dataclasses.replace(config, max_length=window))
+        tracker = TRACKERS[kind]
+        encoder = encoder.with_new_tokens(tracker.new_tokens, seed) if tracker.new_tokens else encoder
+        window = min(getattr(config, tracker.length_flag), encoder.shape.max_position_embeddings)
+        architecture = Architecture(
+            kind, encoder.shape, dataclasses.replace(ModelConfig(**config.read_by(kind)), max_length=window)
+        )
         params = architecture.fresh_head(seed) | {"encoder": encoder.params}
+        if "pooler" in params and encoder.pooler:
+            params["pooler"] = encoder.pooler
         return cls(architecture, params, encoder.tokenizer, schema, cache)
 
     @cached_property
@@ -87,7 +93,9 @@ class Model:
         """Writes the model folder, all or nothing. `record` tells how the model was trained."""
         with replacing(folder) as draft:
             files = save_arrays(draft / "checkpoint", self.params)
-            settings = {"architecture": dataclasses.asdict(self.architecture), **record, "checkpoint_files": files}
+            config = self.architecture.config.read_by(self.architecture.kind)
+            architecture = dataclasses.asdict(self.architecture) | {"config": config}
+            settings = {"architecture": architecture, **record, "checkpoint_files": files}
             write_json(draft / "settings.json", "model", settings)
             self.schema.save(draft / "schema.json")
             self.cache.save(draft / "cache.safetensors")

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+SPREAD = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+"""New weights as PyTorch's Linear draws them, which the published rates were tuned for."""
+
 
 def product(spec: str, a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
     """`einsum(spec, a, b)` with both operands rounded to `dtype`, in the backward pass too.

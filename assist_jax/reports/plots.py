@@ -17,7 +17,7 @@ MOST_SLOTS = 40
 _MOST_TURNS = 60
 _MOST_POINTS = 1500
 # A slot's name is drawn as text by the browser, whatever its script, and a $ in it is not a formula.
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "assist-jax",
     "text.parse_math": False,
@@ -27,7 +27,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def errors_by_slot(by_slot: Mapping[str, Mapping[str, Any]]) -> str:
     """The mistaken changes of the worst slots, by kind."""
     slots = sorted(by_slot, key=lambda slot: -sum(by_slot[slot][kind] for kind in KIND_COLOURS))[:MOST_SLOTS][::-1]
@@ -42,10 +42,10 @@ def errors_by_slot(by_slot: Mapping[str, Mapping[str, Any]]) -> str:
     axes.margins(y=0.01)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     figure.legend(loc="outside upper right", ncols=3, frameon=False)
-    return _svg(figure)
+    return to_svg(figure)
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def errors_by_turn(by_turn: Mapping[str, Mapping[str, Any]]) -> str:
     """100 minus each of four metrics at each turn, above the number of dialogues that last that long."""
     turns = list(by_turn.values())[:_MOST_TURNS]
@@ -59,10 +59,10 @@ def errors_by_turn(by_turn: Mapping[str, Mapping[str, Any]]) -> str:
     counts.set(xlabel="turn", ylabel="dialogues")
     counts.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper right", ncols=4, frameon=False)
-    return _svg(figure)
+    return to_svg(figure)
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def correlations(values: Mapping[str, np.ndarray], found: Mapping[str, Mapping[str, Any]], metrics: list[str]) -> str:
     """Each of two metrics against each trait, a point a dialogue. Of many dialogues, an even sample is drawn."""
     figure = Figure(figsize=(11, 2.8), layout="constrained")
@@ -77,10 +77,11 @@ def correlations(values: Mapping[str, np.ndarray], found: Mapping[str, Mapping[s
             title=f"{title(metric)}: r {'is undefined' if r is None else f'= {r:.2f}'}",
             ylim=(-3, 103),
         )
-    return _svg(figure)
+    return to_svg(figure)
 
 
-def _svg(figure: Figure) -> str:
+def to_svg(figure: Figure) -> str:
+    """The figure as a file's text, the same on every run."""
     out = io.StringIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -11,7 +11,7 @@ from assist_jax.runs.stages import label, train
 
 def run_assist(run: Run) -> dict[str, Any]:
     """Runs every stage that is not done, and returns what results.json then holds."""
-    with_baseline = run.config.baseline or run.config.aux_init == "baseline"
+    with_baseline = run.config.baseline or (run.config.aux_init == "baseline" and run.aux_start() is run)
     if with_baseline:
         train(run, "baseline")  # The noisy labels alone.
     train(run, "aux")  # The small clean set.

@@ -1,6 +1,7 @@
 """Scores a run's models."""
 
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from assist_jax.console import log
@@ -29,16 +30,23 @@ def closing_split(run: Run) -> str:
     return "test" if run.data.has("test") else "heldout" if run.config.heldout_share else "dev"
 
 
+def predictions_path(run: Run, stage: str, split: str) -> Path:
+    """Where `evaluate` stores what the stage's model predicts."""
+    return run.folder / "predictions" / f"{run.place(stage)}_{split}.jsonl"
+
+
 def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = None) -> Outcome:
     """Rolls the model out in float32 and stores its predictions, unless the report `earlier` shows them current."""
     settings = trained_settings(run, stage)
     if split == "heldout":
         gold = split_clean(run.data.split("dev"), settings["origin"]["heldout_share"])[1]
         if not gold:
-            raise UserError(f"{run.folder / stage} was trained with --heldout_share=0; evaluate on another --split")
+            raise UserError(
+                f"{run.model_folder(stage)} was trained with --heldout_share=0; evaluate on another --split"
+            )
     else:
         gold = run.dialogues(split)
-    model, path = Model.load(run.folder / stage), run.folder / "predictions" / f"{stage}_{split}.jsonl"
+    model, path = Model.load(run.model_folder(stage)), predictions_path(run, stage, split)
     made_from = {
         "model_id": settings["id"],
         "split": split,
@@ -66,10 +74,12 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         "intervals": bootstrap.intervals(),
         **made_from,
         "alpha": None if stage == "aux" else settings["origin"].get("alpha", 0.0),
+        "alphas": settings["training"].get("alphas"),
         "fga_lambda": run.config.fga_lambda,
         "candidates": model.schema.candidates,
         "unreachable_share": round(model.schema.unreachable_share(gold), 4),
         "generated": all(dialogue.id.startswith(demo.ID_PREFIX) for dialogue in gold),
+        "label_noise": run.data.schema.label_noise,
         "predictions": file_digest(path),
         "rollout_seconds": seconds,
         "training": settings["training"],

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from assist_jax.config import RunConfig
+from assist_jax.config import META_SCHEMES, RunConfig
 from assist_jax.console import log
 from assist_jax.errors import UserError, some
 from assist_jax.models.model import read_settings
@@ -37,7 +37,13 @@ def stage_flags(config: RunConfig, stage: str) -> Origin:
         own = {"baseline_epochs": config.baseline_epochs or config.primary_epochs, "baseline_learning_rate": rate}
     names += ["fga_lambda"] if config.training.select_metric == "fga" else []
     own |= {name: getattr(config, name) for name in (*names, "heldout_share")}
-    return own | asdict(config.model) | asdict(config.training)
+    # These count only where they are set, so that a model made without them keeps its id.
+    extras = [] if stage == "aux" else ["train_on_clean"]
+    learns_alpha = stage == "primary" and config.alpha in META_SCHEMES
+    extras += ["meta_learning_rate", "meta_batch_size"] if learns_alpha else []
+    extras += ["clean_dialogues", "clean_without"] if stage == "aux" or config.train_on_clean or learns_alpha else []
+    own |= {name: getattr(config, name) for name in extras if getattr(config, name) != getattr(RunConfig(), name)}
+    return own | config.model.read_by(config.tracker(stage)) | asdict(config.stage_training(stage))
 
 
 def data_origin(run: Run) -> Origin:
@@ -50,7 +56,7 @@ def stage_origin(run: Run, stage: str) -> Origin:
     origin = stage_flags(run.config, stage) | data_origin(run)
     origin |= {"encoder_content": run.encoder.fingerprint, "schema": run.schema.fingerprint}
     if stage == "aux" and run.config.aux_init == "baseline":
-        origin["baseline_id"] = digest(stage_origin(run, "baseline"))
+        origin["baseline_id"] = digest(stage_origin(run.aux_start(), "baseline"))
     if stage == "primary" and run.config.alpha:
         origin["pseudo_labels"] = file_digest(run.pseudo_path)
     return origin
@@ -66,12 +72,18 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
     ]
 
 
+def outdated(stored: Origin, wanted: Origin) -> list[str]:
+    """`differences` between two whole origins: a flag that `wanted` leaves out is wanted at its default."""
+    unset = {name: value for name, value in RunConfig().flat().items() if name in stored and name not in wanted}
+    return differences(stored, wanted | unset)
+
+
 def trained_settings(run: Run, stage: str) -> dict[str, Any]:
     """The settings.json of a model that a later stage is about to use.
 
     The model keeps its own settings, so other flags only earn a warning; other data is refused.
     """
-    folder = run.folder / stage
+    folder = run.model_folder(stage)
     if not folder.exists():
         raise UserError(f"{folder} does not exist; train it first with: assist-jax train --stage={stage}")
     settings = read_settings(folder)

@@ -6,7 +6,7 @@ from typing import Any
 
 from assist_jax.console import log
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
+from assist_jax.corpus.dialogue import Dialogue, require_states
 from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
 from assist_jax.models.model import read_settings
@@ -37,7 +37,7 @@ def read_record(run: Run) -> dict[str, Any] | None:
 def check_current(run: Run) -> None:
     """Refuses pseudo labels that are missing, or left over from other data or an earlier auxiliary model."""
     if not run.pseudo_path.exists():
-        first = "" if (run.folder / "aux").exists() else "assist-jax train --stage=aux, then "
+        first = "" if run.model_folder("aux").exists() else "assist-jax train --stage=aux, then "
         raise UserError(f"{run.pseudo_path} does not exist; run {first}assist-jax label, or pass --alpha=0")
     record = read_record(run)
     if record is None or record["edited"]:
@@ -46,26 +46,37 @@ def check_current(run: Run) -> None:
         return
     if differences(record, data_origin(run)):
         raise UserError(f"{run.pseudo_path} was made from other data than --data={run.data.folder}; {_CURE}")
-    if (run.folder / "aux").exists() and read_settings(run.folder / "aux")["id"] != record["aux_id"]:
+    if run.model_folder("aux").exists() and read_settings(run.model_folder("aux"))["id"] != record["aux_id"]:
         raise UserError(f"{run.pseudo_path} comes from an earlier auxiliary model; {_CURE}")
 
 
 def load(run: Run) -> list[Dialogue]:
-    """The pseudo labels, in the order of the training set."""
+    """The pseudo labels, in the order of the training set.
+
+    Where a tracker with an open vocabulary wrote a value that is no candidate, the noisy label stands in for it.
+    """
+    is_open, replaced = (read_record(run) or {}).get("open_vocabulary"), 0
     by_id = {dialogue.id: dialogue for dialogue in read_file(run.pseudo_path)}
     labels = []
     for dialogue in run.dialogues("train"):
         if dialogue.id not in by_id or len(by_id[dialogue.id].turns) != len(dialogue.turns):
             raise UserError(f"{run.pseudo_path} lacks dialogue {dialogue.id} or has other turns for it; {_CURE}")
         labels.append(by_id[dialogue.id])
-        if unknown := next((pair for pair in labelled_pairs(labels[-1:]) if pair not in run.schema.index), None):
-            raise UserError(
-                f"{run.pseudo_path}, dialogue {dialogue.id}: {unknown[0]}={unknown[1]} is no candidate; "
-                "use the auxiliary model's --candidates and --heldout_share, or add the value with prepare --schema"
-            )
+        for state, noisy in zip(labels[-1].states, dialogue.states, strict=True):
+            for slot, value in [pair for pair in state.items() if pair not in run.schema.index]:
+                if not is_open:
+                    raise UserError(
+                        f"{run.pseudo_path}, dialogue {dialogue.id}: {slot}={value} is no candidate; use the "
+                        "auxiliary model's --candidates and --heldout_share, or add the value with prepare --schema"
+                    )
+                replaced += 1
+                del state[slot]
+                state.update({slot: noisy[slot]} if slot in noisy else {})
+    if replaced:
+        log.info(f"{replaced} pseudo label(s) are no candidates, and the noisy labels stand in for them")
     require_states(labels, str(run.pseudo_path))
     return labels
 
 
 def _record_path(run: Run) -> Path:
-    return run.folder / "pseudo_labels.json"
+    return run.pseudo_path.with_suffix(".json")

@@ -1,12 +1,14 @@
 """One run's folder, data and encoder, each loaded once and only when a stage asks."""
 
+import copy
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 from assist_jax.batching.wording import pair_words
 from assist_jax.config import RunConfig
 from assist_jax.corpus.dialogue import NONE, Dialogue
-from assist_jax.corpus.folds import run_schema, split_clean
+from assist_jax.corpus.folds import clean_subset, run_schema, split_clean
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
 from assist_jax.devices import Devices
@@ -24,16 +26,42 @@ class Run:
         for flag in ("data", "run_dir"):
             if not getattr(config, flag):
                 raise UserError(f"--{flag} is missing; pass --{flag}=DIR, or a recipe such as --recipe=demo")
-        for flag in ("aux_model", "primary_model"):
-            if getattr(config, flag) not in TRACKERS:
-                raise UserError(f"--{flag}={getattr(config, flag)} is not known; use one of {', '.join(TRACKERS)}")
+        _check_trackers(config)
         self.config = config
         self.data = Prepared(Path(config.data).expanduser())
         self.devices = devices or Devices()
         self.folder = Path(config.run_dir).expanduser()
         self.cache_path = self.folder / "cache.safetensors"
-        self.pseudo_path = self.folder / "pseudo_labels.jsonl"
-        self._tokens: dict[tuple[str, str], Tokens] = {}
+        self._tokens: dict[tuple[Any, ...], Tokens] = {}
+        self._places: dict[str, str] = {}
+
+    def variant(self, **flags: Any) -> Self:
+        """The run under other flags, sharing what is loaded. They must leave the data, schema and encoder alone."""
+        other = copy.copy(self)
+        other.config, other.schema, other.encoder = self.config.changed(**flags), self.schema, self.encoder
+        _check_trackers(other.config)
+        return other
+
+    def aux_start(self) -> Self:
+        """The run whose baseline the auxiliary model starts from: its own kind of tracker, on the noisy set alone."""
+        if self.config.aux_model == self.config.primary_model and not self.config.train_on_clean:
+            return self
+        start = self.variant(primary_model=self.config.aux_model, train_on_clean=False)
+        start._places = {"baseline": "aux_start"}
+        return start
+
+    def place(self, stage: str) -> str:
+        """The name under which the stage's model, log and predictions are stored."""
+        return self._places.get(stage, stage)
+
+    def model_folder(self, stage: str) -> Path:
+        """Where the stage's model is, or will be."""
+        return self.folder / self.place(stage)
+
+    @property
+    def pseudo_path(self) -> Path:
+        """Where the pseudo labels are, or will be."""
+        return self.folder / "pseudo_labels.jsonl"
 
     @cached_property
     def schema(self) -> Schema:
@@ -50,15 +78,27 @@ class Run:
         if split not in ("clean", "heldout"):
             return self.data.split(split)
         clean, heldout = split_clean(self.data.split("dev"), self.config.heldout_share)
-        return clean if split == "clean" else heldout
+        return clean_subset(clean, *self._clean_limits) if split == "clean" else heldout
 
     def tokens(self, inputs: Inputs, split: str) -> Tokens:
         """A split's tokens, shared by every stage and epoch of the process."""
-        if (inputs.key, split) not in self._tokens:
-            self._tokens[inputs.key, split] = tokenize(inputs, self.dialogues(split))
-        return self._tokens[inputs.key, split]
+        key = (inputs.key, split, split == "clean" and self._clean_limits)
+        if key not in self._tokens:
+            self._tokens[key] = tokenize(inputs, self.dialogues(split))
+        return self._tokens[key]
+
+    @property
+    def _clean_limits(self) -> tuple[int | None, str]:
+        return self.config.clean_dialogues, self.config.clean_without
 
     def _training_texts(self) -> list[str]:
-        turns = [turn for split in ("train", "clean") for dialogue in self.dialogues(split) for turn in dialogue.turns]
+        clean, _ = split_clean(self.data.split("dev"), self.config.heldout_share)
+        turns = [turn for dialogue in self.dialogues("train") + clean for turn in dialogue.turns]
         texts = [text for turn in turns for text in (turn.system, turn.user)]
         return [*texts, NONE, *(pair_words(slot, value) for slot, value in self.schema.index)]
+
+
+def _check_trackers(config: RunConfig) -> None:
+    for flag in ("aux_model", "primary_model"):
+        if getattr(config, flag) not in TRACKERS:
+            raise UserError(f"--{flag}={getattr(config, flag)} is not known; use one of {', '.join(TRACKERS)}")

@@ -16,11 +16,12 @@ from assist_jax.metrics.scores import score
 from assist_jax.models.cache import Cache, build_cache, cache_key
 from assist_jax.models.encoders import Params
 from assist_jax.models.model import Model, read_settings
+from assist_jax.models.trackers import TRACKERS
 from assist_jax.runs import pseudo_labels
-from assist_jax.runs.origins import Origin, differences, stage_origin, trained_settings
+from assist_jax.runs.lessons import plan_lesson
+from assist_jax.runs.origins import Origin, outdated, stage_origin, trained_settings
 from assist_jax.runs.run import Run
 from assist_jax.storage import clear_drafts, digest, remove
-from assist_jax.training.labels import training_set
 from assist_jax.training.loop import Job, fit
 
 
@@ -61,24 +62,26 @@ def embed(run: Run) -> Cache:
 
 def train(run: Run, stage: str) -> dict[str, Any]:
     """Trains `aux`, `primary` or `baseline` into its model folder, and returns the summary of the training."""
-    config, folder = run.config, run.folder / stage
-    alpha = config.alpha if stage == "primary" else 0.0
-    if alpha:
+    config, folder, place = run.config, run.model_folder(stage), run.place(stage)
+    if stage == "primary" and config.alpha:
         pseudo_labels.check_current(run)
     origin = stage_origin(run, stage)
     if training := finished_training(run, stage, origin):
-        log.info(f"{stage}: already trained, skipped")
+        log.info(f"{place}: already trained, skipped")
         return training
 
     model = _starting_model(run, stage)
-    split = "clean" if stage == "aux" else "train"
-    pseudo = pseudo_labels.load(run) if alpha else None
-    data = training_set(model.inputs, run.dialogues(split), run.tokens(model.inputs, split), pseudo, alpha)
+    lesson = plan_lesson(run, stage, model)
+    data = lesson.data
     if data.examples.cut:
         warn_of_cuts(data.examples.cut, model.architecture.config.max_length)
+    if (unknown := float((data.examples.per_token["token"] == model.tokenizer.unk_id).mean())) > 0.05:
+        log.warning(f"{unknown:.0%} of the tokens are unknown to --encoder={config.encoder}; use one for this language")
 
     # Without a held-out fold, as in the paper, each model is judged on the split that it does not train on.
     validation = "heldout" if config.heldout_share else "train" if stage == "aux" else "dev"
+    if seen := validation == "dev" and (config.train_on_clean or lesson.meta is not None):
+        log.warning(f"{stage}: the clean set both trains this model and chooses its epoch; --heldout_share parts them")
     gold, tokens = run.dialogues(validation), run.tokens(model.inputs, validation)
     predictor = Predictor(model, run.devices, config.training.precision)
 
@@ -91,18 +94,21 @@ def train(run: Run, stage: str) -> dict[str, Any]:
         stage=stage,
         epochs=origin[f"{stage}_epochs"],
         learning_rate=origin[f"{stage}_learning_rate"],
-        config=config.training,
+        config=config.stage_training(stage),
         validate=validate,
         validation=validation,
-        logs=run.folder / "logs" / stage,
+        logs=run.folder / "logs" / place,
         checkpoint=run.folder / "checkpoints" / f"{stage}-{digest(origin)}",
         checkpoint_secs=config.checkpoint_secs,
         log_steps=config.log_steps,
+        meta=lesson.meta,
     )
     if not job.checkpoint.exists():
         for earlier in job.logs.glob("events.out.tfevents.*"):
             earlier.unlink()
     model, training = fit(model, data, job, run.devices)
+    training |= lesson.account(training.pop("label_weights", None), run.schema.slots)
+    training |= {"validation_trained_on": True} if seen else {}
     model.save(folder, {"id": digest(origin), "encoder": config.encoder, "origin": origin, "training": training})
     remove(job.checkpoint)
     return training
@@ -120,7 +126,7 @@ def label(run: Run) -> dict[str, Any]:
             raise UserError(f"{run.pseudo_path} holds labels of your own; move it away, or add --overwrite")
         log.info("label: the pseudo labels are out of date, and are written again")
     began = time.monotonic()
-    model, noisy = Model.load(run.folder / "aux"), run.dialogues("train")
+    model, noisy = Model.load(run.model_folder("aux")), run.dialogues("train")
     predictor = Predictor(model, run.devices, run.config.training.precision)
     labels = predictor.rollout(noisy, run.tokens(model.inputs, "train"), title="label")
     record = {
@@ -128,6 +134,7 @@ def label(run: Run) -> dict[str, Any]:
         "agreement": score(noisy, labels, model.schema.slots, run.config.fga_lambda).summary(),
         "seconds": round(time.monotonic() - began, 1),
         "real_token_share": round(predictor.real_tokens / predictor.computed_tokens, 4),
+        "open_vocabulary": TRACKERS[model.architecture.kind].open_vocabulary,
     }
     pseudo_labels.save(run, labels, record)
     return record
@@ -135,12 +142,12 @@ def label(run: Run) -> dict[str, Any]:
 
 def finished_training(run: Run, stage: str, origin: Origin) -> dict[str, Any] | None:
     """The stage's summary if its model was made from `origin`; None if it must be trained."""
-    folder = run.folder / stage
+    folder = run.model_folder(stage)
     if not folder.exists():
         return None
     try:
         settings = read_settings(folder)
-        if changed := differences(settings["origin"], origin):
+        if changed := outdated(settings["origin"], origin):
             raise UserError(
                 f"{folder} was made with {some(changed)}; name another --run_dir, or add --overwrite to replace it"
             )
@@ -166,12 +173,7 @@ def _label_record(run: Run) -> dict[str, Any] | None:
 def _starting_model(run: Run, stage: str) -> Model:
     config = run.config
     if stage == "aux" and config.aux_init == "baseline":
-        if config.aux_model != config.primary_model:
-            raise UserError(
-                "--aux_init=baseline needs one tracker for both; set --aux_model to --primary_model's value"
-            )
-        if finished_training(run, "baseline", stage_origin(run, "baseline")) is None:
-            train(run, "baseline")
-        return Model.load(run.folder / "baseline")
-    kind = config.aux_model if stage == "aux" else config.primary_model
-    return Model.fresh(kind, config.model, run.encoder, run.schema, embed(run), config.training.seed)
+        start = run.aux_start()
+        train(start, "baseline")
+        return Model.load(start.model_folder("baseline"))
+    return Model.fresh(config.tracker(stage), config.model, run.encoder, run.schema, embed(run), config.training.seed)

@@ -1,6 +1,5 @@
 """Reads the layouts in which trackers publish their output, and any corpus, as states to score."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.readers import find_splits, read_source, recognise
+from assist_jax.corpus.collection import Collection
+from assist_jax.corpus.json_stream import json_items
+from assist_jax.corpus.options import TableOptions
+from assist_jax.corpus.readers import recognise
 from assist_jax.corpus.schema import Schema
-from assist_jax.corpus.sources import Source, list_sources
+from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
 from assist_jax.metrics.states import BadState, States
-from assist_jax.scoring.json_items import json_items
 
 _GOLD_KEYS = ("gt", "turn_belief")
 # The key of a turn's prediction, and the layout that it stands for.
@@ -34,36 +35,29 @@ class StateFile:
     """The schema, if the file came from a prepared folder."""
 
 
-def read_states(path: Path, split: str = "test", keep_text: bool = False) -> StateFile:
-    """Reads a file, or `split` of a folder or zip."""
-    sources = list_sources(path)
-    source = sources[0] if len(sources) == 1 else find_splits(path).get(split)
-    if source is None:
-        raise UserError(f"{path} holds no {split} split; name a file, or another --split")
-    if _is_json_lines(source):
+def read_states(
+    path: Path, split: str = "test", keep_text: bool = False, options: TableOptions | None = None
+) -> StateFile:
+    """Reads a file, or `split` of a corpus."""
+    corpus = Collection(str(path), options)
+    source = corpus.lone_file(split)
+    layout = recognise(source) if source else None
+    if source and layout and layout.read is jsonl.read:
         found = _read_json_lines(source, keep_text)
-    elif source.text(2**16).lstrip().startswith("{"):
+    elif source and not layout:
+        if not source.text(2**16).lstrip().startswith("{"):
+            raise UserError(f"{source.name} is in no known layout; {_KNOWN}")
         found = _read_keyed(source)
-    elif (layout := recognise(source)) is not None:
-        found = StateFile(source.name, layout.name, States.of(read_source(source), keep_text))
     else:
-        raise UserError(f"{source.name} is in no known layout; {_KNOWN}")
+        part = corpus.choose(split)
+        part.notes.tell(part.name)
+        found = StateFile(part.name, part.layout, States.of(part.dialogues, keep_text))
     if not found.states.keys and not (found.gold and found.gold.keys):
-        raise UserError(f"{source.name} holds no states; {_KNOWN}")
-    schema = path.expanduser() / "schema.json"
+        raise UserError(f"{found.name} holds no states; {_KNOWN}")
+    schema = corpus.path / "schema.json"
     if found.layout == "JSON Lines" and schema.is_file():
         found.slots = Schema.load(schema, "prepare the folder again").slots
     return found
-
-
-def _is_json_lines(source: Source) -> bool:
-    head = source.text(2**22).lstrip()
-    if re.match(r'\{\s*"(id|turns)"\s*:', head):
-        return True
-    try:
-        return head.startswith("{") and isinstance(json.loads(head.partition("\n")[0]).get("turns"), list)
-    except (ValueError, RecursionError):
-        return False
 
 
 def _read_json_lines(source: Source, keep_text: bool) -> StateFile:

@@ -10,6 +10,7 @@ from assist_jax.config import ScoringConfig
 from assist_jax.console import log
 from assist_jax.corpus import multiwoz
 from assist_jax.corpus.dialogue import NONE
+from assist_jax.corpus.options import TableOptions
 from assist_jax.errors import UserError, some
 from assist_jax.metrics import analysis
 from assist_jax.metrics.bootstrap import Bootstrap
@@ -117,11 +118,12 @@ def score_files(
     split: str = "test",
     fga_lambda: float = 0.5,
     keep_text: bool = False,
+    options: TableOptions | None = None,
 ) -> list[System]:
     """Scores each file against `gold_path`, or else its own gold, or else the first gold among the files."""
-    files = [read_states(path, split, keep_text) for path in paths]
+    files = [read_states(path, split, keep_text, options) for path in paths]
     own = [gold_of(file) if file.gold and not gold_path else None for file in files]
-    given = gold_of(read_states(gold_path, split, keep_text)) if gold_path else None
+    given = gold_of(read_states(gold_path, split, keep_text, options)) if gold_path else None
     systems = []
     for name, file, own_gold in zip(_short_names(paths), files, own, strict=True):
         gold = given or own_gold or next(filter(None, own), None)

@@ -25,9 +25,12 @@ def training_set(
     dialogues: Sequence[Dialogue],
     tokens: Tokens,
     pseudo: Sequence[Dialogue] | None = None,
-    alpha: float = 0.0,
+    alpha: float | np.ndarray = 0.0,
 ) -> TrainingSet:
-    """The set whose loss is `alpha * loss(pseudo) + (1 - alpha) * loss(the dialogues' own labels)`."""
+    """The set whose loss is `alpha * loss(pseudo) + (1 - alpha) * loss(the dialogues' own labels)`.
+
+    `alpha` is one number, or one a slot.
+    """
     contexts = [
         Context(turns, index, previous)
         for dialogue, turns in zip(dialogues, tokens, strict=True)
@@ -40,4 +43,4 @@ def training_set(
         other = inputs.targets(previous, [state for dialogue in pseudo for state in dialogue.states])
     # Always two kinds of label, so that every stage runs the same compiled step.
     examples = inputs.examples(contexts).with_turn_fields(targets=np.stack([own, other], axis=1))
-    return TrainingSet(examples, np.array([[1 - alpha], [alpha]], np.float32))
+    return TrainingSet(examples, np.array([1 - alpha, alpha], np.float32).reshape(2, -1))

@@ -1,6 +1,5 @@
 """Trains a tracker for some epochs and keeps the best one."""
 
-import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -12,15 +11,16 @@ import jax
 import numpy as np
 
 from assist_jax.batching.examples import Arrays
-from assist_jax.batching.packing import gather, pack, training_layout
 from assist_jax.batching.prefetch import prefetch
 from assist_jax.config import TrainingConfig
 from assist_jax.console import log
 from assist_jax.devices import Devices
 from assist_jax.models.encoders import Params
 from assist_jax.models.model import Model
+from assist_jax.training.batches import Batches
 from assist_jax.training.checkpoints import Progress, load_checkpoint, save_checkpoint
 from assist_jax.training.labels import TrainingSet
+from assist_jax.training.meta import Meta, initial_meta_state, meta_step
 from assist_jax.training.monitor import Monitor
 from assist_jax.training.step import Controls, initial_state, learning_rates, train_step
 from assist_jax.training.used_words import UsedWords
@@ -42,16 +42,18 @@ class Job:
     checkpoint: Path
     checkpoint_secs: float = 600.0
     log_steps: int = 50
+    meta: Meta | None = None
+    """If set, the weights of the two kinds of label are learned instead of taken from the training set."""
 
 
 def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Model, dict[str, Any]]:
     """The model at its best epoch, and a summary of the training. Goes on from `job.checkpoint` if there is one."""
-    config = job.config
-    words = UsedWords(model.params, data.examples, model.tokenizer.unk_id)
+    config, meta = job.config, job.meta
+    others = [model.constants, *([meta.clean.per_token] if meta else [])]
+    words = UsedWords(model.params, data.examples, model.tokenizer.unk_id, *others)
     examples = words.renumber(data.examples)
-    layout = training_layout(examples.lengths, config.batch_size)
-    steps = math.ceil(len(pack(examples.lengths, layout)) / layout.rows)
-    padded = replace(layout, rows=math.ceil(layout.rows / devices.count) * devices.count)
+    batches = Batches(model.architecture, examples, config.batch_size, config.seed, devices.count)
+    layout, padded, steps = batches.layout, batches.padded, batches.steps
     real_share = float(examples.lengths.sum()) / (steps * padded.rows * padded.tokens)
     log.info(
         f"{job.stage}: {len(examples)} turns in {steps} steps of {padded.rows} x {padded.tokens} tokens an epoch, "
@@ -69,26 +71,31 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
         np.uint32(config.seed),
         np.int32(words.unk_id),
     )
-    controls, constants = devices.replicate((controls, model.constants))
-    step = train_step(model.architecture, config, devices.dtype(config.precision))
+    controls, constants = devices.replicate((controls, words.renumber_arrays(model.constants)))
+    dtype = devices.dtype(config.precision)
+    state: Any = initial_state(words.shorten(model.params))
+    step, clean = train_step(model.architecture, config, dtype), None
+    if meta:
+        state = initial_meta_state(state, meta, len(model.schema.slots), config.seed)
+        step = meta_step(model.architecture, config, dtype, meta)
+        clean = Batches(model.architecture, words.renumber(meta.clean), meta.batch_size, config.seed, devices.count)
 
-    progress, state, best = Progress(), initial_state(words.shorten(model.params)), model.params
+    progress, best = Progress(), model.params
     if job.checkpoint.exists():
         progress, (state, best) = load_checkpoint(job.checkpoint, (state, best))
         log.info(f"{job.stage}: resumed at step {progress.step}")
     state = devices.replicate(jax.tree.map(np.array, state))  # A copy: the step writes into what it is given.
 
-    def build(rows: np.ndarray) -> tuple[Arrays, int]:
-        return devices.shard(gather(examples, rows, padded)), int((rows >= 0).sum())
+    def build(number: int) -> tuple[Arrays, int]:
+        batch: Arrays = batches[number] | ({"clean": clean[number]} if clean else {})
+        return devices.shard(batch), int(batch["real"].sum())
 
     saved_at = time.monotonic()
     began = saved_at - progress.seconds
     turns_done = len(examples) * progress.step // steps
     with closing(Monitor(job.stage, job.logs, job.log_steps, len(examples) * job.epochs, turns_done)) as monitor:
         while (epoch := len(progress.epochs)) < min(job.epochs, progress.best_epoch + config.patience):
-            plan = pack(examples.lengths, layout, np.random.default_rng([config.seed, epoch]))
-            # Spreading the rows evenly leaves no nearly empty last step, whose few turns would weigh too much.
-            for batch, turns in prefetch(build, np.array_split(plan, steps)[progress.step - epoch * steps :]):
+            for batch, turns in prefetch(build, range(progress.step, (epoch + 1) * steps)):
                 state, loss = step(state, batch, constants, controls)
                 progress.step += 1
                 epoch_over = progress.step % steps == 0
@@ -120,4 +127,6 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
         "cut_turns": examples.cut,
         "devices": devices.describe(),
     }
+    if meta:
+        summary["label_weights"] = (np.asarray(state.weight_sums, np.float64) / progress.step).round(4).tolist()
     return replace(model, params=best), summary

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from assist_jax.console import log, progress_bar
 from assist_jax.errors import UserError
@@ -17,6 +16,8 @@ class Monitor:
     """Collects losses without waiting for them, and reads them from the devices once a log line."""
 
     def __init__(self, stage: str, logs: Path, log_steps: int, turns: int, turns_done: int) -> None:
+        from tensorboardX import SummaryWriter  # It imports PyTorch if that is installed, which takes seconds.
+
         self._stage, self._log_steps = stage, log_steps
         self._bar = progress_bar(stage, turns, turns_done)
         self._writer = SummaryWriter(str(logs))

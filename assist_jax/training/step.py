@@ -16,8 +16,7 @@ from assist_jax.models.dropout import Dropout
 from assist_jax.models.encoders import Params
 from assist_jax.models.interface import Network
 from assist_jax.models.model import Architecture
-
-_ADAM = optax.scale_by_adam(eps=1e-6)
+from assist_jax.models.trackers import TRACKERS
 
 
 class TrainState(NamedTuple):
@@ -64,6 +63,20 @@ def drop_words(batch: Arrays, dropout: Dropout, rate: float, unk_id: jax.Array) 
     return batch | {"token": jnp.where(spoken & dropout.dropped(role.shape, rate), unk_id, batch["token"])}
 
 
+def adamw(state: TrainState, gradients: Params, controls: Controls, kind: str, eps_root: float = 0.0) -> TrainState:
+    """One step of AdamW for a tracker of this `kind`. To differentiate through it, give a tiny `eps_root`."""
+    directions, adam = optax.scale_by_adam(eps=1e-6, eps_root=eps_root).update(gradients, state.adam)
+    rate = controls.rates[state.adam.count]
+
+    def update(path: tuple[Any, ...], weight: jax.Array, direction: jax.Array) -> jax.Array:
+        pretrained = path[0].key in ("encoder", "pooler")
+        if path[-1].key not in ("bias", "scale") and (pretrained or TRACKERS[kind].decays_head):
+            direction += controls.weight_decay * weight
+        return weight - (rate if pretrained else rate * controls.head_rate_scale) * direction
+
+    return TrainState(jax.tree.map_with_path(update, state.params, directions), adam)
+
+
 def train_step(
     architecture: Architecture, config: TrainingConfig, dtype: Any
 ) -> Callable[[TrainState, Arrays, Arrays, Controls], tuple[TrainState, jax.Array]]:
@@ -82,14 +95,6 @@ def _train_step(architecture: Architecture, dtype: Any, hidden: float, attention
         loss, gradients = jax.value_and_grad(
             lambda params: mixed_loss(nnx.merge(graph, params), batch, constants, controls.label_weights, dropout)
         )(state.params)
-        directions, adam = _ADAM.update(gradients, state.adam)
-        rate = controls.rates[state.adam.count]
-
-        def update(path: tuple[Any, ...], weight: jax.Array, direction: jax.Array) -> jax.Array:
-            if path[-1].key not in ("bias", "scale"):
-                direction += controls.weight_decay * weight
-            return weight - (rate if path[0].key == "encoder" else rate * controls.head_rate_scale) * direction
-
-        return TrainState(jax.tree.map_with_path(update, state.params, directions), adam), loss
+        return adamw(state, gradients, controls, architecture.kind), loss
 
     return step

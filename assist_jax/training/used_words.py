@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from assist_jax.batching.examples import Examples
+from assist_jax.batching.examples import Arrays, Examples
 from assist_jax.models.encoders import Params
 
 _ROUND_TO = 512
@@ -17,10 +17,13 @@ _ROUND_TO = 512
 class UsedWords:
     """Converts weights and token ids between the whole vocabulary and the part in use."""
 
-    def __init__(self, params: Params, examples: Examples, unk_id: int) -> None:
+    def __init__(self, params: Params, examples: Examples, unk_id: int, *others: Arrays) -> None:
         self._table = np.asarray(params["encoder"]["words"]["embedding"])
         used = np.zeros(len(self._table), bool)
-        used[examples.per_token["token"]] = used[unk_id] = True
+        used[unk_id] = True
+        for arrays in (examples.per_token, *others):
+            for name in filter(_holds_ids, arrays):
+                used[arrays[name]] = True
         # A round number of rows lets similar corpora share a compiled step.
         used[np.flatnonzero(~used)[: -used.sum() % _ROUND_TO]] = True
         self._rows = np.flatnonzero(used)
@@ -29,7 +32,11 @@ class UsedWords:
 
     def renumber(self, examples: Examples) -> Examples:
         """The examples with ids that index the short table."""
-        return replace(examples, per_token=examples.per_token | {"token": self._numbers[examples.per_token["token"]]})
+        return replace(examples, per_token=self.renumber_arrays(examples.per_token))
+
+    def renumber_arrays(self, arrays: Arrays) -> Arrays:
+        """Likewise for those of `arrays` that hold token ids."""
+        return {name: self._numbers[values] if _holds_ids(name) else values for name, values in arrays.items()}
 
     def shorten(self, params: Params) -> Params:
         """The starting weights with the short table."""
@@ -40,6 +47,10 @@ class UsedWords:
         table = self._table * np.float32(decay)
         table[self._rows] = params["encoder"]["words"]["embedding"]
         return _with_table(params, table)
+
+
+def _holds_ids(name: str) -> bool:
+    return name == "token" or name.endswith("_token")
 
 
 def _with_table(params: Params, table: np.ndarray) -> Params:

@@ -1,0 +1,129 @@
+"""The corpus files at one path (a file, a folder or a zip), and the splits that they make."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from assist_jax.console import log
+from assist_jax.corpus import discovery
+from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.downloads import locate
+from assist_jax.corpus.id_lists import read_ids, take
+from assist_jax.corpus.notes import Notes
+from assist_jax.corpus.options import TableOptions
+from assist_jax.corpus.readers import distinct, recognise, required_format, uncollected
+from assist_jax.corpus.sources import Source, list_sources
+from assist_jax.errors import UserError, some
+
+UNSPLIT = ""
+_TEXT_ENDINGS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".gz")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Dialogues, where they came from, and what reading did to them."""
+
+    dialogues: list[Dialogue]
+    name: str
+    layout: str
+    notes: Notes = field(default_factory=Notes)
+
+
+class Collection:
+    """Reads each group of files once, and only when one of its splits is asked for."""
+
+    def __init__(self, corpus: str, options: TableOptions | None = None, keep_empty: bool = False) -> None:
+        self.path, self._keep_empty = locate(corpus), keep_empty
+        self._sources = [replace(s, options=options or TableOptions()) for s in list_sources(self.path)]
+        if not self._sources:
+            raise UserError(f"{self.path} holds no files; check the path")
+        self._groups = discovery.by_name(self._sources, self.path)
+        self._has_named_files = len(self._sources) > 1 and bool(self._groups.keys() - {UNSPLIT})
+        self._parts: dict[str, Part] = {}
+
+    def lone_file(self, split: str) -> Source | None:
+        """The only file, or the only one that is named for `split`."""
+        sources = self._sources if len(self._sources) == 1 else self._groups.get(split, [])
+        return sources[0] if len(sources) == 1 else None
+
+    def _files(self, split: str) -> list[Source]:
+        """The files that are named for `split`; for `UNSPLIT`, the corpus files that are named for none."""
+        sources = self._groups.get(split, [])
+        if len(self._sources) > 1 and (split == UNSPLIT or len(sources) > 1):
+            known = [source for source in sources if _is_corpus(source)]
+            if ignored := [source.path.name for source in sources if source not in known]:
+                log.warning(f"{self.path}: {len(ignored)} file(s) in no known format left out: {some(ignored)}")
+            sources = known if known or split == UNSPLIT else sources[:1]
+        if len(sources) == 2 and sources[1].stem == f"{sources[0].stem}_v2":  # TRADE's file, and ASSIST's form of it.
+            return sources[1:]
+        if len(sources) > 1 and not discovery.are_shards(sources):
+            raise UserError(
+                f"{self.path} holds several {split or 'corpus'} files ({some(source.name for source in sources)}); "
+                "name the one to read, or each split with --train, --dev and --test"
+            )
+        return sources
+
+    def split(self, split: str) -> Part | None:
+        """A split, or `UNSPLIT` for the dialogues that nothing assigns to one."""
+        if not self._has_named_files:
+            return self._sorted.get(split)
+        if split != UNSPLIT and split in self._groups and split not in self._parts:
+            self._parts[split] = self._read(self._files(split))
+        return self._parts.get(split)
+
+    def choose(self, split: str) -> Part:
+        """That split if there is one, or else all dialogues if they are of one split or none."""
+        if part := self.split(split):
+            return part
+        others = [name for name in self._groups if name != UNSPLIT] if self._has_named_files else list(self._sorted)
+        if len(others) == 1 and (part := self.split(others[0])):
+            return part
+        if not others:
+            raise UserError(f"{self.path} holds no dialogues in a known format (see docs/data.md)")
+        raise UserError(
+            f"{self.path} holds no {split} split, only {' and '.join(others)}; name a file or another split"
+        )
+
+    @cached_property
+    def _sorted(self) -> dict[str, Part]:
+        """A lone file, or those that name no split, sorted by what the dialogues say or by MultiWOZ's lists."""
+        [group] = self._groups or [UNSPLIT]
+        if not (sources := self._files(group)):
+            return {}
+        whole, found = self._read(sources), dict[str, list[Dialogue]]()
+        for dialogue in whole.dialogues:
+            if dialogue.split and not discovery.split_named(dialogue.split):
+                whole.notes.add("dialogue(s) of other splits than train, dev and test left out", dialogue.split)
+            else:
+                found.setdefault(discovery.split_named(dialogue.split) or group, []).append(dialogue)
+        if set(found) == {UNSPLIT} and (lists := self._id_lists(whole.layout)):
+            rest, found = whole.dialogues, {}
+            for split, source in lists.items():
+                ids = read_ids(source, ())
+                found[split], rest = take(rest, ids)
+                for name in sorted(set(ids) - {dialogue.id for dialogue in found[split]}):
+                    whole.notes.add(f"dialogue(s) of {source.path.name} not in the corpus", name)
+            found["train"] = rest
+        return {split: replace(whole, dialogues=dialogues) for split, dialogues in found.items() if dialogues}
+
+    def _id_lists(self, layout: str) -> dict[str, Source]:
+        """MultiWOZ's lists, which may also lie beside a `data.json` that is named alone."""
+        alone = layout == "raw MultiWOZ" and self._sources[0].name == str(self.path) and self.path.stem == "data"
+        beside = sorted(self.path.parent.glob("*ListFile.*")) if alone else []
+        return discovery.id_lists([*self._sources, *(source for path in beside for source in list_sources(path))])
+
+    def _read(self, sources: list[Source]) -> Part:
+        notes, layouts, dialogues = Notes(), dict[str, None](), list[Dialogue]()
+        name = sources[0].name if len(sources) == 1 else f"{sources[0].path.parent} ({len(sources)} files)"
+        with uncollected():
+            for source in sources:
+                source = replace(source, notes=notes)
+                layout = required_format(source)
+                layouts[layout.name] = None
+                dialogues += layout.read(source)
+            dialogues = distinct(dialogues, name, notes, self._keep_empty)
+        return Part(dialogues, name, ", ".join(layouts), notes)
+
+
+def _is_corpus(source: Source) -> bool:
+    """A file that looks like text but cannot be read is not passed over: it may be a damaged part of the corpus."""
+    return source.path.suffix.lower() in _TEXT_ENDINGS and source.size > 0 and recognise(source) is not None

@@ -1,0 +1,51 @@
+"""Tells from their names which files of a folder or zip belong to which split."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from assist_jax.corpus.sources import Source
+
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "val", "valid", "validate", "validation"), "dev"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_ID_LISTS = {"vallistfile": "dev", "testlistfile": "test"}
+_SIDE_FILE = re.compile(r"schema|ontology.*|.*_db|(dialog|dialogue|system|user)_acts|readme|licen[cs]e|.*listfile")
+
+
+def split_named(word: str) -> str:
+    """The split that a word such as `validation` stands for; empty if none."""
+    return _SPLIT_WORDS.get(word.lower(), "")
+
+
+def by_name(sources: Sequence[Source], root: Path) -> dict[str, list[Source]]:
+    """The files of each split, and under "" those that name none. Schemas, ontologies and the like are left out.
+
+    A file called just `train` comes before one in a folder called so, and that before `train_dials` or `my-train`.
+    """
+    ranked: dict[str, dict[int, list[Source]]] = {}
+    depth = len(root.expanduser().parts)
+    for source in sources:
+        if len(sources) > 1 and _SIDE_FILE.fullmatch(source.stem):
+            continue
+        words = {split_named(word) for word in re.findall("[a-z]+", source.path.name.lower())} - {""}
+        folders = filter(None, map(split_named, reversed(source.path.parts[depth:-1])))
+        clues = [split_named(source.stem), next(folders, ""), words.pop() if len(words) == 1 else ""]
+        rank = next((rank for rank, split in enumerate(clues) if split), -1)
+        ranked.setdefault(clues[rank], {}).setdefault(rank, []).append(source)
+    return {split: ranks[min(ranks)] for split, ranks in ranked.items()}
+
+
+def are_shards(sources: Sequence[Source]) -> bool:
+    """Whether the files are parts of one whole: side by side, and alike but for numbers or in a folder of their own."""
+    if len({source.path.parent for source in sources}) > 1:
+        return False
+    alike = len({re.sub(r"\d+", "", source.path.name) for source in sources}) == 1
+    return alike or bool(split_named(sources[0].path.parent.name))
+
+
+def id_lists(sources: Sequence[Source]) -> dict[str, Source]:
+    """MultiWOZ's lists of its dev and test dialogues, if they are among the files."""
+    return {_ID_LISTS[source.stem]: source for source in sources if source.stem in _ID_LISTS}

@@ -1,0 +1,130 @@
+"""From whatever a user names to a noisy, a clean and a test split."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from assist_jax.console import log
+from assist_jax.corpus import demo
+from assist_jax.corpus.collection import Collection, Part
+from assist_jax.corpus.dialogue import Dialogue, require_states
+from assist_jax.corpus.id_lists import read_ids, share_of, take
+from assist_jax.corpus.multiwoz import are_its_ids
+from assist_jax.corpus.multiwoz_rules import has_corrections, usual_id
+from assist_jax.corpus.noise import with_noise
+from assist_jax.corpus.notes import Notes
+from assist_jax.corpus.options import SplitOptions, TableOptions
+from assist_jax.corpus.readers import only_source
+from assist_jax.errors import UserError, some
+
+SPLITS = ("train", "dev", "test")
+_TEST_SHARE = 0.3
+
+
+def read_split(corpus: str, split: str, options: TableOptions | None = None, keep_empty: bool = False) -> Part:
+    """The dialogues at a path or under a name: those of `split`, if there are several splits."""
+    part = Collection(corpus, options, keep_empty).choose(split)
+    part.notes.tell(part.name)
+    return part
+
+
+def read_corpus(
+    corpus: str | None, files: Mapping[str, str], table: TableOptions | None = None, options: SplitOptions | None = None
+) -> dict[str, Part]:
+    """Reads `corpus` (a path, a name or `demo`), with any split taken from `files` instead, and says what it did."""
+    options, collections = options or SplitOptions(), dict[str, Collection]()
+    parts: dict[str, Part] = {}
+    for split, path in files.items():
+        collections[path] = collections.get(path) or Collection(path, table)
+        parts[split] = collections[path].choose(split)
+    if corpus == "demo" and not files:  # The demo recipe names its corpus, which must not mix with a user's own.
+        log.info("The demo corpus is generated from templates, with noise added to its training labels.")
+        parts = {split: Part(dialogues, "demo", "generated") for split, dialogues in demo.generate().items()}
+    elif corpus and corpus != "demo":
+        whole = collections.get(corpus) or Collection(corpus, table)
+        parts |= {split: part for split in SPLITS if split not in parts and (part := whole.split(split))}
+        if "train" not in parts and (options.clean_ids or parts.keys() <= files.keys()):
+            lone = whole.choose("train")
+            parts = {split: part for split, part in parts.items() if part is not lone} | {"train": lone}
+    for notes, name in {part.notes: part.name for part in parts.values()}.items():
+        notes.tell(name)
+    parts = _carved(parts, options)
+    for split, labels in (("train", "noisy"), ("dev", "clean")):
+        if split not in parts:
+            read = "; ".join(f"{p.name} was read as {p.layout}, {len(p.dialogues)} dialogues" for p in parts.values())
+            raise UserError(
+                f"the {split} split is missing{f' ({read})' if read else ''}; give the {labels} dialogues with "
+                f"--{split}=FILE, or one corpus with --input and its checked dialogues' ids with --clean_ids=FILE"
+            )
+    for part in parts.values():
+        require_states(part.dialogues, part.name)
+    _warn_of_labels(parts)
+    if options.label_noise:
+        notes = Notes()
+        parts["train"] = replace(
+            parts["train"], dialogues=with_noise(parts["train"].dialogues, options.label_noise, notes)
+        )
+        notes.tell("train")
+    return {split: parts[split] for split in SPLITS if split in parts}
+
+
+def _carved(parts: dict[str, Part], options: SplitOptions) -> dict[str, Part]:
+    """Moves the listed dialogues out of train, and a share of the clean ones to test."""
+    known = {usual_id(dialogue.id) for part in parts.values() for dialogue in part.dialogues}
+    for split, flag, path in (("dev", "clean_ids", options.clean_ids), ("test", "test_ids", options.test_ids)):
+        if not path:
+            continue
+        if split in parts:
+            raise UserError(f"--{flag} would make a {split} split, but {parts[split].name} gives one; drop either")
+        ids = read_ids(only_source(Path(path)), known)
+        if unknown := [name for name in ids if name not in known]:
+            raise UserError(
+                f"--{flag}={path} lists {len(unknown)} id(s) that the corpus lacks: {some(unknown)}; mend them"
+            )
+        parts = _moved(parts, ids, split, f"--{flag}={path}")
+    share = options.test_share if options.test_share is not None else _TEST_SHARE if options.clean_ids else 0
+    if "test" in parts and options.test_share:
+        raise UserError(f"--test_share would make a test split, but {parts['test'].name} gives one; drop either")
+    if "test" not in parts and "dev" in parts and (ids := share_of(parts["dev"].dialogues, share)):
+        test, dev = take(parts["dev"].dialogues, ids)
+        parts = parts | {"dev": replace(parts["dev"], dialogues=dev), "test": replace(parts["dev"], dialogues=test)}
+    return parts
+
+
+def _moved(parts: dict[str, Part], ids: list[str], target: str, flag: str) -> dict[str, Part]:
+    """Dev's dialogues come from train; test's from train and dev."""
+    parts, moved = dict(parts), list[Part]()
+    for split in SPLITS[: SPLITS.index(target)]:
+        if split in parts:
+            listed, rest = take(parts[split].dialogues, ids)
+            if not rest:
+                raise UserError(f"{flag} leaves no dialogue in {split}; list fewer")
+            moved += [replace(parts[split], dialogues=listed)] if listed else []
+            parts[split] = replace(parts[split], dialogues=rest)
+    if not moved:
+        raise UserError(f"{flag} lists no dialogue that could become {target}; write one id a line")
+    return parts | {target: replace(moved[0], dialogues=[dialogue for part in moved for dialogue in part.dialogues])}
+
+
+def _warn_of_labels(parts: Mapping[str, Part]) -> None:
+    of_multiwoz = [
+        split for split in SPLITS[1:] if split in parts and are_its_ids(d.id for d in parts[split].dialogues)
+    ]
+    verdicts = {split: has_corrections(parts[split].dialogues) for split in of_multiwoz}
+    if noisy := [split for split, corrected in verdicts.items() if not corrected]:
+        log.warning(
+            f"the {' and '.join(noisy)} labels {'are' if False in verdicts.values() else 'may be'} those of a MultiWOZ "
+            "before 2.4 (2.0, 2.1, 2.2), which are noisy, and ASSIST needs clean ones; "
+            f"take 2.4's with {' '.join(f'--{split}=multiwoz2.4' for split in noisy)}"
+        )
+    if _lists_changes(parts["train"].dialogues[:1000]):
+        log.warning(
+            "most training labels are gone a turn later, as if each turn listed only its changes; "
+            "give the whole state at every turn, or for a spreadsheet pass --only_changes"
+        )
+
+
+def _lists_changes(dialogues: list[Dialogue]) -> bool:
+    gone = [slot not in after for d in dialogues for before, after in pairwise(d.states) for slot in before]
+    return len(gone) >= 10 and sum(gone) > 0.7 * len(gone)

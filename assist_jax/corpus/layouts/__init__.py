@@ -1,0 +1,1 @@
+"""One reader for each layout that corpora come in."""

@@ -1,0 +1,54 @@
+"""Schema-Guided Dialogue and MultiWOZ 2.2: a user turn has a frame, with a state, for each active service."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from assist_jax.corpus import multiwoz
+from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.layouts.base import Message, by_user, first_item, paired, read_dialogues
+from assist_jax.corpus.multiwoz_rules import cleaned
+from assist_jax.corpus.records import Record, each, part
+from assist_jax.corpus.sources import Source
+
+
+def fits(record: Record) -> bool:
+    """Whether a record is a dialogue of either corpus."""
+    return "frames" in first_item(record, "turns")
+
+
+def fits_multiwoz(record: Record) -> bool:
+    """Whether a record is of MultiWOZ 2.2."""
+    return fits(record) and multiwoz.are_its_ids([record.id])
+
+
+def read(source: Source) -> Iterator[Dialogue]:
+    """The dialogues of a file. A slot is named `SERVICE-SLOT`, and an inactive service keeps its state."""
+
+    def dialogue(record: Record) -> Dialogue:
+        services: dict[str, dict[str, Any]] = {}
+
+        def message(turn: Any) -> Message:
+            if not by_user(part(turn, "speaker", str)):
+                return Message(False, part(turn, "utterance", str))
+            for frame in part(turn, "frames", list):
+                service = part(frame, "service", str)
+                before, values = (
+                    services.get(service, {}),
+                    part(part(frame, "state", dict, {}), "slot_values", dict, {}),
+                )
+                named = {f"{service}-{slot.removeprefix(f'{service}-')}": value for slot, value in values.items()}
+                services[service] = {slot: _steady(value, before.get(slot)) for slot, value in named.items()}
+            state = {slot: value for own in services.values() for slot, value in own.items()}
+            return Message(True, part(turn, "utterance", str), state)
+
+        messages = each("message", part(record.content, "turns", list), message)
+        return cleaned(paired(record.id, messages, source.notes), source.notes)
+
+    return read_dialogues(source, dialogue, "get the file again")
+
+
+def _steady(spellings: Any, before: Any) -> Any:
+    """Keeps a value's first spelling in front while its list grows, or training would take that for a change."""
+    if isinstance(spellings, list) and isinstance(before, list) and before and before[0] in spellings:
+        return [before[0], *(spelling for spelling in spellings if spelling != before[0])]
+    return spellings

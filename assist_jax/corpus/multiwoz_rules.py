@@ -1,0 +1,100 @@
+"""The clean-up that turns MultiWOZ's published labels into those that the papers train on."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from assist_jax.corpus.dialogue import DONTCARE, NONE, Dialogue, Turn, canonical_value
+from assist_jax.corpus.multiwoz import BOOLEANS, are_its_ids, standard_slot
+from assist_jax.corpus.notes import Notes
+
+# In order, on each lower-case part of a value. They were found by comparing published files with processed ones.
+_WORDS = {
+    r"[':]$|'": "",
+    r"-": " ",
+    r"guesthouse": "guest house",
+    r"\bb (and|&) b\b": "bed and breakfast",
+    r"night club": "nightclub",
+    r"concerthall": "concert hall",
+    r"swimmingpool": "swimming pool",
+    r"mutliple": "multiple",
+    r"portugese": "portuguese",
+    r"theater": "theatre",
+    r"archaelogy": "archaeology",
+    r"anthropogy": "anthropology",
+    r"fen ditton": "fenditton",
+    r"\bone seven\b": "17",
+    r"\btwo two\b": "2 two",
+    r"\btwelve\b": "12",
+}
+_TIME = re.compile(r"(after )?(\d\d?)(?:[:;.](\d\d))? ?([ap]m)?")
+_TIME_SLOTS = ("leaveat", "arriveby", "book time")
+_YES = ("free", "y")
+
+# Labels that 2.4 added to first turns, by which its dev and test labels are told from earlier ones.
+_CORRECTIONS = (
+    ("MUL0046.json", "restaurant-area", "west"),
+    ("PMUL0025.json", "restaurant-area", "west"),
+    ("PMUL0564.json", "restaurant-area", "centre"),
+    ("MUL1926.json", "train-day", "tuesday"),
+    ("MUL2193.json", "hotel-book day", "monday"),
+    ("PMUL0768.json", "restaurant-area", "centre"),
+)
+
+
+def cleaned(dialogue: Dialogue, notes: Notes) -> Dialogue:
+    """A MultiWOZ dialogue under its usual id, with the 30 usual slots and tidy values. Any other is left as it is."""
+    if not are_its_ids([dialogue.id]):
+        return dialogue
+    turns, noted = [], set()
+    for turn in dialogue.turns:
+        state, alternatives = {}, dict[str, tuple[str, ...]]()
+        for name, first in (turn.state or {}).items():
+            slot, typed = _slot(name), (turn.alternatives or {}).get(name, (first,))
+            tidy = tuple(dict.fromkeys(tidy_value(slot, value) for value in typed)) if slot else (NONE,)
+            if tidy != typed and (name, typed) not in noted:
+                noted.add((name, typed))
+                if slot:
+                    notes.add("value(s) respelled by MultiWOZ's rules", f"{first} as {tidy[0]}", routine=True)
+                else:
+                    notes.add("label(s) left out, of slots beyond MultiWOZ's usual 30", name, routine=True)
+            if slot and (tidy := tuple(value for value in tidy if value != NONE)):
+                state[slot] = tidy[0]
+                alternatives |= {slot: tidy} if len(tidy) > 1 else {}
+        turns.append(Turn(turn.system, turn.user, None if turn.state is None else state, alternatives or None))
+    return Dialogue(usual_id(dialogue.id), tuple(turns))
+
+
+def usual_id(name: str) -> str:
+    """`mul0001` as `MUL0001.json`; an id of another corpus as it is."""
+    return name.upper().removesuffix(".JSON") + ".json" if are_its_ids([name]) else name
+
+
+@lru_cache(maxsize=2**16)
+def tidy_value(slot: str, value: str) -> str:
+    """A published value of one of the 30 slots as the papers have it."""
+    if value == DONTCARE:
+        return value
+    parts = (_tidy_part(slot, part.strip()) for part in re.split("[|<>]", value.lower()))
+    return canonical_value("|".join(filter(None, parts)))
+
+
+def has_corrections(dialogues: Sequence[Dialogue]) -> bool | None:
+    """Whether MultiWOZ's dev or test dialogues have 2.4's labels; None if those that would tell are not among them."""
+    first = {usual_id(dialogue.id): dialogue.turns[0].state or {} for dialogue in dialogues if dialogue.turns}
+    found = [first[name].get(slot) == value for name, slot, value in _CORRECTIONS if name in first]
+    return 2 * sum(found) > len(found) if found else None
+
+
+_slot = lru_cache(maxsize=1024)(standard_slot)
+
+
+def _tidy_part(slot: str, value: str) -> str:
+    if slot.endswith(_TIME_SLOTS) and (time := _TIME.fullmatch(value)) and (time[3] or time[4]):
+        hour = int(time[2]) % 12 + 12 if time[4] == "pm" else int(time[2]) % 24
+        return f"{time[1] or ''}{hour:02d}:{time[3] or '00'}"
+    if slot in ("hotel-internet", "hotel-parking") and value in _YES:
+        return "yes"
+    for pattern, replacement in _WORDS.items():
+        value = re.sub(pattern, replacement, value)
+    return BOOLEANS.get(slot, {}).get(value, value)

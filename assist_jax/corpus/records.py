@@ -1,0 +1,165 @@
+"""The records of a JSON file, one a dialogue, however they are wrapped; and checked access to their parts."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from assist_jax.corpus.dialogue import NONE, State, Turn, canonical_value
+from assist_jax.corpus.json_stream import DECODER, Stream
+from assist_jax.corpus.sources import Source
+from assist_jax.errors import UserError
+
+T = TypeVar("T")
+
+_WRAPPERS = ("dialogues", "dialogs", "conversations", "data")
+_IDS = ("id", "dialogue_id", "conversation_id", "dialogue_idx")
+_KIND_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Record(NamedTuple):
+    """One dialogue's JSON."""
+
+    line: int
+    content: Any
+    key: str = ""
+    """Its name, in a file that is one object of dialogues."""
+
+    @property
+    def id(self) -> str:
+        """The dialogue's id; empty if it has none."""
+        own = (self.content.get(key) for key in _IDS) if isinstance(self.content, dict) else ()
+        return next((name.strip() for name in (self.key, *own) if isinstance(name, str) and name.strip()), "")
+
+
+class Malformed(Exception):
+    """A record is not as its layout wants it. Whoever catches this adds the file, line and dialogue."""
+
+
+def is_json(head: str) -> bool:
+    """Whether a file that starts with `head` is JSON. A title such as `[draft]` above a table is not."""
+    return re.match(r'[\s\ufeff]*(\{|\[\s*([{\["\]]|$))', head) is not None
+
+
+def read_records(source: Source) -> Iterator[Record]:
+    """From JSON Lines, an array, `{"dialogues": [...]}`, `{id: dialogue}`, or objects that follow each other."""
+    container = container_of(source)
+    if container == "lines":
+        yield from _lines(source)
+        return
+    with source.open() as file:
+        stream = Stream(file, source.name)
+        while container == "objects" and stream.peek():
+            yield Record(stream.line, stream.value())
+        for key in stream.entries("{}") if container in ("keyed", "wrapped") else ():
+            if container == "keyed":
+                yield Record(stream.line, stream.value(), key)
+            elif key in _WRAPPERS and stream.peek() == "[":
+                yield from (Record(stream.line, stream.value()) for _ in stream.entries("[]"))
+            else:
+                stream.value()
+        if container == "array":
+            yield from (Record(stream.line, stream.value()) for _ in stream.entries("[]"))
+        stream.finish()
+
+
+def first_record(source: Source) -> Record | None:
+    """The record by which a file's layout is told."""
+    return next(read_records(source), None)
+
+
+def container_of(source: Source) -> str:
+    """How the records are wrapped: `lines`, `array`, `wrapped`, `keyed` or `objects`."""
+    with source.open() as file:
+        stream = Stream(file, source.name)
+        if stream.peek() == "[":
+            return "array"
+        first_line, keys = stream.line, set[str]()
+        for key in stream.entries("{}"):
+            if key in _WRAPPERS and stream.peek() == "[" and not keys & set(_IDS):
+                return "wrapped"
+            value = stream.value()
+            if not keys and isinstance(value, dict) and value.keys() & {"log", "turns", "messages", "0"}:
+                return "keyed"
+            keys.add(key)
+            if len(keys) > 100:  # No dialogue has so many fields.
+                return "keyed"
+        last_line = stream.line
+        return "lines" if last_line == first_line and (not stream.peek() or stream.line > last_line) else "objects"
+
+
+def part(owner: Any, key: str, kind: type[T], default: T | None = None) -> T:
+    """`owner[key]`, which must be of this kind. Without a `default` it must be there."""
+    if not isinstance(owner, dict):
+        raise Malformed(f'an object with "{key}" is expected here')
+    value = owner.get(key)
+    value = default if value is None else value
+    if not isinstance(value, kind):
+        raise Malformed(f'"{key}" is {"missing or " * (default is None)}not {_KIND_NAMES[kind]}')
+    return value
+
+
+def each(title: str, items: list[Any], read: Callable[[Any], T]) -> list[T]:
+    """`read` of every item. What goes wrong is put down to `title` and the item's number."""
+    results: list[T] = []
+    try:
+        for item in items:
+            results.append(read(item))
+    except Malformed as error:
+        raise Malformed(f"{title} {len(results)}: {error}") from None
+    return results
+
+
+def text(value: str) -> str:
+    """A text that can be stored."""
+    if not value.isascii() and _SURROGATE.search(value):
+        raise Malformed("holds half of a \\u surrogate pair; mend or remove that character")
+    return value
+
+
+def labelled_turn(system: str, user: str, labels: dict[str, Any] | None) -> Turn:
+    """A turn from a state as JSON has it: values may be text, numbers, booleans, null, or lists of spellings."""
+    if labels is None:
+        return Turn(text(system), text(user))
+    state: State = {}
+    alternatives = {}
+    for slot, value in labels.items():
+        slot = sys.intern(text(slot).strip())
+        if not slot:
+            raise Malformed("a slot has an empty name; name it")
+        if isinstance(value, list):
+            spellings = tuple(dict.fromkeys(v for v in (value_text(v, slot) for v in value) if v != NONE))
+            if len(spellings) > 1:
+                alternatives[slot] = spellings
+            value = spellings[0] if spellings else NONE
+        value = value_text(value, slot)
+        if value != NONE:
+            state[slot] = value
+    return Turn(text(system), text(user), state, alternatives or None)
+
+
+def value_text(value: Any, slot: str) -> str:
+    """One JSON value as a slot's value."""
+    if isinstance(value, str):
+        return sys.intern(canonical_value(text(value)))
+    if value is None:
+        return NONE
+    if isinstance(value, bool):
+        return str(value).lower()
+    raise Malformed(f"the value of {slot} is nested; give text, a number, or a list of spellings")
+
+
+def _lines(source: Source) -> Iterator[Record]:
+    for number, line in source.lines():
+        try:
+            yield Record(number, DECODER.decode(line))
+        except json.JSONDecodeError as error:
+            named = re.match(r'\s*\{\s*"(?:dialogue_|conversation_)?id"\s*:\s*"?([^",\\]{1,80})[",]', line)
+            raise UserError(
+                f"{source.name}, line {number}: not valid JSON ({error.msg}, column {error.colno})"
+                f"{f' in dialogue {named[1]}' if named else ''}; write one whole dialogue a line"
+            ) from None
+        except RecursionError:
+            raise UserError(f"{source.name}, line {number}: nested too deeply; flatten it") from None

@@ -1,0 +1,77 @@
+"""What a stage learns from: which dialogues, which labels, and how the labels are weighed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from assist_jax.config import META_SCHEMES
+from assist_jax.console import log
+from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.folds import split_clean
+from assist_jax.errors import UserError
+from assist_jax.inference.rollout import Predictor
+from assist_jax.metrics.label_errors import Estimate, estimate_alpha
+from assist_jax.models.model import Model
+from assist_jax.runs import pseudo_labels
+from assist_jax.runs.origins import trained_settings
+from assist_jax.runs.run import Run
+from assist_jax.training.labels import TrainingSet, training_set
+from assist_jax.training.meta import PUBLISHED_RATES, Meta
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A training set; and for an alpha that is no number, the scheme that learns it or the estimate that gave it."""
+
+    data: TrainingSet
+    meta: Meta | None = None
+    estimate: Estimate | None = None
+
+    def account(self, learned: Sequence[Sequence[float]] | None, slots: Sequence[str]) -> dict[str, Any]:
+        """The alphas used, for the results. `learned` is a meta scheme's mean weights: [labels, slots]."""
+        if learned is not None:
+            noisy, pseudo = (dict(zip(slots, weights, strict=True)) for weights in learned)
+            return {"alphas": pseudo, "noisy_weights": noisy}
+        if self.estimate is None:
+            return {}
+        alphas, *errors = (dict(zip(slots, values.round(4).tolist(), strict=True)) for values in self.estimate)
+        return {"alphas": alphas, "alpha_estimate": dict(zip(Estimate._fields[1:], errors, strict=True))}
+
+
+def plan_lesson(run: Run, stage: str, model: Model) -> Lesson:
+    """The lesson of `aux`, `baseline` or `primary`."""
+    config, inputs = run.config, model.inputs
+    splits = ["clean"] if stage == "aux" else ["train", "clean"] if config.train_on_clean else ["train"]
+    dialogues = [dialogue for split in splits for dialogue in run.dialogues(split)]
+    tokens = [turns for split in splits for turns in run.tokens(inputs, split)]
+    if stage != "primary" or not config.alpha:
+        return Lesson(training_set(inputs, dialogues, tokens))
+
+    pseudo = pseudo_labels.load(run)
+    both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
+    if config.alpha in META_SCHEMES:
+        clean = training_set(inputs, run.dialogues("clean"), run.tokens(inputs, "clean")).examples
+        rate = PUBLISHED_RATES[str(config.alpha)] if config.meta_learning_rate is None else config.meta_learning_rate
+        meta = Meta(str(config.alpha), clean, config.meta_batch_size, rate)
+        return Lesson(training_set(inputs, dialogues, tokens, both), meta)
+    if config.alpha == "auto":
+        estimate = auto_alpha(run, pseudo)
+        log.info(f"alpha=auto: from {estimate.alpha.min():.2f} to {estimate.alpha.max():.2f} over the slots")
+        return Lesson(training_set(inputs, dialogues, tokens, both, estimate.alpha), estimate=estimate)
+    return Lesson(training_set(inputs, dialogues, tokens, both, float(config.alpha)))
+
+
+def unseen_clean(run: Run) -> tuple[list[Dialogue], list[Dialogue]]:
+    """The clean dialogues that the auxiliary model did not train on, and its predictions for them."""
+    heldout = split_clean(run.data.split("dev"), trained_settings(run, "aux")["origin"]["heldout_share"])[1]
+    if not heldout:
+        raise UserError(
+            "--alpha=auto needs clean dialogues that the auxiliary model did not train on; "
+            "train it with a --heldout_share above 0"
+        )
+    return heldout, Predictor(Model.load(run.model_folder("aux")), run.devices).rollout(heldout)
+
+
+def auto_alpha(run: Run, pseudo: Sequence[Dialogue]) -> Estimate:
+    """Theorem 1's alpha for each slot, from the held-out fold and the training set's two kinds of label."""
+    return estimate_alpha(*unseen_clean(run), run.dialogues("train"), pseudo, run.schema.slots)

@@ -1,0 +1,1 @@
+"""The experiments of the ASSIST paper, each a table and a plot."""

@@ -1,0 +1,41 @@
+"""The studies by name."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from assist_jax.reports.run_tables import noise_note
+from assist_jax.runs.evaluation import closing_split
+from assist_jax.runs.run import Run
+from assist_jax.studies import comparisons, labels, theorem
+from assist_jax.studies.config import StudyConfig
+from assist_jax.studies.findings import Findings
+from assist_jax.studies.trials import Lab
+
+BY_NAME: dict[str, Callable[[Lab], Findings]] = {
+    "main": comparisons.main,
+    "alpha": comparisons.alpha,
+    "clean_size": comparisons.clean_size,
+    "aux_model": comparisons.aux_model,
+    "domains": comparisons.domains,
+    "slots": labels.slots,
+    "data_mix": comparisons.data_mix,
+    "examples": labels.examples,
+    "theorem": theorem.theorem,
+}
+
+
+def run_study(run: Run, config: StudyConfig) -> tuple[Findings, dict[str, Any]]:
+    """Runs what is not done of a study, and writes RUN_DIR/studies/NAME. Returns the findings and their JSON."""
+    name, lab, split = str(config.study), Lab(run, config), closing_split(run)
+    findings = BY_NAME[name](lab)
+    findings.notes.insert(
+        0,
+        f"Ours: {run.config.encoder}, {len(lab.run.dialogues('clean'))} clean dialogues trained on, "
+        f"seed(s) {', '.join(map(str, lab.seeds))}. Trackers are scored on {split}"
+        + ("" if split == "test" else ", which chose their epochs, so the scores flatter")
+        + ". Intervals are 95%, over dialogues, and paired for a difference.",
+    )
+    findings.notes += noise_note(run.data.schema.label_noise)
+    record = {"split": split, "seeds": lab.seeds, "settings": run.config.flat() | asdict(config)}
+    return findings, findings.write(run.folder / "studies" / name, name, record)
