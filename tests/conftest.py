@@ -6,7 +6,9 @@ from pathlib import Path
 # Set before JAX starts: four virtual devices for the sharding tests, and a compilation cache of the suite's own.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-COMPILATIONS = os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="assist-jax-xla-")
+IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ  # Workers share the cache of the process that started them.
+if not IS_WORKER:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="assist-jax-xla-")
 
 import pytest
 from hypothesis import settings
@@ -23,7 +25,8 @@ keep_compilations()
 
 
 def pytest_unconfigure():
-    shutil.rmtree(COMPILATIONS, ignore_errors=True)
+    if not IS_WORKER:
+        shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,7 @@ def test_the_estimate_finds_theorem_1s_alpha_for_each_slot():
     noisy, pseudo = {"a": 0.09, "b": 0.02, "c": 0.0, "d": 0.05}, {"a": 0.03, "b": 0.08, "c": 0.05, "d": 0.0}
     clean, predicted = labels(3000, dict.fromkeys(noisy, 0), 0), labels(3000, pseudo, 1)
     estimate = estimate_alpha(clean, predicted, labels(3000, noisy, 2), labels(3000, pseudo, 1), list(noisy))
-    np.testing.assert_allclose(estimate.alpha, [0.75, 0.2, 0, 1], atol=0.05)
+    np.testing.assert_allclose(estimate.alpha, [0.75, 0.2, 0, 1], atol=0.08)  # Each is drawn towards the mean of all.
     np.testing.assert_allclose(estimate.noisy_error, list(noisy.values()), atol=0.012)
 
 
@@ -78,13 +78,17 @@ def test_another_alpha_is_refused(alpha):
 
 def test_the_gradient_through_the_virtual_step_matches_finite_differences():
     noisy, true = (demo.generate({"train": 3}, seed=1, noisy=noisy)["train"] for noisy in (True, False))
-    model, layout, rng = random_model(noisy + true), Layout(8, 256, 6), np.random.default_rng(0)
+    model, layout, rng = (
+        random_model(noisy + true, value_vectors="whitened"),
+        Layout(8, 256, 6),
+        np.random.default_rng(0),
+    )
     own, clean = labelled(model, noisy, blank(true)).examples, labelled(model, true).examples
     batch, guide = (gather(examples, pack(examples.lengths, layout), layout) for examples in (own, clean))
     # Adam's very first step is the gradient's sign, which has no slope; this state is some way into training.
     moments = (jax.tree.map(lambda x, c=c: np.full_like(x, c), model.params) for c in (0.0, 1e-3))
     state = TrainState(model.params, optax.ScaleByAdamState(np.int32(50), *moments))
-    controls = Controls(np.full(64, 0.03, np.float32), 1.0, 0.01, None, 0, 0)
+    controls = Controls(np.full(64, 0.003, np.float32), 1.0, 0.01, None, 0, 0)
     graph, _ = model.architecture.split()
     weighers = [
         initial_meta_state(initial_state({}), Meta(scheme, clean, 8, 0), len(model.schema.slots), 0).weigher
@@ -113,7 +117,7 @@ def test_the_gradient_through_the_virtual_step_matches_finite_differences():
         return jax.lax.map(one, np.arange(3))
 
     exact, numeric = slopes(state, model.constants, controls)
-    assert (exact > 1e-3).all()
+    assert (exact > 0.01).all()
     np.testing.assert_allclose(exact, numeric, rtol=0.03)
 
 

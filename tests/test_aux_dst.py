@@ -27,7 +27,7 @@ from assist_jax.training.step import mixed_loss
 SIZES = {"train": 3}
 NOISY, TRUE = demo.generate(SIZES, seed=1)["train"], demo.generate(SIZES, seed=1, noisy=False)["train"]
 PACKED = Layout(rows=8, tokens=256, turns=6)
-KINDS = {"published": {}, "with additions": ADDITIONS, "star": {"kind": "star"}}
+KINDS = {"published": {}, "with additions": ADDITIONS, "star": {"kind": "star", "value_vectors": "whitened"}}
 
 
 @pytest.fixture(scope="module", params=KINDS)

@@ -3,6 +3,7 @@
 import http.server
 import json
 import logging
+import re
 import socket
 import threading
 import zipfile
@@ -10,7 +11,7 @@ from dataclasses import replace
 
 import pytest
 from samples import LAYOUTS, OWN, convlab, lines, ours, pretty, raw, sgd, table
-from support import command, dialogue
+from support import ROOT, command, dialogue
 
 from assist_jax import UserError
 from assist_jax.corpus import demo, downloads
@@ -262,3 +263,13 @@ def test_offline_the_message_says_what_to_get_and_how_to_pass_it(server, monkeyp
             read_corpus("multiwoz2.0", {})
     with pytest.raises(UserError, match=r"the names are multiwoz2\.4"):
         read_corpus("multiwoz2.3", {})
+
+
+def test_the_guides_spreadsheet_prepares_as_the_guide_says(tmp_path):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "own-data.md").read_text(), re.DOTALL))
+    folder(tmp_path, {"turns.csv": blocks["csv"], "checked.txt": blocks["text"]})
+    done = command(*blocks["sh"].split()[1:], cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    data = Prepared(tmp_path / "data" / "mine")
+    assert data.schema.slots == ("area", "food", "price")
+    assert [len(data.split(split)) for split in ("train", "dev", "test")] == [1, 2, 1]

@@ -57,6 +57,11 @@ def test_json_may_be_wrapped_in_any_usual_way(record, wrap, monkeypatch):
     assert parse(wrap(list(map(record, OWN)))) == OWN
 
 
+def test_further_keys_and_an_empty_first_dialogue_do_not_hide_the_layout():
+    assert parse(lines(ours(d) | {"log": [], "messages": [], "dialogue_idx": 1} for d in OWN)) == OWN
+    assert parse(pretty([{"dialogue_id": "hollow", "turns": []}, *map(sgd, OWN)])) == OWN
+
+
 def test_a_chat_log_becomes_turns_and_says_what_it_joined_or_left_out(caplog):
     caplog.set_level(logging.INFO, "assist_jax")
     messages = [

@@ -5,14 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import ADDITIONS
+from support import ADDITIONS, labelled, random_model
 
 from assist_jax.config import ModelConfig, TrainingConfig
+from assist_jax.corpus import demo
 from assist_jax.devices import Devices
 from assist_jax.inference.rollout import predict_step
 from assist_jax.models.bert import BertShape
 from assist_jax.models.model import Architecture
-from assist_jax.training.step import Controls, TrainState, train_step
+from assist_jax.training.batches import Batches
+from assist_jax.training.meta import Meta, initial_meta_state, meta_step
+from assist_jax.training.step import Controls, TrainState, initial_state, train_step
 
 
 def shaped(*shape, dtype=np.int32):
@@ -45,6 +48,22 @@ def test_bert_base_lowers_for_cuda_and_tpu_in_bfloat16():
         distances = [line for line in products if "30x250x768" in line]
         assert distances
         assert all("HIGHEST" in line and "bf16" not in line for line in distances)
+
+
+@pytest.mark.parametrize("kind", ["star", "som_dst"])
+def test_the_other_trackers_and_their_meta_step_lower_too(kind):
+    dialogues = demo.generate({"train": 3})["train"]
+    model = random_model(dialogues, kind, som_dst_length=128)
+    data = labelled(model, dialogues)
+    batch, meta = Batches(model.architecture, data.examples, 8, 0, 1)[0], Meta("meta_s3", data.examples, 8, 1e-3)
+    state = initial_meta_state(initial_state(model.params), meta, len(model.schema.slots), 0)
+    controls = Controls(np.ones(8, np.float32), 1.0, 0.01, data.weights, np.uint32(0), 1)
+    learn = meta_step(model.architecture, TrainingConfig(), jnp.bfloat16, meta)
+    for step, arguments in (
+        (learn, (state, batch | {"clean": batch}, model.constants, controls)),
+        (predict_step(model.architecture, jnp.bfloat16), (model.params, model.constants, batch)),
+    ):
+        assert "xbf16>" in jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).mlir_module()
 
 
 @pytest.mark.parametrize(("platform", "dtype"), [("cpu", jnp.float32), ("gpu", jnp.bfloat16), ("tpu", jnp.bfloat16)])

@@ -22,10 +22,13 @@ def recognises(head: str) -> bool:
 
 
 def fits(record: Record) -> bool:
-    """Whether a record is meant to be in our format."""
-    if record.key:  # Trackers publish their predictions in this shape too, with other keys in a turn.
-        return "user" in first_item(record, "turns")
-    return bool(record.content.keys() & {"id", "turns"})
+    """Whether a record is in our format, whatever further keys it has."""
+    return "user" in first_item(record, "turns")
+
+
+def may_fit(record: Record) -> bool:
+    """Whether a record that no layout fits is meant to be ours: a prediction without texts, or a broken dialogue."""
+    return not record.key and bool(record.content.keys() & {"id", "turns"})
 
 
 def read(source: Source) -> Iterator[Dialogue]:

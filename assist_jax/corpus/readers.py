@@ -28,9 +28,9 @@ class Format(NamedTuple):
     """For a JSON layout: whether the file's first record, which is an object, is of it."""
 
 
-_OURS = Format("JSON Lines", is_json, jsonl.read, jsonl.fits)
 _TABLE = Format("STAR TSV", star_tsv.recognises, table.read)
 FORMATS = (
+    Format("JSON Lines", is_json, jsonl.read, jsonl.fits),
     Format("raw MultiWOZ", is_json, raw_multiwoz.read, raw_multiwoz.fits),
     Format("ASSIST v2", is_json, trade.read, trade.fits_v2),
     Format("TRADE", is_json, trade.read, trade.fits),
@@ -38,7 +38,7 @@ FORMATS = (
     Format("SGD", is_json, sgd.read, sgd.fits),
     Format("ConvLab-3", is_json, convlab.read, convlab.fits),
     Format("chat log", is_json, chat.read, chat.fits),
-    _OURS,
+    Format("JSON Lines", is_json, jsonl.read, jsonl.may_fit),
     _TABLE,
 )
 
@@ -56,7 +56,8 @@ def recognise(source: Source) -> Format | None:
         elif layout.recognises(head) and (
             layout.fits is None or (record and isinstance(record.content, dict) and layout.fits(record))
         ):
-            return layout._replace(name="JSON") if layout is _OURS and container_of(source) != "lines" else layout
+            in_one_piece = layout.read is jsonl.read and container_of(source) != "lines"
+            return layout._replace(name="JSON") if in_one_piece else layout
     return None
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from assist_jax.corpus.dialogue import NONE, State, Turn, canonical_value
@@ -66,8 +67,12 @@ def read_records(source: Source) -> Iterator[Record]:
 
 
 def first_record(source: Source) -> Record | None:
-    """The record by which a file's layout is told."""
-    return next(read_records(source), None)
+    """The record by which a file's layout is told: the first, unless it is a dialogue without turns."""
+    record = None
+    for record in islice(read_records(source), 100):
+        if not (isinstance(record.content, dict) and record.content.get("turns") == []):
+            break
+    return record
 
 
 def container_of(source: Source) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from assist_jax.console import log
 from assist_jax.errors import UserError
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.models.model import read_settings
@@ -124,6 +125,7 @@ class Lab:
         own = self.config.flags_of(flags.get("primary_model", self.run.config.primary_model)) | flags
         outcomes = []
         for seed, teacher in zip(self.seeds, self.teachers(**flags), strict=True):
+            log.info("study: " + " ".join(f"--{name}={value}" for name, value in (own | {"seed": seed}).items()))
             pupil = Pupil(self.run.variant(**own, seed=seed), teacher)
             if pupil.config.alpha:
                 teacher.label()
