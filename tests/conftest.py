@@ -6,8 +6,7 @@ from pathlib import Path
 # Set before JAX starts: four virtual devices for the sharding tests, and a compilation cache of the suite's own.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
-IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ  # Workers share the cache of the process that started them.
-if not IS_WORKER:
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share the cache of the process that started them.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="assist-jax-xla-")
 
 import pytest
@@ -25,7 +24,7 @@ keep_compilations()
 
 
 def pytest_unconfigure():
-    if not IS_WORKER:
+    if "PYTEST_XDIST_WORKER" not in os.environ:
         shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 
 
