@@ -4,7 +4,7 @@ import json
 import logging
 
 import pytest
-from support import assert_close, small_config, small_run, states_of
+from support import assert_close, labelled, small_config, small_run, states_of
 
 from assist_jax import UserError
 from assist_jax.batching.history_inputs import HistoryInputs
@@ -162,6 +162,14 @@ def test_edited_pseudo_labels_are_kept_and_checked(reopen):
     stages.train(reopen(aux_epochs=1, overwrite=True), "aux")
     with pytest.raises(UserError, match="labels of your own"):
         stages.label(reopen(aux_epochs=1))
+
+
+def test_a_language_that_the_encoder_lacks_is_named(finished, caplog):
+    model = Model.load(finished.folder / "aux")
+    for text, warned in (("i need a hotel", False), ("我想找一家酒店", True)):
+        examples = labelled(model, [Dialogue("d", (Turn("", text, {}),))]).examples
+        stages._warn_of_inputs(examples, model, "mine")
+        assert ("unknown to --encoder=mine" in caplog.text) == warned
 
 
 def test_a_second_writer_is_refused(data, run_copy):

@@ -64,7 +64,7 @@ def _panel(axes: Axes, chart: Chart) -> None:
     shown = ["".join(filter(str.isprintable, label))[:36] for label in labels]
     if chart.across:
         axes.set(xlabel=chart.across, ylabel=chart.measure)
-        axes.set_xticks(places, shown)
+        axes.set_xticks(places, shown, rotation=45 if max(map(len, shown)) > 5 else 0)
     else:
         axes.set(xlabel=chart.measure, ylim=(len(labels) - 0.5, -0.5))
         axes.set_yticks(places, shown)

@@ -7,6 +7,7 @@ from typing import Any
 
 import filelock
 
+from assist_jax.batching.examples import Examples, Role
 from assist_jax.config import RunConfig
 from assist_jax.console import log
 from assist_jax.devices import keep_compilations
@@ -73,10 +74,7 @@ def train(run: Run, stage: str) -> dict[str, Any]:
     model = _starting_model(run, stage)
     lesson = plan_lesson(run, stage, model)
     data = lesson.data
-    if data.examples.cut:
-        warn_of_cuts(data.examples.cut, model.architecture.config.max_length)
-    if (unknown := float((data.examples.per_token["token"] == model.tokenizer.unk_id).mean())) > 0.05:
-        log.warning(f"{unknown:.0%} of the tokens are unknown to --encoder={config.encoder}; use one for this language")
+    _warn_of_inputs(data.examples, model, config.encoder)
 
     # Without a held-out fold, as in the paper, each model is judged on the split that it does not train on.
     validation = "heldout" if config.heldout_share else "train" if stage == "aux" else "dev"
@@ -159,6 +157,14 @@ def finished_training(run: Run, stage: str, origin: Origin) -> dict[str, Any] | 
         log.info(f"{stage}: {folder} is out of date, and is trained again")
         return None
     return dict(settings["training"])
+
+
+def _warn_of_inputs(examples: Examples, model: Model, encoder: str) -> None:
+    if examples.cut:
+        warn_of_cuts(examples.cut, model.architecture.config.max_length)
+    said = examples.per_token["token"][examples.per_token["role"] == Role.USER]
+    if (unknown := (said == model.tokenizer.unk_id).sum() / max(1, len(said))) > 0.05:
+        log.warning(f"{unknown:.0%} of the users' tokens are unknown to --encoder={encoder}; use one for this language")
 
 
 def _label_record(run: Run) -> dict[str, Any] | None:
