@@ -70,6 +70,12 @@ def test_auto_leans_to_the_noisy_labels_where_a_weak_auxiliary_model_is_worse(da
     assert f"hotel-area {alphas['hotel-area']:.2f}" in scores_table(results)
 
 
+def test_auto_without_a_fold_is_refused_before_any_training(data, tmp_path):
+    with pytest.raises(UserError, match="--heldout_share above 0"):
+        run_assist(small_run(small_config(data, tmp_path, alpha="auto", heldout_share=0.0)))
+    assert not any(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("alpha", ["often", 1.5, float("nan")])
 def test_another_alpha_is_refused(alpha):
     with pytest.raises(UserError, match=f"--alpha={alpha} is"):

@@ -5,12 +5,14 @@ from typing import Any
 from assist_jax.console import log
 from assist_jax.runs import results
 from assist_jax.runs.evaluation import closing_split, evaluate
+from assist_jax.runs.lessons import check_lessons
 from assist_jax.runs.run import Run
 from assist_jax.runs.stages import label, train
 
 
 def run_assist(run: Run) -> dict[str, Any]:
     """Runs every stage that is not done, and returns what results.json then holds."""
+    check_lessons(run)
     with_baseline = run.config.baseline or (run.config.aux_init == "baseline" and run.aux_start() is run)
     if with_baseline:
         train(run, "baseline")  # The noisy labels alone.

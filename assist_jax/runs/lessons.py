@@ -18,6 +18,11 @@ from assist_jax.runs.run import Run
 from assist_jax.training.labels import TrainingSet, training_set
 from assist_jax.training.meta import PUBLISHED_RATES, Meta
 
+_NO_FOLD = (
+    "--alpha=auto needs clean dialogues that the auxiliary model did not train on; "
+    "train it with a --heldout_share above 0"
+)
+
 
 @dataclass(frozen=True)
 class Lesson:
@@ -36,6 +41,13 @@ class Lesson:
             return {}
         alphas, *errors = (dict(zip(slots, values.round(4).tolist(), strict=True)) for values in self.estimate)
         return {"alphas": alphas, "alpha_estimate": dict(zip(Estimate._fields[1:], errors, strict=True))}
+
+
+def check_lessons(run: Run) -> None:
+    """Refuses now what a later stage would refuse after the earlier ones have been trained."""
+    run.dialogues("clean")
+    if run.config.alpha == "auto" and not run.config.heldout_share:
+        raise UserError(_NO_FOLD)
 
 
 def plan_lesson(run: Run, stage: str, model: Model) -> Lesson:
@@ -65,10 +77,7 @@ def unseen_clean(run: Run) -> tuple[list[Dialogue], list[Dialogue]]:
     """The clean dialogues that the auxiliary model did not train on, and its predictions for them."""
     heldout = split_clean(run.data.split("dev"), trained_settings(run, "aux")["origin"]["heldout_share"])[1]
     if not heldout:
-        raise UserError(
-            "--alpha=auto needs clean dialogues that the auxiliary model did not train on; "
-            "train it with a --heldout_share above 0"
-        )
+        raise UserError(_NO_FOLD)
     return heldout, Predictor(Model.load(run.model_folder("aux")), run.devices).rollout(heldout)
 
 
