@@ -8,7 +8,7 @@ from assist_jax.errors import UserError
 from assist_jax.reports.run_tables import alpha_title
 from assist_jax.reports.study_plots import Chart
 from assist_jax.studies import published
-from assist_jax.studies.findings import Findings, Row, scored, series
+from assist_jax.studies.findings import Findings, Row, scored, series, slot_series
 from assist_jax.studies.trials import Lab, Measured, mean
 
 
@@ -52,7 +52,7 @@ def alpha(lab: Lab) -> Findings:
         findings.notes.append("At the paper's best alpha: " + "; ".join(f"{k}: {v}" for k, v in paper.items()) + ".")
     if learned:
         findings.tables["The alphas used (of a meta scheme, the mean over training)"] = by_slot
-        findings.charts.append(Chart("alpha", {name: series(by_slot, "slot", name)[name] for name in learned}))
+        findings.charts.append(Chart("alpha", slot_series(by_slot, learned)))
     return findings
 
 

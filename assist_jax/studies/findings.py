@@ -1,6 +1,6 @@
 """What a study found, and its files: table.json, table.md and plot.svg."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,11 @@ def series(rows: Sequence[Row], label: str, column: str = "JGA", by: str | None 
     for row in rows:
         found.setdefault(str(row[by]) if by else column, {})[str(row[label])] = row.get(column)
     return found
+
+
+def slot_series(rows: Sequence[Row], columns: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A chart's series from a table with a row a slot: one for each of `columns`."""
+    return {column: {row["slot"]: row[column] for row in rows} for column in columns}
 
 
 def _table(rows: Sequence[Row]) -> Table:

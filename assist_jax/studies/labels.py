@@ -10,7 +10,7 @@ from assist_jax.runs import pseudo_labels
 from assist_jax.storage import digest
 from assist_jax.studies import published
 from assist_jax.studies.comparisons import assist_alpha
-from assist_jax.studies.findings import Findings, Row, series
+from assist_jax.studies.findings import Findings, Row, slot_series
 from assist_jax.studies.trials import Lab, mean
 
 _KINDS = ("only pseudo is filled", "only noisy is filled", "two values")
@@ -27,11 +27,11 @@ def slots(lab: Lab) -> Findings:
         }
         rows.append({"slot": slot, **errors, "change": round(errors["ASSIST"] - errors["noisy"], 4)})
     rows.sort(key=lambda row: -row["noisy"])
-    chart = Chart("turns with a wrong value (%)", {name: series(rows, "slot", name)[name] for name in measured})
+    chart = Chart("turns with a wrong value (%)", slot_series(rows, measured))
     better, worse = (sum(sign * row["change"] > 0 for row in rows) for sign in (-1, 1))
     notes = [
         f"ASSIST (--alpha={alpha_title(assist_alpha(lab))}) lowers the error rate of {better} of {len(rows)} slots, "
-        f"and raises that of {worse}. The paper gives its rates as a plot only."
+        f"and raises that of {worse}."
     ]
     return Findings({"Error rate of each slot (%)": rows}, [chart], notes)
 
@@ -51,7 +51,7 @@ def examples(lab: Lab) -> Findings:
         "Agreement of pseudo with noisy labels": [{"turns": agreements[0]["turns"]} | agreement],
         "Disagreements, counted where they begin": [total, *by_slot],
     }
-    chart = Chart("disagreements", {kind: series(by_slot, "slot", kind)[kind] for kind in _KINDS})
+    chart = Chart("disagreements", slot_series(by_slot, _KINDS))
     notes = [
         f"The counts and the sample, which is drawn at random, are of seed {lab.seeds[0]}. Turns count from 0.",
         f"{published.AGREEMENT} {published.NOTE}",

@@ -15,7 +15,7 @@ from assist_jax.metrics.scores import rounded
 from assist_jax.reports.study_plots import Chart
 from assist_jax.runs import pseudo_labels
 from assist_jax.runs.lessons import auto_alpha, unseen_clean
-from assist_jax.studies.findings import Findings, Row, series
+from assist_jax.studies.findings import Findings, Row, slot_series
 from assist_jax.studies.trials import Lab, Trial
 
 Labelled = list[Dialogue]
@@ -55,7 +55,7 @@ def theorem(lab: Lab) -> Findings:
         "Independent errors would coincide at 1 times chance, given the slot and whether it is truly filled. "
         "Unbiased pseudo labels would fill as many slots as the truth.",
     ]
-    chart = Chart("alpha", {name: series(by_slot, "slot", name)[name] for name in alphas})
+    chart = Chart("alpha", slot_series(by_slot, alphas))
     return Findings({"The mixes": summary, "The assumptions": assumptions, "By slot": by_slot}, [chart], notes)
 
 

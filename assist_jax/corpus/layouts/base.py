@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.notes import Notes
-from assist_jax.corpus.records import Malformed, Record, labelled_turn, read_records, text
+from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, read_records, text
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
 
@@ -51,13 +51,12 @@ def paired(name: str, messages: Iterable[Message], notes: Notes) -> Dialogue:
         system = []
     if system:
         notes.add("closing system message(s) left out, as no user turn follows", name, routine=True)
-    made: list[Turn] = []
-    try:
-        for system, user, state in turns:
-            made.append(labelled_turn(" ".join(filter(None, system)), " ".join(filter(None, user)), state))
-    except Malformed as error:
-        raise Malformed(f"turn {len(made)}: {error}") from None
-    return Dialogue(name, tuple(made))
+    return Dialogue(name, tuple(each("turn", turns, _joined)))
+
+
+def _joined(turn: tuple[list[str], list[str], dict[str, Any] | None]) -> Turn:
+    system, user, state = turn
+    return labelled_turn(" ".join(filter(None, system)), " ".join(filter(None, user)), state)
 
 
 def first_item(record: Record, key: str) -> dict[str, Any]:
