@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
 from assist_jax.errors import UserError
 
@@ -19,9 +19,14 @@ def setting(
     low: float = -math.inf,
     high: float = math.inf,
     only: str = "",
+    counts: Literal["always", "if_set", "never"] = "always",
 ) -> Any:
-    """A dataclass field with its flag's help, its allowed values, and the `only` tracker that reads it, if any."""
-    rules = {"help": description, "choices": choices, "low": low, "high": high, "only": only}
+    """A dataclass field with its flag's help, its allowed values, and the `only` tracker that reads it, if any.
+
+    `counts` says when the setting is part of a model's identity. One that is newer than a release counts only
+    `if_set`, so that the models of that release keep their ids.
+    """
+    rules = {"help": description, "choices": choices, "low": low, "high": high, "only": only, "counts": counts}
     return field(default=default, metadata=rules)
 
 
@@ -40,6 +45,15 @@ class Checked:
             if isinstance(value, int | float) and not rules["low"] <= value <= rules["high"]:
                 allowed = f"from {rules['low']} " + ("up" if rules["high"] == math.inf else f"to {rules['high']}")
                 raise UserError(f"--{spec.name}={value} is out of range; use a value {allowed}")
+
+    def identity(self: Any) -> dict[str, Any]:
+        """The settings that tell one model from another."""
+        return {
+            spec.name: value
+            for spec in dataclasses.fields(self)
+            if (value := getattr(self, spec.name)) != spec.default or spec.metadata["counts"] == "always"
+            if spec.metadata["counts"] != "never"
+        }
 
 
 @dataclass(frozen=True)
@@ -76,11 +90,14 @@ class ModelConfig(Checked):
     teacher_forcing: float = setting(
         0.5, "SOM-DST: share of steps in which the decoder is fed the label's tokens.", low=0, high=1, only="som_dst"
     )
+    open_values: bool = setting(
+        False, "AUX-DST and STAR: also copy names and times that are no candidates from the text.", counts="if_set"
+    )
 
     def read_by(self, tracker: str) -> dict[str, Any]:
         """The settings that matter to `tracker`."""
-        own = (spec.name for spec in dataclasses.fields(self) if spec.metadata["only"] in ("", tracker))
-        return {name: getattr(self, name) for name in own}
+        own = [spec.name for spec in dataclasses.fields(self) if spec.metadata["only"] in ("", tracker)]
+        return {name: value for name, value in self.identity().items() if name in own}
 
 
 @dataclass(frozen=True)
@@ -101,6 +118,13 @@ class TrainingConfig(Checked):
         "auto",
         "The encoder's arithmetic in training and labelling; auto is bfloat16 on accelerators, else float32.",
         choices=("auto", "float32", "bfloat16"),
+    )
+    swap_share: float | None = setting(
+        None,
+        "Share of names and times replaced in text and label together. Unset: 0.15 with --open_values, else 0.",
+        low=0,
+        high=1,
+        counts="if_set",
     )
 
 
@@ -160,6 +184,22 @@ class RunConfig(Checked):
     train_on_clean: bool = setting(False, "The primary model and the baseline also train on the clean set.")
     clean_dialogues: int | None = setting(None, "Train on no more than this many of the clean dialogues.", low=1)
     clean_without: str = setting("", "Train on none of the clean dialogues that fill a slot of this domain.")
+    primary_init: str = setting(
+        "encoder",
+        "Start the primary model from the pretrained encoder, or from the auxiliary model.",
+        choices=("encoder", "aux"),
+    )
+    pseudo_state_share: float = setting(
+        0.0,
+        "Share of dialogues whose inputs hold the auxiliary model's previous state, not the label's.",
+        low=0,
+        high=1,
+    )
+    finish_epochs: int = setting(0, "Epochs on the clean set that end the primary model's training.", low=0)
+    finish_learning_rate: float | None = setting(None, "Their peak rate. Unset: --aux_learning_rate.", low=0, high=1)
+    aux_flags: str = setting(
+        "", "Flags for the auxiliary model and its starting baseline only, as in encoder=NAME,history_turns=1."
+    )
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":
@@ -178,6 +218,22 @@ class RunConfig(Checked):
     def changed(self, **flags: Any) -> "RunConfig":
         """The same settings but for `flags`."""
         return self.from_flat(**self.flat() | flags)
+
+    @property
+    def finish_rate(self) -> float:
+        """The peak rate of `finish_epochs`."""
+        return self.aux_learning_rate if self.finish_learning_rate is None else self.finish_learning_rate
+
+    def for_aux(self) -> "RunConfig":
+        """The settings under `aux_flags`."""
+        try:
+            flags = dict(map(model_flag, filter(None, map(str.strip, self.aux_flags.split(",")))))
+        except ValueError:
+            raise UserError(
+                f"--aux_flags={self.aux_flags} cannot be read; list NAME=VALUE with commas between them, "
+                "for --encoder and the flags of a model and its training"
+            ) from None
+        return self.changed(**flags, aux_flags="") if self.aux_flags else self
 
     def tracker(self, stage: str) -> str:
         """The kind of tracker that `stage` trains."""
@@ -221,6 +277,19 @@ def number_or_name(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text
+
+
+def model_flag(text: str) -> tuple[str, Any]:
+    """`batch_size=16` as a name and a value. A ValueError, unless it is about one model and its training."""
+    name, value = text.split("=")
+    kinds: dict[str, Any] = {
+        spec.name: (*get_args(spec.type), spec.type)[0] for spec in all_settings(ModelConfig, TrainingConfig)
+    }
+    kinds |= {f"{stage}_epochs": int for stage in ("aux", "primary", "baseline")} | {"encoder": str}
+    kinds |= {f"{stage}_learning_rate": float for stage in ("aux", "primary", "baseline")}
+    if name not in kinds or name == "seed":
+        raise ValueError(name)
+    return name, bool(["false", "true"].index(value.lower())) if kinds[name] is bool else kinds[name](value)
 
 
 def all_settings(*groups: type) -> list[dataclasses.Field[Any]]:

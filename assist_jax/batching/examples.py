@@ -26,6 +26,11 @@ class Role(IntEnum):
     CLOSING = 5
 
 
+def is_spoken(role: Any) -> Any:
+    """Marks the tokens that someone said, as against the state and the markers."""
+    return (role == Role.HISTORY) | (role == Role.SYSTEM) | (role == Role.USER)
+
+
 class Context(NamedTuple):
     """What a tracker knows at a turn: the dialogue's tokens, the turn's number, and the state before it."""
 

@@ -58,7 +58,7 @@ class HistoryInputs:
         pieces: list[np.ndarray] = []
         spans, cut = [], 0
         for tokens, index, previous in contexts:
-            turn, system_length = tokens[index]
+            turn, system_length = tokens[index][:2]
             state = self._join([piece for _, piece in sorted((self._pair(*p) for p in previous.items()), key=_title)])
             if len(state) + len(turn) > room:
                 cut += 1
@@ -82,15 +82,19 @@ class HistoryInputs:
 
     def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[tuple[State, dict[str, float]]]:
         """The state that each turn's outputs stand for, and the probability of each of its values."""
-        slots, values = self._schema.slots, self._schema.values
+        slots = self._schema.slots
         decoded: list[tuple[State, dict[str, float]]] = [({}, {}) for _ in previous]
         filled = np.nonzero(outputs["candidate"])
         columns = (*filled, outputs["candidate"][filled], outputs["probability"][filled])
         for turn, number, candidate, probability in zip(*(column.tolist() for column in columns), strict=True):
-            slot = slots[number]
-            decoded[turn][0][slot] = values[slot][candidate - 1]
-            decoded[turn][1][slot] = probability
+            if (value := self.value(outputs, turn, number, candidate)) is not None:
+                decoded[turn][0][slots[number]] = value
+                decoded[turn][1][slots[number]] = probability
         return decoded
+
+    def value(self, outputs: Arrays, turn: int, slot: int, candidate: int) -> str | None:
+        """What an output stands for. None is the empty slot."""
+        return self._schema.values[self._schema.slots[slot]][candidate - 1] if candidate else None
 
     def _tokenize_pair(self, slot: str, value: str) -> tuple[str, np.ndarray]:
         return slot_title(slot), self._pieces([pair_words(slot, value)])[0]

@@ -12,11 +12,14 @@ from assist_jax.config import ModelConfig
 from assist_jax.errors import UserError
 from assist_jax.models.attention import slot_attention
 from assist_jax.models.bert import Bert, BertShape
+from assist_jax.models.copying import Copier, best_spans, span_losses
 from assist_jax.models.dropout import NO_DROPOUT, Dropout
 from assist_jax.models.products import SPREAD, Dense, product
 from assist_jax.models.tags import tag_layers, token_tags
 
 HEADS = 4
+RANKED = 4
+"""How many of a slot's best outputs `rank` gives."""
 
 
 def distances(points: jax.Array, values: jax.Array) -> jax.Array:
@@ -27,7 +30,7 @@ def distances(points: jax.Array, values: jax.Array) -> jax.Array:
 
 
 class AuxDst(nnx.Module):
-    """The paper's model, with the three additions that `ModelConfig` can switch on."""
+    """The paper's model, with the additions that `ModelConfig` can switch on."""
 
     def __init__(self, shape: BertShape, config: ModelConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         width = shape.hidden_size
@@ -45,20 +48,42 @@ class AuxDst(nnx.Module):
         self.carry = linear(width, 1) if config.carry_logit else None
         self.pointer = linear(width, width) if config.mention_logit else None
         self.role_tags, self.slot_tags = tag_layers(config.token_tags, width, rngs)
+        self.copier = Copier(width, rngs) if config.open_values else None
 
     def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
         """Cross-entropy against each kind of label: [rows, turns, labels, slots]."""
-        logits = self.logits(batch, constants, dropout)
+        logits, pointed = self._scores(batch, constants, dropout)
         chosen = jnp.take_along_axis(logits, jnp.swapaxes(batch["targets"], -1, -2), axis=-1)
-        return jnp.swapaxes(jax.nn.logsumexp(logits, axis=-1, keepdims=True) - chosen, -1, -2)
+        losses = jnp.swapaxes(jax.nn.logsumexp(logits, axis=-1, keepdims=True) - chosen, -1, -2)
+        return jnp.where(batch["targets"] < 0, 0, losses) + span_losses(*pointed, batch) if pointed else losses
 
     def predict(self, batch: Arrays, constants: Arrays) -> Arrays:
         """Each slot's best candidate and its probability: [rows, turns, slots]."""
-        logits = self.logits(batch, constants, NO_DROPOUT)
-        return {"candidate": logits.argmax(-1), "probability": jnp.exp(logits.max(-1) - jax.nn.logsumexp(logits, -1))}
+        logits, pointed = self._scores(batch, constants, NO_DROPOUT)
+        best = {"candidate": logits.argmax(-1), "probability": jnp.exp(logits.max(-1) - jax.nn.logsumexp(logits, -1))}
+        return best | ({"span": best_spans(pointed[0], batch)} if pointed else {})
+
+    def rank(self, batch: Arrays, constants: Arrays) -> Arrays:
+        """`predict`, with the best few outputs and their probabilities: [rows, turns, slots, RANKED]."""
+        logits, pointed = self._scores(batch, constants, NO_DROPOUT)
+        total, places = jax.nn.logsumexp(logits, -1, keepdims=True), jnp.arange(logits.shape[-1])
+        ranked, best = [], []
+        for _ in range(RANKED):  # On a CPU, top_k sorts all the candidates.
+            ranked.append(logits.argmax(-1))
+            best.append(logits.max(-1))
+            logits = jnp.where(places == ranked[-1][..., None], -jnp.inf, logits)
+        shares = jnp.exp(jnp.stack(best, axis=-1) - total)
+        outputs = {"candidate": ranked[0], "probability": shares[..., 0], "ranked": jnp.stack(ranked, -1)}
+        return outputs | {"shares": shares} | ({"span": best_spans(pointed[0], batch)} if pointed else {})
 
     def logits(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
         """[rows, turns, slots, candidates], in float32."""
+        return self._scores(batch, constants, dropout)[0]
+
+    def _scores(
+        self, batch: Arrays, constants: Arrays, dropout: Dropout
+    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array] | None]:
+        """The logits, and the copier's scores if there is one."""
         slots = constants["slot_vectors"]
         mentioned = constants["mention_table"][batch["mention"]] if "mention" in batch else None
         tags = token_tags(self.role_tags, self.slot_tags, batch, constants)
@@ -71,7 +96,12 @@ class AuxDst(nnx.Module):
         if self.pointer is not None and mentioned is not None:
             scores = hidden @ self.pointer(slots).T * slots.shape[-1] ** -0.5
             logits += _mention_logits(scores, mentioned, batch["place"], logits.shape[1:])
-        return jnp.where(constants["is_candidate"], logits, -1e9)
+        logits = jnp.where(constants["is_candidate"], logits, -1e9)
+        if self.copier is None:
+            return logits, None
+        pointed = self.copier.scores(hidden, slots, batch)
+        further = self.copier.logits(features, pointed[1], logits[..., 0], batch, constants)
+        return jnp.concatenate([logits, further], axis=-1), pointed
 
     def slot_features(self, hidden: jax.Array, slots: jax.Array, batch: Arrays, dropout: Dropout) -> jax.Array:
         """What each slot gathers from each turn: [rows, turns, slots, hidden]."""

@@ -34,6 +34,11 @@ class Architecture:
     shape: BertShape
     config: ModelConfig
 
+    @property
+    def open_vocabulary(self) -> bool:
+        """Whether it can output a value that is no candidate."""
+        return TRACKERS[self.kind].open_vocabulary or self.config.open_values
+
     def split(self, dtype: Any = jnp.float32) -> tuple[Any, Params]:
         """The network's structure for `nnx.merge`, and the shapes of its weights. Nothing is allocated."""
         graph, state = nnx.split(nnx.eval_shape(lambda: self._network(dtype, nnx.Rngs(0))))

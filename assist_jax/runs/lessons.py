@@ -1,15 +1,19 @@
 """What a stage learns from: which dialogues, which labels, and how the labels are weighed."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from assist_jax.config import META_SCHEMES
+from assist_jax.batching.open_inputs import OpenInputs
+from assist_jax.config import META_SCHEMES, TrainingConfig
 from assist_jax.console import log
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.folds import split_clean
+from assist_jax.corpus.swaps import choose_swaps, swapped
 from assist_jax.errors import UserError
-from assist_jax.inference.rollout import Predictor
+from assist_jax.inference.rollout import Predictor, Tokens, tokenize
 from assist_jax.metrics.label_errors import Estimate, estimate_alpha
 from assist_jax.models.model import Model
 from assist_jax.runs import pseudo_labels
@@ -18,6 +22,7 @@ from assist_jax.runs.run import Run
 from assist_jax.training.labels import TrainingSet, training_set
 from assist_jax.training.meta import PUBLISHED_RATES, Meta
 
+_OPEN_SWAPS = 0.15
 _NO_FOLD = (
     "--alpha=auto needs clean dialogues that the auxiliary model did not train on; "
     "train it with a --heldout_share above 0"
@@ -46,31 +51,54 @@ class Lesson:
 def check_lessons(run: Run) -> None:
     """Refuses now what a later stage would refuse after the earlier ones have been trained."""
     run.dialogues("clean")
+    config, aux = run.config, run.config.for_aux()
+    if config.primary_init == "aux" and (
+        (config.primary_model, config.encoder, config.model) != (config.aux_model, aux.encoder, aux.model)
+    ):
+        raise UserError("--primary_init=aux needs both models to be alike; give them one tracker, encoder and input")
     if run.config.alpha == "auto" and not run.config.heldout_share:
         raise UserError(_NO_FOLD)
 
 
 def plan_lesson(run: Run, stage: str, model: Model) -> Lesson:
-    """The lesson of `aux`, `baseline` or `primary`."""
+    """The lesson of `aux`, `baseline`, `primary`, or the primary model's `finish`."""
     config, inputs = run.config, model.inputs
-    splits = ["clean"] if stage == "aux" else ["train", "clean"] if config.train_on_clean else ["train"]
+    splits = ["clean"] if stage in ("aux", "finish") else ["train", "clean"] if config.train_on_clean else ["train"]
     dialogues = [dialogue for split in splits for dialogue in run.dialogues(split)]
     tokens = [turns for split in splits for turns in run.tokens(inputs, split)]
-    if stage != "primary" or not config.alpha:
+    pseudo = pseudo_labels.load(run) if stage == "primary" and config.alpha else []
+    both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
+    _swap_values(model, config.training, dialogues, both, tokens)
+    if not pseudo:
         return Lesson(training_set(inputs, dialogues, tokens))
 
-    pseudo = pseudo_labels.load(run)
-    both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
+    rng = random.Random(config.training.seed)
+    shown = [pair[rng.random() < config.pseudo_state_share] for pair in zip(dialogues, both, strict=True)]
+    mix = partial(training_set, inputs, dialogues, tokens, both, shown=shown)
     if config.alpha in META_SCHEMES:
         clean = training_set(inputs, run.dialogues("clean"), run.tokens(inputs, "clean")).examples
         rate = PUBLISHED_RATES[str(config.alpha)] if config.meta_learning_rate is None else config.meta_learning_rate
         meta = Meta(str(config.alpha), clean, config.meta_batch_size, rate)
-        return Lesson(training_set(inputs, dialogues, tokens, both), meta)
+        return Lesson(mix(), meta)
     if config.alpha == "auto":
         estimate = auto_alpha(run, pseudo)
         log.info(f"alpha=auto: from {estimate.alpha.min():.2f} to {estimate.alpha.max():.2f} over the slots")
-        return Lesson(training_set(inputs, dialogues, tokens, both, estimate.alpha), estimate=estimate)
-    return Lesson(training_set(inputs, dialogues, tokens, both, float(config.alpha)))
+        return Lesson(mix(estimate.alpha), estimate=estimate)
+    return Lesson(mix(float(config.alpha)))
+
+
+def _swap_values(
+    model: Model, config: TrainingConfig, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens
+) -> None:
+    """Applies `--swap_share` to the three lists in place. Only a tracker that can copy is given invented values."""
+    invent, schema = model.architecture.open_vocabulary, model.schema
+    share = _OPEN_SWAPS * isinstance(model.inputs, OpenInputs) if config.swap_share is None else config.swap_share
+    chosen = choose_swaps(dialogues, schema, share, invent, config.seed) if share else ()
+    changes = {number: swaps for number, swaps in enumerate(chosen) if swaps}
+    for number, swaps in changes.items():
+        dialogues[number], pseudo[number] = (swapped(d[number], swaps, schema, invent) for d in (dialogues, pseudo))
+    for number, turns in zip(changes, tokenize(model.inputs, [dialogues[n] for n in changes]), strict=True):
+        tokens[number] = turns
 
 
 def unseen_clean(run: Run) -> tuple[list[Dialogue], list[Dialogue]]:

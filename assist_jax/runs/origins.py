@@ -1,7 +1,6 @@
 """What each stored thing was made from, so that it is never reused for other data or settings."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from assist_jax.config import META_SCHEMES, RunConfig
@@ -20,6 +19,7 @@ _FINGERPRINTS = {
     "encoder_content": "another encoder",
     "schema": "other candidates",
     "baseline_id": "another baseline",
+    "aux_id": "another auxiliary model",
     "pseudo_labels": "other pseudo labels",
 }
 
@@ -28,6 +28,7 @@ def stage_flags(config: RunConfig, stage: str) -> Origin:
     """The flags that decide a stage's model."""
     own: Origin = {}
     if stage == "aux":
+        config = config.for_aux()
         names = ["aux_model", "aux_epochs", "aux_learning_rate", "aux_init"]
     elif stage == "primary":
         names = ["primary_model", "primary_epochs", "primary_learning_rate", "alpha"]
@@ -41,9 +42,13 @@ def stage_flags(config: RunConfig, stage: str) -> Origin:
     extras = [] if stage == "aux" else ["train_on_clean"]
     learns_alpha = stage == "primary" and config.alpha in META_SCHEMES
     extras += ["meta_learning_rate", "meta_batch_size"] if learns_alpha else []
-    extras += ["clean_dialogues", "clean_without"] if stage == "aux" or config.train_on_clean or learns_alpha else []
+    extras += ["primary_init"] + ["pseudo_state_share"] * bool(config.alpha) if stage == "primary" else []
+    finishes = stage == "primary" and config.finish_epochs > 0
+    own |= {"finish_epochs": config.finish_epochs, "finish_learning_rate": config.finish_rate} if finishes else {}
+    reads_clean = stage == "aux" or config.train_on_clean or learns_alpha or finishes
+    extras += ["clean_dialogues", "clean_without"] if reads_clean else []
     own |= {name: getattr(config, name) for name in extras if getattr(config, name) != getattr(RunConfig(), name)}
-    return own | config.model.read_by(config.tracker(stage)) | asdict(config.stage_training(stage))
+    return own | config.model.read_by(config.tracker(stage)) | config.stage_training(stage).identity()
 
 
 def data_origin(run: Run) -> Origin:
@@ -53,10 +58,13 @@ def data_origin(run: Run) -> Origin:
 
 def stage_origin(run: Run, stage: str) -> Origin:
     """All that the stage's model would be made from now."""
+    run = run.teacher() if stage == "aux" else run
     origin = stage_flags(run.config, stage) | data_origin(run)
     origin |= {"encoder_content": run.encoder.fingerprint, "schema": run.schema.fingerprint}
     if stage == "aux" and run.config.aux_init == "baseline":
         origin["baseline_id"] = digest(stage_origin(run.aux_start(), "baseline"))
+    if stage == "primary" and run.config.primary_init == "aux":
+        origin["aux_id"] = trained_settings(run, "aux")["id"]
     if stage == "primary" and run.config.alpha:
         origin["pseudo_labels"] = file_digest(run.pseudo_path)
     return origin
@@ -93,7 +101,9 @@ def trained_settings(run: Run, stage: str) -> dict[str, Any]:
             "pass its own --data, train it again with --overwrite, or use predict"
         )
     defaults = RunConfig().flat()
-    asked = stage_flags(run.config, stage) | {"encoder": run.config.encoder}
+    asked = stage_flags(run.config, stage) | {
+        "encoder": (run.config.for_aux() if stage == "aux" else run.config).encoder
+    }
     asked = {
         name: value
         for name, value in asked.items()

@@ -33,17 +33,34 @@ class Run:
         self.folder = Path(config.run_dir).expanduser()
         self.cache_path = self.folder / "cache.safetensors"
         self._tokens: dict[tuple[Any, ...], Tokens] = {}
+        self._encoders: dict[str, Encoder] = {}
         self._places: dict[str, str] = {}
 
     def variant(self, **flags: Any) -> Self:
-        """The run under other flags, sharing what is loaded. They must leave the data, schema and encoder alone."""
+        """The run under other flags, sharing what is loaded. They must leave the data and the schema alone."""
         other = copy.copy(self)
-        other.config, other.schema, other.encoder = self.config.changed(**flags), self.schema, self.encoder
+        other.config, other.schema = self.config.changed(**flags), self.schema
         _check_trackers(other.config)
         return other
 
+    def teacher(self) -> Self:
+        """The run under `--aux_flags`, which may name another encoder."""
+        if not self.config.aux_flags:
+            return self
+        other = self.variant(**self.config.for_aux().flat())
+        other._places = {"baseline": "aux_start"}
+        return other
+
+    def before_finish(self) -> Self:
+        """The run whose primary model `--finish_epochs` start from."""
+        start = self.variant(finish_epochs=0)
+        start._places = {"primary": "primary_start"}
+        return start
+
     def aux_start(self) -> Self:
         """The run whose baseline the auxiliary model starts from: its own kind of tracker, on the noisy set alone."""
+        if self.config.aux_flags:
+            return self.teacher().aux_start()
         if self.config.aux_model == self.config.primary_model and not self.config.train_on_clean:
             return self
         start = self.variant(primary_model=self.config.aux_model, train_on_clean=False)
@@ -68,10 +85,12 @@ class Run:
         """The slots, and the candidates that this run's models may choose from."""
         return run_schema(self.data, self.config.heldout_share, self.config.candidates)
 
-    @cached_property
+    @property
     def encoder(self) -> Encoder:
         """The BERT that the models start from."""
-        return load_encoder(self.config.encoder, self._training_texts)
+        if self.config.encoder not in self._encoders:
+            self._encoders[self.config.encoder] = load_encoder(self.config.encoder, self._training_texts)
+        return self._encoders[self.config.encoder]
 
     def dialogues(self, split: str) -> list[Dialogue]:
         """A prepared split, or one of dev's two parts: `clean` (trained on) and `heldout`."""

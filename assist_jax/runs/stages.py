@@ -17,9 +17,8 @@ from assist_jax.metrics.scores import score
 from assist_jax.models.cache import Cache, build_cache, cache_key
 from assist_jax.models.encoders import Params
 from assist_jax.models.model import Model, read_settings
-from assist_jax.models.trackers import TRACKERS
 from assist_jax.runs import pseudo_labels
-from assist_jax.runs.lessons import plan_lesson
+from assist_jax.runs.lessons import check_lessons, plan_lesson
 from assist_jax.runs.origins import Origin, outdated, stage_origin, trained_settings
 from assist_jax.runs.run import Run
 from assist_jax.storage import clear_drafts, digest, remove
@@ -63,6 +62,7 @@ def embed(run: Run) -> Cache:
 
 def train(run: Run, stage: str) -> dict[str, Any]:
     """Trains `aux`, `primary` or `baseline` into its model folder, and returns the summary of the training."""
+    run = run.teacher() if stage == "aux" else run
     config, folder, place = run.config, run.model_folder(stage), run.place(stage)
     if stage == "primary" and config.alpha:
         pseudo_labels.check_current(run)
@@ -71,14 +71,16 @@ def train(run: Run, stage: str) -> dict[str, Any]:
         log.info(f"{place}: already trained, skipped")
         return training
 
-    model = _starting_model(run, stage)
-    lesson = plan_lesson(run, stage, model)
+    phase = "finish" if stage == "primary" and config.finish_epochs else stage
+    before = train(run.before_finish(), stage) if phase == "finish" else None
+    model = _starting_model(run, phase)
+    lesson = plan_lesson(run, phase, model)
     data = lesson.data
     _warn_of_inputs(data.examples, model, config.encoder)
 
     # Without a held-out fold, as in the paper, each model is judged on the split that it does not train on.
     validation = "heldout" if config.heldout_share else "train" if stage == "aux" else "dev"
-    if seen := validation == "dev" and (config.train_on_clean or lesson.meta is not None):
+    if seen := validation == "dev" and (config.train_on_clean or lesson.meta is not None or phase == "finish"):
         log.warning(f"{stage}: the clean set both trains this model and chooses its epoch; --heldout_share parts them")
     gold, tokens = run.dialogues(validation), run.tokens(model.inputs, validation)
     predictor = Predictor(model, run.devices, config.training.precision)
@@ -89,9 +91,9 @@ def train(run: Run, stage: str) -> dict[str, Any]:
         return scores.summary()[config.training.select_metric] or 0.0
 
     job = Job(
-        stage=stage,
-        epochs=origin[f"{stage}_epochs"],
-        learning_rate=origin[f"{stage}_learning_rate"],
+        stage=phase,
+        epochs=origin[f"{phase}_epochs"],
+        learning_rate=origin[f"{phase}_learning_rate"],
         config=config.stage_training(stage),
         validate=validate,
         validation=validation,
@@ -107,6 +109,9 @@ def train(run: Run, stage: str) -> dict[str, Any]:
     model, training = fit(model, data, job, run.devices)
     training |= lesson.account(training.pop("label_weights", None), run.schema.slots)
     training |= {"validation_trained_on": True} if seen else {}
+    if before:  # The speed and the alphas worth reporting are those of the noisy set.
+        chosen = {key: value for key, value in training.items() if key.startswith(("validation", "best_"))}
+        training = before | chosen | {"seconds": round(before["seconds"] + training["seconds"], 1), "finish": training}
     model.save(folder, {"id": digest(origin), "encoder": config.encoder, "origin": origin, "training": training})
     remove(job.checkpoint)
     return training
@@ -132,7 +137,7 @@ def label(run: Run) -> dict[str, Any]:
         "agreement": score(noisy, labels, model.schema.slots, run.config.fga_lambda).summary(),
         "seconds": round(time.monotonic() - began, 1),
         "real_token_share": round(predictor.real_tokens / predictor.computed_tokens, 4),
-        "open_vocabulary": TRACKERS[model.architecture.kind].open_vocabulary,
+        "open_vocabulary": model.architecture.open_vocabulary,
     }
     pseudo_labels.save(run, labels, record)
     return record
@@ -182,4 +187,9 @@ def _starting_model(run: Run, stage: str) -> Model:
         start = run.aux_start()
         train(start, "baseline")
         return Model.load(start.model_folder("baseline"))
+    if stage == "finish":
+        return Model.load(run.before_finish().model_folder("primary"))
+    if stage == "primary" and config.primary_init == "aux":
+        check_lessons(run)
+        return Model.load(run.model_folder("aux"))
     return Model.fresh(config.tracker(stage), config.model, run.encoder, run.schema, embed(run), config.training.seed)

@@ -2,9 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
-from assist_jax.config import Checked, ModelConfig, RunConfig, TrainingConfig, all_settings, number_or_name, setting
+from assist_jax.config import (
+    Checked,
+    RunConfig,
+    model_flag,
+    number_or_name,
+    setting,
+)
 from assist_jax.errors import UserError
 
 T = TypeVar("T")
@@ -87,12 +93,7 @@ class StudyConfig(Checked):
 def _tracker_flag(text: str) -> tuple[str, str, Any]:
     """`star:batch_size=16` as its three parts. Only flags about a model and its training are taken."""
     tracker, _, rest = text.partition(":")
-    name, value = rest.split("=")
-    kinds: dict[str, Any] = {
-        spec.name: (*get_args(spec.type), spec.type)[0] for spec in all_settings(ModelConfig, TrainingConfig)
-    }
-    kinds |= {f"{stage}_epochs": int for stage in ("aux", "primary", "baseline")}
-    kinds |= {f"{stage}_learning_rate": float for stage in ("aux", "primary", "baseline")}
-    if name not in kinds or name == "seed":
+    name, value = model_flag(rest)
+    if name == "encoder":
         raise ValueError(name)
-    return tracker, name, bool(["false", "true"].index(value.lower())) if kinds[name] is bool else kinds[name](value)
+    return tracker, name, value

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from assist_jax.batching.examples import Arrays, Role
+from assist_jax.batching.examples import Arrays, is_spoken
 from assist_jax.config import TrainingConfig
 from assist_jax.models.dropout import Dropout
 from assist_jax.models.encoders import Params
@@ -58,9 +58,8 @@ def mixed_loss(network: Network, batch: Arrays, constants: Arrays, weights: jax.
 
 def drop_words(batch: Arrays, dropout: Dropout, rate: float, unk_id: jax.Array) -> Arrays:
     """Turns a share of the spoken tokens into [UNK]. The state and the markers are never touched."""
-    role = batch["role"]
-    spoken = (role == Role.HISTORY) | (role == Role.SYSTEM) | (role == Role.USER)
-    return batch | {"token": jnp.where(spoken & dropout.dropped(role.shape, rate), unk_id, batch["token"])}
+    dropped = is_spoken(batch["role"]) & dropout.dropped(batch["role"].shape, rate)
+    return batch | {"token": jnp.where(dropped, unk_id, batch["token"])}
 
 
 def adamw(state: TrainState, gradients: Params, controls: Controls, kind: str, eps_root: float = 0.0) -> TrainState:

@@ -1,0 +1,78 @@
+"""`--swap_share`: replaces a value in a dialogue's text and in its labels together."""
+
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from assist_jax.corpus.dialogue import DONTCARE, Dialogue, Turn, labelled_pairs
+from assist_jax.corpus.schema import Schema
+
+OPEN_ENDED = 15
+"""A slot with this many candidates is taken to have more values than any list could hold."""
+
+
+def open_slots(schema: Schema) -> list[str]:
+    """The slots of names, times and the like."""
+    return [slot for slot, values in schema.values.items() if len(values) >= OPEN_ENDED]
+
+
+def choose_swaps(
+    dialogues: Sequence[Dialogue], schema: Schema, share: float, invent: bool, seed: int
+) -> Iterator[dict[str, str]]:
+    """For each dialogue, the new value of each old one.
+
+    Each value of an open-ended slot that the dialogue spells out is replaced with probability `share`: by an invented
+    value if `invent`, else by a candidate. One that is part of another, as `cambridge` is of `cambridge belfry`, stays.
+    """
+    rng, eligible = random.Random(seed), set(open_slots(schema))
+    for dialogue in dialogues:
+        owners: dict[str, set[str]] = {}
+        for slot, value in labelled_pairs([dialogue]):
+            owners.setdefault(value, set()).add(slot)
+        swaps = {}
+        for value, slots in sorted(owners.items()):
+            if value == DONTCARE or not slots <= eligible or rng.random() >= share:
+                continue
+            said = _pattern([value]).search("\n".join(f"{turn.system}\n{turn.user}" for turn in dialogue.turns))
+            if not said or any(value != other and (value in other or other in value) for other in owners):
+                continue
+            pool = [v for v in schema.values[min(slots)] if v != DONTCARE and "|" not in v] or [value]
+            new = _invented(rng.choice(pool), rng.choice(pool), rng) if invent else rng.choice(pool)
+            if new not in owners and (invent or all((slot, new) in schema.index for slot in slots)):
+                swaps[value] = new
+        yield swaps
+
+
+def swapped(dialogue: Dialogue, swaps: dict[str, str], schema: Schema, invent: bool) -> Dialogue:
+    """The dialogue with these replacements in what is said and in the states. Without any, the same object."""
+    if not swaps:
+        return dialogue
+    pattern, lowered = _pattern(list(swaps)), {old.lower(): new for old, new in swaps.items()}
+
+    def text(said: str) -> str:
+        return pattern.sub(lambda match: lowered.get(match.group().lower(), match.group()), said)
+
+    def label(slot: str, value: str) -> str:
+        new = swaps.get(value, value)
+        return new if invent or (slot, new) in schema.index else value
+
+    turns = (
+        Turn(text(turn.system), text(turn.user), {slot: label(slot, value) for slot, value in state.items()})
+        for turn, state in zip(dialogue.turns, dialogue.states, strict=True)
+    )
+    return replace(dialogue, turns=tuple(turns))
+
+
+def _pattern(values: list[str]) -> re.Pattern[str]:
+    # Scripts that are written without spaces have no word boundaries to ask for.
+    return re.compile(rf"(?<![a-z0-9])(?:{'|'.join(map(re.escape, values))})(?![a-z0-9])", re.IGNORECASE)
+
+
+def _invented(first: str, second: str, rng: random.Random) -> str:
+    """A value like the slot's others: one with its last digit redrawn, or the start of one and the end of another."""
+    if digits := [match.start() for match in re.finditer(r"\d", first)]:
+        return first[: digits[-1]] + str(rng.randrange(10)) + first[digits[-1] + 1 :]
+    if " " in first and rng.random() < 0.5:
+        return " ".join([*first.split()[: rng.randrange(1, len(first.split()))], second.split()[-1]])
+    return " ".join((first[: rng.randint(1, len(first))] + second[rng.randrange(len(second)) :]).split())
