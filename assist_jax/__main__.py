@@ -15,6 +15,7 @@ COMMANDS = {
     "predict": "track unlabelled dialogues",
     "score": "score and compare any tracker's predictions",
     "study": "run one of the paper's experiments",
+    "benchmark": "time training and rollout beside PyTorch",
 }
 
 

@@ -5,6 +5,7 @@ Every command knows every flag, so that one recipe serves all stages.
 
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -14,10 +15,19 @@ from typing import Any, NoReturn, get_args
 from absl import app, flags, logging
 
 from assist_jax.allocator import keep_freed_memory
-from assist_jax.config import ModelConfig, RunConfig, ScoringConfig, TrainingConfig, all_settings, number_or_name
-from assist_jax.console import show_messages
+from assist_jax.config import (
+    BenchmarkConfig,
+    HostConfig,
+    ModelConfig,
+    RunConfig,
+    ScoringConfig,
+    TrainingConfig,
+    all_settings,
+    number_or_name,
+)
+from assist_jax.console import log, show_messages
 from assist_jax.corpus.options import SplitOptions, TableOptions
-from assist_jax.errors import UserError
+from assist_jax.errors import Preempted, UserError
 from assist_jax.reports.score_tables import TABLES
 from assist_jax.studies.config import StudyConfig
 
@@ -37,7 +47,9 @@ _DEFINERS: dict[Any, Callable[..., Any]] = {
     str: flags.DEFINE_string,
     float | str: partial(flags.DEFINE, _NumberOrName(), serializer=flags.ArgumentSerializer()),
 }
-for _field in all_settings(*_RUN_GROUPS, ScoringConfig, StudyConfig, TableOptions, SplitOptions):
+for _field in all_settings(
+    *_RUN_GROUPS, ScoringConfig, StudyConfig, HostConfig, BenchmarkConfig, TableOptions, SplitOptions
+):
     _kind = _field.type if _field.type in _DEFINERS else get_args(_field.type)[0]
     _choices = f" One of: {', '.join(_field.metadata['choices'])}." if _field.metadata["choices"] else ""
     _DEFINERS[_kind](_field.name, _field.default, _field.metadata["help"] + _choices)
@@ -62,8 +74,8 @@ flags.DEFINE_string("report", None, "A self-contained HTML page to write.")
 flags.DEFINE_bool("json", False, "Print one JSON object instead of a table.")
 
 
-def run(main: Callable[[], None]) -> NoReturn:
-    """Runs a command. A user's mistake ends it with one line and status 2."""
+def run(main: Callable[[], None], many_hosts: bool = False) -> NoReturn:
+    """Runs a command, which may be one for `many_hosts`. A user's mistake ends it with one line and status 2."""
     keep_freed_memory()
     show_messages()
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would say that PyTorch is missing.
@@ -73,7 +85,7 @@ def run(main: Callable[[], None]) -> NoReturn:
     for flag in FLAGS.get_flags_for_module(__name__):
         FLAGS.register_key_flag_for_module(sys.argv[0], flag)
     try:
-        app.run(lambda _: main(), flags_parser=_parse)
+        app.run(lambda _: _on_hosts(main, many_hosts), flags_parser=_parse)
     except UserError as error:
         fail(str(error))
     except BrokenPipeError:  # As in `assist-jax score ... | head`.
@@ -84,6 +96,29 @@ def run(main: Callable[[], None]) -> NoReturn:
     except KeyboardInterrupt:
         print("\ninterrupted; the same command goes on from the last checkpoint", file=sys.stderr)
         sys.exit(130)
+    except Preempted as stop:
+        print(f"stopped by SIGTERM; {stop}, and the same command goes on from there", file=sys.stderr)
+        sys.exit(143)
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and not re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)):
+            raise
+        fail(
+            f"out of memory ({str(error)[:120]}); split each step with --accumulate={2 * FLAGS.accumulate}, compute "
+            "layers twice with --remat, or lower --batch_size. The first two go on from the last checkpoint"
+        )
+
+
+def _on_hosts(main: Callable[[], None], many_hosts: bool) -> None:
+    config = HostConfig(**_values(HostConfig))
+    if config.coordinator:
+        if not many_hosts:
+            raise UserError("this command runs on one host; leave out --coordinator")
+        from assist_jax import hosts
+
+        hosts.join(config)
+        if not hosts.is_leader():
+            log.disabled, sys.stdout = True, io.StringIO()
+    main()
 
 
 def fail(message: str) -> NoReturn:
@@ -100,6 +135,11 @@ def run_config() -> RunConfig:
 def scoring_config() -> ScoringConfig:
     """The parsed flags of `score`."""
     return ScoringConfig(**_values(ScoringConfig))
+
+
+def benchmark_config() -> BenchmarkConfig:
+    """The parsed flags of `benchmark`."""
+    return BenchmarkConfig(**_values(BenchmarkConfig))
 
 
 def study_config() -> StudyConfig:
@@ -149,7 +189,7 @@ def _parse(argv: list[str]) -> list[str]:
             if name not in recipes():
                 raise UserError(f"--recipe={name} is not known; use one of {', '.join(recipes())}")
             word = f"--flagfile={recipes()[name]}"
-        expanded.append(word)
+        expanded.append("--profile=profile" if word == "--profile" else word)
     FLAGS.set_default("verbosity", logging.WARNING)  # JAX and Orbax are talkative.
     try:
         rest = FLAGS(expanded)

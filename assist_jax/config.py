@@ -126,6 +126,22 @@ class TrainingConfig(Checked):
         high=1,
         counts="if_set",
     )
+    row_tokens: int | None = setting(
+        None,
+        "Tokens in a packed row; fused kernels like multiples of 128. Unset: what fills best.",
+        low=16,
+        counts="if_set",
+    )
+    attention: str = setting(
+        "auto",
+        "The encoder's attention kernel; auto takes the first that suits the device and passes its check.",
+        choices=("auto", "plain", "turnwise", "cudnn", "pallas", "splash"),
+        counts="never",
+    )
+    accumulate: int = setting(
+        1, "Compute each step in this many parts, to save memory.", low=1, high=1024, counts="never"
+    )
+    remat: bool = setting(False, "Compute each encoder layer again for the gradient, to save memory.", counts="never")
 
 
 @dataclass(frozen=True)
@@ -269,6 +285,45 @@ class ScoringConfig(Checked):
     def compared(self) -> tuple[str, ...]:
         """`compare` as names."""
         return tuple(name.strip().lower() for name in self.compare.split(","))
+
+
+@dataclass(frozen=True)
+class HostConfig(Checked):
+    """How several hosts find each other."""
+
+    coordinator: str = setting("", "For several hosts: the first one's ADDRESS:PORT, or auto on Cloud TPU and Slurm.")
+    num_hosts: int | None = setting(None, "The processes that share the job, with --coordinator=ADDRESS:PORT.", low=1)
+    host_id: int | None = setting(None, "This process's number among them, from 0.", low=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = [self.coordinator not in ("", "auto"), self.num_hosts is not None, self.host_id is not None]
+        if any(given) and not (all(given) and ":" in self.coordinator and (self.host_id or 0) < (self.num_hosts or 0)):
+            raise UserError(
+                "several hosts need --coordinator=ADDRESS:PORT, --num_hosts=N and a --host_id from 0 to N-1 each, "
+                "or --coordinator=auto alone"
+            )
+
+
+@dataclass(frozen=True)
+class BenchmarkConfig(Checked):
+    """What `benchmark` times."""
+
+    repeats: int = setting(3, "Timed runs of each side, taken in turns.", low=1)
+    run_secs: float = setting(5.0, "About how long our runs last; the others take as many steps.", low=0, high=3600)
+    baselines: str = setting("reference_style,tuned", "The PyTorch sides, separated by commas; empty for none.")
+    torch_compile: bool = setting(True, "Try torch.compile for the tuned side, and keep it where it is faster.")
+    profile: str = setting("", "A folder for a trace of our steps. Alone, --profile is --profile=profile.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not set(self.baseline_list) <= {"reference_style", "tuned"}:
+            raise UserError(f"--baselines={self.baselines} is not known; list reference_style, tuned, both or neither")
+
+    @property
+    def baseline_list(self) -> list[str]:
+        """`baselines` as names."""
+        return list(dict.fromkeys(filter(None, map(str.strip, self.baselines.split(",")))))
 
 
 def number_or_name(text: str) -> float | str:

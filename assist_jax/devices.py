@@ -16,19 +16,30 @@ class Devices:
     """Data parallelism: a batch is split by rows, and everything else is replicated."""
 
     def __init__(self, devices: Sequence[Any] | None = None) -> None:
-        self.mesh = Mesh(np.array(jax.devices() if devices is None else devices), ("rows",))
+        chosen = sorted(jax.devices() if devices is None else devices, key=lambda device: device.process_index)
+        self.mesh = Mesh(np.array(chosen), ("rows",))
+        self.hosts = len({device.process_index for device in chosen})
+        self.host = jax.process_index() if self.hosts > 1 else 0
         self.count: int = self.mesh.size
         self.platform: str = self.mesh.devices.flat[0].platform
         self.by_rows = NamedSharding(self.mesh, PartitionSpec("rows"))
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
 
     def shard(self, batch: Any) -> Any:
-        """Splits every array of `batch` along its first axis."""
+        """Splits every array of `batch` along its first axis. Each host gives its own rows."""
+        if self.hosts > 1:
+            return jax.tree.map(lambda rows: jax.make_array_from_process_local_data(self.by_rows, rows), batch)
         return jax.device_put(batch, self.by_rows)
 
     def replicate(self, tree: Any) -> Any:
         """Puts a copy of `tree` on every device."""
+        if self.hosts > 1:  # device_put would send it all between the hosts, to check that they agree.
+            return jax.tree.map(lambda x: jax.make_array_from_process_local_data(self.replicated, np.asarray(x)), tree)
         return jax.device_put(tree, self.replicated)
+
+    def local(self) -> "Devices":
+        """Those of this host."""
+        return Devices(self.mesh.local_devices) if self.hosts > 1 else self
 
     def dtype(self, precision: str) -> Any:
         """The encoder's number type for a value of `--precision`."""
@@ -38,7 +49,7 @@ class Devices:
 
     def describe(self) -> str:
         """For logs and results, such as `8 x NVIDIA H100`."""
-        return f"{self.count} x {self.mesh.devices.flat[0].device_kind}"
+        return f"{self.count} x {self.mesh.devices.flat[0].device_kind}" + f" on {self.hosts} hosts" * (self.hosts > 1)
 
 
 def keep_compilations() -> None:

@@ -13,8 +13,8 @@ def main() -> None:
 
     with stages.open_run(config) as run:
         cache = stages.embed(run)
-    print(f"{run.cache_path}: {len(cache.slots)} slots and {len(cache.values)} distinct values")
+    print(f"{run.shown(run.cache_path)}: {len(cache.slots)} slots and {len(cache.values)} distinct values")
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, many_hosts=True)

@@ -1,4 +1,4 @@
-"""The one exception that stands for a user's mistake."""
+"""The exceptions that end a command without a traceback."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -6,6 +6,10 @@ from itertools import islice
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the cure; commands print it and exit with status 2."""
+
+
+class Preempted(BaseException):
+    """SIGTERM has stopped a stage. Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:

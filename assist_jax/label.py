@@ -13,8 +13,9 @@ def main() -> None:
 
     with stages.open_run(config) as run:
         agreement = stages.label(run)["agreement"]
-    print(f"{run.pseudo_path}: {agreement['jga']:.2f}% of {agreement['turns']} turns agree with the noisy labels")
+    agreeing = f"{agreement['jga']:.2f}% of {agreement['turns']} turns"
+    print(f"{run.shown(run.pseudo_path)}: {agreeing} agree with the noisy labels")
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, many_hosts=True)

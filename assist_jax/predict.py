@@ -15,19 +15,23 @@ from assist_jax.errors import UserError
 
 def main() -> None:
     """Writes each dialogue again with predicted states and their probabilities."""
-    folder = Path(cli.required("model", "RUN_DIR/primary")).expanduser()
+    folder = cli.required("model", "RUN_DIR/primary")
     source, out = (Path(cli.required(name, "FILE.jsonl")).expanduser() for name in ("input", "out"))
     dialogues = read_split(str(source), cli.FLAGS.split, cli.table_options(), keep_empty=True).dialogues
     if out.is_dir() or (out.exists() and source.exists() and out.samefile(source)):
         raise UserError(f"--out={out} is {'a folder' if out.is_dir() else 'the input'}; name a new file")
     from assist_jax.devices import Devices, keep_compilations
+    from assist_jax.hosts import lead
     from assist_jax.inference.rollout import Predictor
     from assist_jax.models.model import Model
+    from assist_jax.runs.bucket import local_model
 
     keep_compilations()
-    jsonl.write(out, Predictor(Model.load(folder), Devices()).rollout(dialogues, title="predict"))
+    with local_model(folder) as copy:
+        predicted = Predictor(Model.load(copy), Devices()).rollout(dialogues, title="predict")
+    lead(lambda: jsonl.write(out, predicted))
     log.info(f"wrote {out}: {len(dialogues)} dialogues, {count_turns(dialogues)} turns")
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, many_hosts=True)

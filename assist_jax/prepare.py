@@ -32,10 +32,21 @@ def prepare_if_given(config: RunConfig) -> None:
     """For the commands that train: prepares `--data` first, if the flags name a corpus."""
     # The demo recipe names its corpus, which must not stand in the way of a --data of the user's own.
     own_data = cli.FLAGS.input == "demo" and (Path(config.data).expanduser() / "schema.json").exists()
-    if cli.split_files() or (cli.FLAGS.input and not own_data):
-        data = Path(cli.required("data", "DIR, where the prepared corpus goes")).expanduser()
-        for line in intake_table(_prepare(config, data)).splitlines():
-            log.info(line)
+
+    def prepare() -> None:
+        if cli.split_files() or (cli.FLAGS.input and not own_data):
+            data = Path(cli.required("data", "DIR, where the prepared corpus goes")).expanduser()
+            for line in intake_table(_prepare(config, data)).splitlines():
+                log.info(line)
+
+    if not cli.FLAGS.coordinator:
+        prepare()
+        return
+    from assist_jax.hosts import lead
+
+    lead(prepare)
+    if not Path(config.data).expanduser().is_dir():  # This host has a disk of its own.
+        prepare()
 
 
 def _prepare(config: RunConfig, out: Path) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def main() -> None:
     with stages.open_run(config) as run:
         findings, record = run_study(run, study)
     print(json.dumps(record, indent=1) if cli.FLAGS.json else findings.text())
-    log.info(f"wrote table.json, table.md and plot.svg to {run.folder / 'studies' / name}")
+    log.info(f"wrote table.json, table.md and plot.svg to {run.shown(run.folder / 'studies' / name)}")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ def main() -> None:
     with stages.open_run(config) as run:
         training = stages.train(run, stage)
     best = f"{training['validation_metric'].upper()} {max(training['validation_scores']):.2f}"
-    print(f"{run.folder / stage}: {training['validation']} {best} at epoch {training['best_epoch']}")
+    print(f"{run.shown(run.folder / stage)}: {training['validation']} {best} at epoch {training['best_epoch']}")
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    cli.run(main, many_hosts=True)

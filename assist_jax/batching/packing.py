@@ -9,6 +9,7 @@ from itertools import islice, product
 import numpy as np
 
 from assist_jax.batching.examples import Arrays, Examples
+from assist_jax.errors import UserError
 
 _GOOD_FILL = 0.96
 
@@ -35,17 +36,24 @@ def pack(lengths: np.ndarray, layout: Layout, rng: np.random.Generator | None = 
     return plan if rng is None else rng.permutation(plan)
 
 
-def training_layout(lengths: np.ndarray, batch_size: int) -> Layout:
+def training_layout(lengths: np.ndarray, batch_size: int, row_tokens: int | None = None) -> Layout:
     """The shortest well-filled rows that make a step of about `batch_size` turns on average.
 
     Attention costs more as rows grow, and the head as places do, so both are kept small. The layout does not
-    depend on the devices, which is why their number does not change the result.
+    depend on the devices, which is why their number does not change the result. `row_tokens` fixes the length.
     """
     longest, mean = int(lengths.max()), float(lengths.mean())
     budget = min(batch_size, len(lengths)) * mean / _GOOD_FILL
+    shapes = [
+        (rows, 8 * max(math.ceil(longest / 8), round(stretch * budget / rows / 8)))
+        for rows, stretch in product(islice(_row_counts(max(1, int(1.05 * budget / longest))), 3), (1, 1.04))
+    ]
+    if row_tokens:
+        if longest > row_tokens:
+            raise UserError(f"--row_tokens={row_tokens} is less than an input of {longest}; raise it to --max_length")
+        shapes = [(next(_row_counts(max(1, int(1.2 * budget / row_tokens)))), row_tokens)]
     tried = []
-    for rows, stretch in product(islice(_row_counts(max(1, int(1.05 * budget / longest))), 3), (1, 1.04)):
-        tokens = 8 * max(math.ceil(longest / 8), round(stretch * budget / rows / 8))
+    for rows, tokens in shapes:
         roomy = Layout(rows, tokens, tokens // int(lengths.min()))
         tried.append((_fill(lengths, roomy), roomy))
         if tried[-1][0] >= _GOOD_FILL:

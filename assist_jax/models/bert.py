@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from assist_jax.models.attention import self_attention
 from assist_jax.models.dropout import NO_DROPOUT, Dropout
+from assist_jax.models.kernels import PLAIN, Kernel
 from assist_jax.models.products import Dense
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -56,10 +56,10 @@ class BertLayer(nnx.Module):
         self.expand, self.contract = linear(width, shape.intermediate_size), linear(shape.intermediate_size, width)
         self.output_norm = _norm(shape, rngs)
 
-    def __call__(self, x: jax.Array, place: jax.Array, dropout: Dropout) -> jax.Array:
+    def __call__(self, x: jax.Array, place: jax.Array, dropout: Dropout, kernel: Kernel = PLAIN.kernel) -> jax.Array:
         """x and the result: [rows * tokens, hidden]."""
         q, k, v = (project(x).reshape(*place.shape, self.heads, -1) for project in (self.query, self.key, self.value))
-        attended = self_attention(q, k, v, place, dropout, self.dtype).reshape(x.shape)
+        attended = kernel(q, k, v, place, dropout, self.dtype).reshape(x.shape)
         x = self.attention_norm(x + dropout.hidden(self.attention_out(attended)))
         return self.output_norm(x + dropout.hidden(self.contract(ACTIVATIONS[self.activation](self.expand(x)))))
 
@@ -74,6 +74,7 @@ class Bert(nnx.Module):
         self.segments = embed(shape.type_vocab_size)
         self.norm = _norm(shape, rngs)
         self.layers = nnx.List([BertLayer(shape, dtype, rngs) for _ in range(shape.num_hidden_layers)])
+        self.execution = PLAIN
 
     def __call__(
         self,
@@ -94,5 +95,6 @@ class Bert(nnx.Module):
         x = x if extra is None else x + extra
         x = dropout.hidden(self.norm(x.reshape(token.size, -1)))
         for layer in self.layers:
-            x = layer(x, place, dropout)
+            apply = partial(layer, place=place, dropout=dropout, kernel=self.execution.kernel)
+            x = (jax.checkpoint(apply) if self.execution.remat else apply)(x)
         return x.reshape(*token.shape, -1)

@@ -105,7 +105,7 @@ def params_from_torch(tensors: dict[str, np.ndarray], shape: BertShape, name: st
     }
 
     def convert(path: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
-        key = ".".join(_TORCH_NAMES.get(part.key, str(part.key)) for part in path)
+        key = torch_name(part.key for part in path)
         tensor = tensors.get(key)
         if tensor is not None and path[-1].key == "kernel":
             tensor = tensor.T
@@ -115,6 +115,11 @@ def params_from_torch(tensors: dict[str, np.ndarray], shape: BertShape, name: st
 
     converted: Params = jax.tree.map_with_path(convert, split_bert(shape)[1])
     return converted
+
+
+def torch_name(path: Iterable[Any]) -> str:
+    """What transformers' BERT calls the weight that these keys lead to in ours."""
+    return ".".join(_TORCH_NAMES.get(key, str(key)) for key in path)
 
 
 def split_bert(shape: BertShape, dtype: Any = jnp.float32) -> tuple[Any, Params]:

@@ -20,6 +20,7 @@ from assist_jax.models.bert import BertShape
 from assist_jax.models.cache import Cache
 from assist_jax.models.encoders import Encoder, Params
 from assist_jax.models.interface import Inputs
+from assist_jax.models.kernels import PLAIN, Case, Execution
 from assist_jax.models.trackers import TRACKERS
 from assist_jax.storage import read_json, reading, replacing, write_json
 
@@ -39,10 +40,17 @@ class Architecture:
         """Whether it can output a value that is no candidate."""
         return TRACKERS[self.kind].open_vocabulary or self.config.open_values
 
-    def split(self, dtype: Any = jnp.float32) -> tuple[Any, Params]:
+    def split(self, dtype: Any = jnp.float32, execution: Execution = PLAIN) -> tuple[Any, Params]:
         """The network's structure for `nnx.merge`, and the shapes of its weights. Nothing is allocated."""
-        graph, state = nnx.split(nnx.eval_shape(lambda: self._network(dtype, nnx.Rngs(0))))
+        network = nnx.eval_shape(lambda: self._network(dtype, nnx.Rngs(0)))
+        network.encoder.execution = execution
+        graph, state = nnx.split(network)
         return graph, nnx.to_pure_dict(state)
+
+    def attention(self, tokens: int, dtype: Any, dropout: float | None = None) -> Case:
+        """What the encoder asks of a kernel in rows of `tokens`: in training if there is a `dropout`, even of 0."""
+        heads = self.shape.num_attention_heads
+        return Case(tokens, heads, self.shape.hidden_size // heads, dtype, dropout or 0.0, dropout is not None)
 
     def fresh_head(self, seed: int) -> Params:
         """New weights for all but the encoder."""

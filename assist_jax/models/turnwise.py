@@ -125,7 +125,9 @@ def _backward(rate: float, saved: Any, gradient: jax.Array) -> tuple[Any, ...]:
         slopes = used * jnp.einsum("hqd,hkd->hqk", upstream, values) - weights * offset
         return tuple(map(window.write, results, (slopes @ keys, queries_t @ slopes, upstream_t @ used), (1, 2, 2)))
 
-    dq, dk, dv = _for_each_turn(load, visit, (jnp.zeros_like(q), jnp.zeros_like(q.mT), jnp.zeros_like(q.mT)), place, row)
+    dq, dk, dv = _for_each_turn(
+        load, visit, (jnp.zeros_like(q), jnp.zeros_like(q.mT), jnp.zeros_like(q.mT)), place, row
+    )
     return dq, dk.mT, dv.mT, None, None, None
 
 

@@ -65,7 +65,7 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         tokens = None if split == "heldout" else run.tokens(model.inputs, split)
         predicted = Predictor(model, run.devices).rollout(gold, tokens, title=f"evaluate {stage}")
         seconds = round(time.monotonic() - began, 1)
-        jsonl.write(path, predicted)
+        run.write(lambda: jsonl.write(path, predicted))
     comparison = compare(gold, predicted, model.schema.slots)
     scores = measure(comparison, len(model.schema.slots), run.config.fga_lambda)
     bootstrap = Bootstrap(scores)

@@ -21,6 +21,7 @@ from assist_jax.runs.origins import trained_settings
 from assist_jax.runs.run import Run
 from assist_jax.training.labels import TrainingSet, training_set
 from assist_jax.training.meta import PUBLISHED_RATES, Meta
+from assist_jax.training.trainer import check_meta
 
 _OPEN_SWAPS = 0.15
 _NO_FOLD = (
@@ -52,6 +53,8 @@ def check_lessons(run: Run) -> None:
     """Refuses now what a later stage would refuse after the earlier ones have been trained."""
     run.dialogues("clean")
     config, aux = run.config, run.config.for_aux()
+    if config.alpha in META_SCHEMES:
+        check_meta(config.training, str(config.alpha))
     if config.primary_init == "aux" and (
         (config.primary_model, config.encoder, config.model) != (config.aux_model, aux.encoder, aux.model)
     ):

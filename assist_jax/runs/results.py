@@ -54,7 +54,7 @@ def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False) -
     splits = {split: run.data.fingerprint(split) for split in SPLITS if run.data.has(split)}
     results["data"] = {"fingerprint": digest(splits, run.data.schema.fingerprint), "splits": splits}
     results["devices"] = run.devices.describe()
-    write_json(run.folder / "results.json", "results", results)
+    run.write(lambda: write_json(run.folder / "results.json", "results", results))
     return results
 
 

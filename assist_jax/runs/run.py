@@ -1,6 +1,7 @@
 """One run's folder, data and encoder, each loaded once and only when a stage asks."""
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -13,16 +14,18 @@ from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
 from assist_jax.devices import Devices
 from assist_jax.errors import UserError
+from assist_jax.hosts import is_leader, lead
 from assist_jax.inference.rollout import Tokens, tokenize
 from assist_jax.models.encoders import Encoder, load_encoder
 from assist_jax.models.interface import Inputs
 from assist_jax.models.trackers import TRACKERS
+from assist_jax.runs.bucket import Bucket
 
 
 class Run:
     """What the stages share."""
 
-    def __init__(self, config: RunConfig, devices: Devices | None = None) -> None:
+    def __init__(self, config: RunConfig, devices: Devices | None = None, bucket: Bucket | None = None) -> None:
         for flag in ("data", "run_dir"):
             if not getattr(config, flag):
                 raise UserError(f"--{flag} is missing; pass --{flag}=DIR, or a recipe such as --recipe=demo")
@@ -30,11 +33,32 @@ class Run:
         self.config = config
         self.data = Prepared(Path(config.data).expanduser())
         self.devices = devices or Devices()
-        self.folder = Path(config.run_dir).expanduser()
+        self.bucket = bucket
+        self.folder = bucket.local if bucket else Path(config.run_dir).expanduser()
         self.cache_path = self.folder / "cache.safetensors"
         self._tokens: dict[tuple[Any, ...], Tokens] = {}
         self._encoders: dict[str, Encoder] = {}
         self._places: dict[str, str] = {}
+
+    def write(self, action: Callable[[], Any]) -> None:
+        """Changes the run folder. Among several hosts one runs `action`, and all see its result afterwards."""
+
+        def both() -> None:
+            action()
+            self.upload()
+
+        lead(both)
+        if self.bucket and not is_leader():
+            self.bucket.pull()
+
+    def upload(self) -> None:
+        """Brings the bucket up to date, if the run folder is in one."""
+        if self.bucket:
+            self.bucket.push()
+
+    def shown(self, path: Path) -> str:
+        """Where the user finds something that is in the run folder."""
+        return f"{self.bucket.url}/{path.relative_to(self.folder).as_posix()}" if self.bucket else str(path)
 
     def variant(self, **flags: Any) -> Self:
         """The run under other flags, sharing what is loaded. They must leave the data and the schema alone."""

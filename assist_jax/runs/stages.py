@@ -1,16 +1,10 @@
 """The stages that build a run folder. Each does nothing if its result is up to date."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import filelock
-
 from assist_jax.batching.examples import Examples, Role
-from assist_jax.config import RunConfig
 from assist_jax.console import log
-from assist_jax.devices import keep_compilations
 from assist_jax.errors import UserError, some
 from assist_jax.inference.rollout import Predictor, warn_of_cuts
 from assist_jax.metrics.scores import score
@@ -18,29 +12,13 @@ from assist_jax.models.cache import Cache, build_cache, cache_key
 from assist_jax.models.encoders import Params
 from assist_jax.models.model import Model, read_settings
 from assist_jax.runs import pseudo_labels
+from assist_jax.runs.labelling import resumable_rollout
 from assist_jax.runs.lessons import check_lessons, plan_lesson
+from assist_jax.runs.opening import open_run as open_run
 from assist_jax.runs.origins import Origin, outdated, stage_origin, trained_settings
 from assist_jax.runs.run import Run
-from assist_jax.storage import clear_drafts, digest, remove
+from assist_jax.storage import digest, remove
 from assist_jax.training.loop import Job, fit
-
-
-@contextmanager
-def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
-    """The run that `config` describes. While it is open exclusively, a second process that would write is refused."""
-    keep_compilations()
-    run = Run(config)
-    if run.folder.exists() and not run.folder.is_dir():
-        raise UserError(f"--run_dir={run.folder} is a file; name a folder")
-    try:
-        lock = filelock.FileLock(run.folder / ".lock").acquire(blocking=False) if exclusive else nullcontext()
-    except filelock.Timeout:
-        raise UserError(f"another process is using {run.folder}; wait for it, or name another --run_dir") from None
-    with lock:
-        if exclusive:
-            clear_drafts(run.folder)
-            clear_drafts(run.folder / "checkpoints")
-        yield run
 
 
 def embed(run: Run) -> Cache:
@@ -55,7 +33,7 @@ def embed(run: Run) -> Cache:
         except UserError as error:
             log.warning(str(error))
     cache = build_cache(run.encoder, run.schema, vectors)
-    cache.save(run.cache_path)
+    run.write(lambda: cache.save(run.cache_path))
     log.info(f"embed: {len(cache.slots)} slots and {len(cache.values)} distinct values encoded")
     return cache
 
@@ -83,10 +61,10 @@ def train(run: Run, stage: str) -> dict[str, Any]:
     if seen := validation == "dev" and (config.train_on_clean or lesson.meta is not None or phase == "finish"):
         log.warning(f"{stage}: the clean set both trains this model and chooses its epoch; --heldout_share parts them")
     gold, tokens = run.dialogues(validation), run.tokens(model.inputs, validation)
-    predictor = Predictor(model, run.devices, config.training.precision)
+    predictor = Predictor(model, run.devices, config.training.precision, config.training.attention)
 
     def validate(params: Params) -> float:
-        predictor.params = run.devices.replicate(params)
+        predictor.set_params(params)
         scores = score(gold, predictor.rollout(gold, tokens), run.schema.slots, config.fga_lambda)
         return scores.summary()[config.training.select_metric] or 0.0
 
@@ -102,18 +80,19 @@ def train(run: Run, stage: str) -> dict[str, Any]:
         checkpoint_secs=config.checkpoint_secs,
         log_steps=config.log_steps,
         meta=lesson.meta,
+        saved=run.upload,
     )
     if not job.checkpoint.exists():
-        for earlier in job.logs.glob("events.out.tfevents.*"):
-            earlier.unlink()
+        run.write(lambda: remove(job.logs))
     model, training = fit(model, data, job, run.devices)
     training |= lesson.account(training.pop("label_weights", None), run.schema.slots)
     training |= {"validation_trained_on": True} if seen else {}
     if before:  # The speed and the alphas worth reporting are those of the noisy set.
         chosen = {key: value for key, value in training.items() if key.startswith(("validation", "best_"))}
         training = before | chosen | {"seconds": round(before["seconds"] + training["seconds"], 1), "finish": training}
-    model.save(folder, {"id": digest(origin), "encoder": config.encoder, "origin": origin, "training": training})
-    remove(job.checkpoint)
+    record = {"id": digest(origin), "encoder": config.encoder, "origin": origin, "training": training}
+    run.write(lambda: model.save(folder, record))
+    run.write(lambda: remove(job.checkpoint))
     return training
 
 
@@ -130,16 +109,18 @@ def label(run: Run) -> dict[str, Any]:
         log.info("label: the pseudo labels are out of date, and are written again")
     began = time.monotonic()
     model, noisy = Model.load(run.model_folder("aux")), run.dialogues("train")
-    predictor = Predictor(model, run.devices, run.config.training.precision)
-    labels = predictor.rollout(noisy, run.tokens(model.inputs, "train"), title="label")
+    predictor = Predictor(model, run.devices, run.config.training.precision, run.config.training.attention)
+    parts = run.folder / "checkpoints" / f"label-{digest(aux_id, run.config.training.precision)}"
+    labels = resumable_rollout(run, predictor, run.tokens(model.inputs, "train"), parts)
     record = {
         "aux_id": aux_id,
         "agreement": score(noisy, labels, model.schema.slots, run.config.fga_lambda).summary(),
         "seconds": round(time.monotonic() - began, 1),
-        "real_token_share": round(predictor.real_tokens / predictor.computed_tokens, 4),
+        "real_token_share": round(predictor.real_tokens / max(1, predictor.computed_tokens), 4),
         "open_vocabulary": model.architecture.open_vocabulary,
     }
-    pseudo_labels.save(run, labels, record)
+    run.write(lambda: pseudo_labels.save(run, labels, record))
+    run.write(lambda: remove(parts))
     return record
 
 

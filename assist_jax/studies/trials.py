@@ -27,7 +27,7 @@ class Trial(Run):
     """A run that keeps its stages in RUN_DIR/studies/shared. What RUN_DIR itself holds is used where it fits."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(run.config, run.devices)
+        super().__init__(run.config, run.devices, run.bucket)
         self._home, self.folder = run, run.folder / "studies" / "shared"
         self.cache_path = self.folder / "cache.safetensors"
 
@@ -62,7 +62,7 @@ class Trial(Run):
         earlier = read_json(path, "results", _CURE).get(stage) if path.exists() else None
         outcome = evaluate(self, stage, closing_split(self), earlier)
         outcome.report["model"] = str(self.model_folder(stage))
-        write_json(path, "results", {stage: outcome.report})
+        self.write(lambda: write_json(path, "results", {stage: outcome.report}))
         return outcome
 
 

@@ -15,19 +15,39 @@ from assist_jax.models.trackers import TRACKERS
 class Batches:
     """An endless run of epochs, each of `steps` batches of the shape `padded`."""
 
-    def __init__(self, architecture: Architecture, examples: Examples, size: int, seed: int, devices: int) -> None:
+    def __init__(
+        self,
+        architecture: Architecture,
+        examples: Examples,
+        size: int,
+        seed: int,
+        devices: int,
+        row_tokens: int | None = None,
+    ) -> None:
         self._architecture, self._examples, self._seed = architecture, examples, seed
-        self.layout = training_layout(examples.lengths, size)
+        self.layout = training_layout(examples.lengths, size, row_tokens)
         self.padded = replace(self.layout, rows=math.ceil(self.layout.rows / devices) * devices)
         self.steps = math.ceil(len(pack(examples.lengths, self.layout)) / self.layout.rows)
         self._plan = lru_cache(maxsize=1)(self._plan_epoch)
 
     def __getitem__(self, number: int) -> Arrays:
+        return self.share(number, 0, 1)
+
+    def share(self, number: int, host: int, hosts: int) -> Arrays:
+        """One host's rows of a batch."""
         epoch, step = divmod(number, self.steps)
-        batch = gather(self._examples, self._plan(epoch)[step], self.padded)
-        if vary := TRACKERS[self._architecture.kind].vary:
-            return vary(batch, self._architecture.config, epoch, np.random.default_rng([self._seed, epoch, step + 1]))
-        return batch
+        plan, rows = self._plan(epoch)[step], self.padded.rows // hosts
+        own = slice(host * rows, (host + 1) * rows)
+        if vary := TRACKERS[self._architecture.kind].vary:  # Its draws must not depend on the number of hosts.
+            rng = np.random.default_rng([self._seed, epoch, step + 1])
+            whole = vary(gather(self._examples, plan, self.padded), self._architecture.config, epoch, rng)
+            return {name: values[own] for name, values in whole.items()}
+        return gather(self._examples, plan[own], replace(self.padded, rows=rows))
+
+    def turns(self, number: int) -> int:
+        """How many turns a batch holds."""
+        epoch, step = divmod(number, self.steps)
+        return int((self._plan(epoch)[step] >= 0).sum())
 
     def _plan_epoch(self, epoch: int) -> list[np.ndarray]:
         plan = pack(self._examples.lengths, self.layout, np.random.default_rng([self._seed, epoch]))

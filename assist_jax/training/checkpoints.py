@@ -1,9 +1,17 @@
 """Checkpoints of a stage in progress, from which the same command goes on."""
 
+import copy
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
+from assist_jax.errors import UserError
+from assist_jax.hosts import is_leader
 from assist_jax.models.arrays import load_arrays, save_arrays
 from assist_jax.storage import read_json, replacing, write_json
 
@@ -37,3 +45,53 @@ def load_checkpoint(folder: Path, like: Any) -> tuple[Progress, Any]:
     cure = f"delete {folder} to start the stage again"
     record = read_json(folder / "progress.json", "progress", cure, ("progress", "files"))
     return Progress(**record["progress"]), load_arrays(folder / "arrays", record["files"], like, cure)
+
+
+def all_finite(arrays: Any) -> bool:
+    """Whether a tree of host arrays is free of NaN and infinity."""
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays))
+
+
+class Checkpointer:
+    """Writes checkpoints in a thread, one at a time, while training goes on. `saved` is called after each."""
+
+    def __init__(self, folder: Path, saved: Callable[[], None]) -> None:
+        self._folder, self._saved = folder, saved
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="checkpoint")
+        self._writing: Future[None] | None = None
+
+    def busy(self) -> bool:
+        """Whether a checkpoint is being written. Raises what went wrong with the last one."""
+        if self._writing and self._writing.done():
+            self.wait()
+        return self._writing is not None
+
+    def save(self, progress: Progress, state: Any, best: Any) -> None:
+        """Copies the state off the devices, which is all that training waits for."""
+        self.wait()
+        if is_leader():
+            self._writing = self._thread.submit(
+                self._write, copy.deepcopy(progress), jax.tree.map(np.array, state), best
+            )
+
+    def wait(self) -> None:
+        """Returns once the last checkpoint is in place."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def close(self) -> None:
+        """Lets a write that is under way finish."""
+        self._thread.shutdown()
+
+    def _write(self, progress: Progress, state: Any, best: Any) -> None:
+        if not all_finite(state):
+            return  # The next loss shows it, and stops the run. The last good checkpoint stays.
+        try:
+            save_checkpoint(self._folder, progress, (state, best))
+        except OSError as error:
+            raise UserError(
+                f"the checkpoint of step {progress.step} could not be written to {self._folder.parent} "
+                f"({error.strerror or error}); free some space, and the same command goes on from the one before"
+            ) from error
+        self._saved()

@@ -7,23 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from assist_jax.batching.examples import Arrays
 from assist_jax.batching.prefetch import prefetch
 from assist_jax.config import TrainingConfig
 from assist_jax.console import log
 from assist_jax.devices import Devices
+from assist_jax.errors import Preempted
 from assist_jax.models.encoders import Params
 from assist_jax.models.model import Model
-from assist_jax.training.batches import Batches
-from assist_jax.training.checkpoints import Progress, load_checkpoint, save_checkpoint
+from assist_jax.training.checkpoints import Checkpointer, Progress, all_finite, load_checkpoint
 from assist_jax.training.labels import TrainingSet
-from assist_jax.training.meta import Meta, initial_meta_state, meta_step
+from assist_jax.training.meta import Meta
 from assist_jax.training.monitor import Monitor
-from assist_jax.training.step import Controls, initial_state, learning_rates, train_step
-from assist_jax.training.used_words import UsedWords
+from assist_jax.training.preemption import Preemption
+from assist_jax.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -44,76 +42,60 @@ class Job:
     log_steps: int = 50
     meta: Meta | None = None
     """If set, the weights of the two kinds of label are learned instead of taken from the training set."""
+    saved: Callable[[], None] = lambda: None
+    """Called in the background after each checkpoint."""
 
 
 def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Model, dict[str, Any]]:
     """The model at its best epoch, and a summary of the training. Goes on from `job.checkpoint` if there is one."""
-    config, meta = job.config, job.meta
-    others = [model.constants, *([meta.clean.per_token] if meta else [])]
-    words = UsedWords(model.params, data.examples, model.tokenizer.unk_id, *others)
-    examples = words.renumber(data.examples)
-    batches = Batches(model.architecture, examples, config.batch_size, config.seed, devices.count)
-    layout, padded, steps = batches.layout, batches.padded, batches.steps
-    real_share = float(examples.lengths.sum()) / (steps * padded.rows * padded.tokens)
-    log.info(
-        f"{job.stage}: {len(examples)} turns in {steps} steps of {padded.rows} x {padded.tokens} tokens an epoch, "
-        f"{real_share:.1%} of them real, on {devices.describe()}"
-    )
-    if padded != layout:
-        log.warning(f"{layout.rows} row(s) a step do not divide among {devices.count} devices; raise --batch_size")
-
-    rates = learning_rates(job.learning_rate, steps * job.epochs, config.warmup_share).astype(np.float32)
-    controls = Controls(
-        np.pad(rates, (0, 2 ** max(16, len(rates).bit_length()) - len(rates))),
-        np.float32(config.head_rate_scale),
-        np.float32(config.weight_decay),
-        data.weights,
-        np.uint32(config.seed),
-        np.int32(words.unk_id),
-    )
-    controls, constants = devices.replicate((controls, words.renumber_arrays(model.constants)))
-    dtype = devices.dtype(config.precision)
-    state: Any = initial_state(words.shorten(model.params))
-    step, clean = train_step(model.architecture, config, dtype), None
-    if meta:
-        state = initial_meta_state(state, meta, len(model.schema.slots), config.seed)
-        step = meta_step(model.architecture, config, dtype, meta)
-        clean = Batches(model.architecture, words.renumber(meta.clean), meta.batch_size, config.seed, devices.count)
-
-    progress, best = Progress(), model.params
+    config, turns_an_epoch = job.config, len(data.examples)
+    trainer = Trainer(model, data, config, job.epochs, job.learning_rate, devices, job.meta)
+    _announce(job, trainer, turns_an_epoch, devices)
+    steps, progress, best = trainer.steps, Progress(), model.params
     if job.checkpoint.exists():
-        progress, (state, best) = load_checkpoint(job.checkpoint, (state, best))
+        progress, (trainer.state, best) = load_checkpoint(job.checkpoint, (trainer.state, best))
         log.info(f"{job.stage}: resumed at step {progress.step}")
-    state = devices.replicate(jax.tree.map(np.array, state))  # A copy: the step writes into what it is given.
-
-    def build(number: int) -> tuple[Arrays, int]:
-        batch: Arrays = batches[number] | ({"clean": clean[number]} if clean else {})
-        return devices.shard(batch), int(batch["real"].sum())
+    trainer.start()
 
     saved_at = time.monotonic()
     began = saved_at - progress.seconds
-    turns_done = len(examples) * progress.step // steps
-    with closing(Monitor(job.stage, job.logs, job.log_steps, len(examples) * job.epochs, turns_done)) as monitor:
-        while (epoch := len(progress.epochs)) < min(job.epochs, progress.best_epoch + config.patience):
-            for batch, turns in prefetch(build, range(progress.step, (epoch + 1) * steps)):
-                state, loss = step(state, batch, constants, controls)
-                progress.step += 1
-                epoch_over = progress.step % steps == 0
-                if not (monitor.add(loss, turns) or epoch_over):
-                    continue
-                progress.step_seconds += monitor.report(progress.step, float(rates[progress.step - 1]))
-                if epoch_over:
-                    decay = np.prod(1 - config.weight_decay * rates[: progress.step].astype(np.float64))
-                    params = words.restore(jax.tree.map(np.array, state.params), float(decay))
-                    progress.epochs.append(job.validate(params))
-                    best = params if progress.best_epoch == epoch + 1 else best
-                    monitor.end_epoch(
-                        epoch + 1, progress.step, job.validation, config.select_metric, progress.epochs[-1]
-                    )
-                progress.seconds = time.monotonic() - began
-                if time.monotonic() - saved_at >= job.checkpoint_secs:
-                    save_checkpoint(job.checkpoint, progress, (state, best))
-                    saved_at = time.monotonic()
+    turns_done = turns_an_epoch * progress.step // steps
+    monitor = Monitor(job.stage, job.logs, job.log_steps, turns_an_epoch * job.epochs, turns_done)
+    checkpointer = Checkpointer(job.checkpoint, job.saved)
+
+    def report() -> None:
+        progress.step_seconds += monitor.report(progress.step, float(trainer.rates[progress.step - 1]))
+        progress.seconds = time.monotonic() - began
+
+    with closing(monitor), closing(checkpointer), Preemption() as preemption:
+        try:
+            while (epoch := len(progress.epochs)) < min(job.epochs, progress.best_epoch + config.patience):
+                for batch, turns in prefetch(trainer.batch, range(progress.step, (epoch + 1) * steps)):
+                    line_due = monitor.add(trainer.step(batch), turns)
+                    progress.step += 1
+                    if preemption.due():
+                        raise Preempted
+                    save_due = not checkpointer.busy() and time.monotonic() - saved_at >= job.checkpoint_secs
+                    if line_due or save_due:
+                        report()
+                    if save_due:
+                        checkpointer.save(progress, trainer.state, best)
+                        saved_at = time.monotonic()
+                report()
+                params = trainer.params(progress.step)
+                if not all_finite(params):  # The last step's loss was taken before its update.
+                    raise monitor.diverged(progress.step)
+                with preemption.at_once():
+                    score = job.validate(params)
+                progress.epochs.append(score)
+                best = params if progress.best_epoch == epoch + 1 else best
+                monitor.end_epoch(epoch + 1, progress.step, job.validation, config.select_metric, score)
+        except Preempted:
+            report()
+            checkpointer.save(progress, trainer.state, best)
+            checkpointer.wait()
+            raise Preempted(f"{job.stage} is saved at step {progress.step}") from None
+        checkpointer.wait()
 
     summary = {
         "steps": progress.step,
@@ -121,12 +103,26 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
         "validation_metric": config.select_metric,
         "validation_scores": progress.epochs,
         "best_epoch": progress.best_epoch,
-        "seconds": round(progress.seconds, 1),
-        "turns_per_second": round(len(examples) * len(progress.epochs) / progress.step_seconds, 1),
-        "real_token_share": round(real_share, 4),
-        "cut_turns": examples.cut,
+        "seconds": round(time.monotonic() - began, 1),
+        "turns_per_second": round(turns_an_epoch * len(progress.epochs) / progress.step_seconds, 1),
+        "real_token_share": round(trainer.real_share, 4),
+        "cut_turns": data.examples.cut,
         "devices": devices.describe(),
+        "attention": trainer.kernel.name,
     }
-    if meta:
-        summary["label_weights"] = (np.asarray(state.weight_sums, np.float64) / progress.step).round(4).tolist()
+    if job.meta:
+        summary["label_weights"] = (np.asarray(trainer.state.weight_sums, np.float64) / progress.step).round(4).tolist()
     return replace(model, params=best), summary
+
+
+def _announce(job: Job, trainer: Trainer, turns: int, devices: Devices) -> None:
+    layout, padded = trainer.batches.layout, trainer.batches.padded
+    log.info(
+        f"{job.stage}: {turns} turns in {trainer.steps} steps of {padded.rows} x {padded.tokens} tokens an epoch, "
+        f"{trainer.real_share:.1%} of them real, on {devices.describe()}, with {trainer.kernel.name} attention"
+    )
+    if padded != layout:
+        parts = f" times --accumulate={job.config.accumulate}" if job.config.accumulate > 1 else ""
+        log.warning(
+            f"{layout.rows} row(s) a step do not divide among {devices.count} devices{parts}; raise --batch_size"
+        )

@@ -15,6 +15,7 @@ from assist_jax.config import TrainingConfig
 from assist_jax.models.dropout import Dropout
 from assist_jax.models.encoders import Params
 from assist_jax.models.interface import Network
+from assist_jax.models.kernels import PLAIN, Execution
 from assist_jax.models.model import Architecture
 from assist_jax.models.trackers import TRACKERS
 
@@ -50,10 +51,12 @@ def learning_rates(peak: float, steps: int, warmup_share: float) -> np.ndarray:
     return np.asarray(peak * np.where(step < warmup, (step + 1) / max(1, warmup), (steps - step) / (steps - warmup)))
 
 
-def mixed_loss(network: Network, batch: Arrays, constants: Arrays, weights: jax.Array, dropout: Dropout) -> jax.Array:
-    """Weighted over the kinds of label, summed over slots, and averaged over the batch's real turns."""
+def mixed_loss(
+    network: Network, batch: Arrays, constants: Arrays, weights: jax.Array, dropout: Dropout, turns: Any = None
+) -> jax.Array:
+    """Weighted over the kinds of label, summed over slots, and averaged over the batch's real turns, or `turns`."""
     per_turn = (network.slot_losses(batch, constants, dropout) * weights).sum(axis=(-2, -1))
-    return jnp.where(batch["real"], per_turn, 0).sum() / batch["real"].sum()
+    return jnp.where(batch["real"], per_turn, 0).sum() / (batch["real"].sum() if turns is None else turns)
 
 
 def drop_words(batch: Arrays, dropout: Dropout, rate: float, unk_id: jax.Array) -> Arrays:
@@ -77,23 +80,49 @@ def adamw(state: TrainState, gradients: Params, controls: Controls, kind: str, e
 
 
 def train_step(
-    architecture: Architecture, config: TrainingConfig, dtype: Any
+    architecture: Architecture, config: TrainingConfig, dtype: Any, execution: Execution = PLAIN
 ) -> Callable[[TrainState, Arrays, Arrays, Controls], tuple[TrainState, jax.Array]]:
     """The jitted step. It donates the state, and runs on whatever mesh its arguments are sharded over."""
-    return _train_step(architecture, dtype, config.dropout, config.attention_dropout, config.word_dropout)
+    rates = (config.dropout, config.attention_dropout, config.word_dropout)
+    return _train_step(architecture, dtype, execution, config.accumulate, *rates)
 
 
 @lru_cache(maxsize=8)
-def _train_step(architecture: Architecture, dtype: Any, hidden: float, attention: float, words: float) -> Any:
-    graph, _ = architecture.split(dtype)
+def _train_step(
+    architecture: Architecture,
+    dtype: Any,
+    execution: Execution,
+    parts: int,
+    hidden: float,
+    attention: float,
+    words: float,
+) -> Any:
+    graph, _ = architecture.split(dtype, execution)
 
     @partial(jax.jit, donate_argnums=0)
     def step(state: TrainState, batch: Arrays, constants: Arrays, controls: Controls) -> tuple[TrainState, jax.Array]:
-        dropout = Dropout(jax.random.fold_in(jax.random.key(controls.seed), state.adam.count), hidden, attention)
-        batch = drop_words(batch, dropout, words, controls.unk_id)
-        loss, gradients = jax.value_and_grad(
-            lambda params: mixed_loss(nnx.merge(graph, params), batch, constants, controls.label_weights, dropout)
-        )(state.params)
+        @jax.value_and_grad
+        def learn(params: Params, rows: Arrays, key: jax.Array) -> jax.Array:
+            dropout = Dropout(key, hidden, attention)
+            rows = drop_words(rows, dropout, words, controls.unk_id)
+            network = nnx.merge(graph, params)
+            return mixed_loss(network, rows, constants, controls.label_weights, dropout, batch["real"].sum())
+
+        key = jax.random.fold_in(jax.random.key(controls.seed), state.adam.count)
+        loss, gradients = _summed(partial(learn, state.params), batch, key, parts)
         return adamw(state, gradients, controls, architecture.kind), loss
 
     return step
+
+
+def _summed(function: Callable[[Arrays, jax.Array], Any], batch: Arrays, key: jax.Array, parts: int) -> Any:
+    """The sum of `function` over parts of the batch. A part takes every nth row, so that no row changes device."""
+    if parts == 1:
+        return function(batch, key)
+    split = jax.tree.map(lambda x: jnp.swapaxes(x.reshape(-1, parts, *x.shape[1:]), 0, 1), batch)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, jax.tree.map(lambda x: x[0], split), key))
+    return jax.lax.scan(
+        lambda total, part: (jax.tree.map(jnp.add, total, function(*part)), None),
+        zeros,
+        (split, jax.random.split(key, parts)),
+    )[0]

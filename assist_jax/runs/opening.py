@@ -1,0 +1,56 @@
+"""Opens a run folder, on a disk or in a bucket, and keeps a second writer out of it."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import filelock
+
+from assist_jax.config import RunConfig
+from assist_jax.devices import keep_compilations
+from assist_jax.errors import UserError
+from assist_jax.hosts import gather, is_leader, lead
+from assist_jax.runs.bucket import Bucket, in_use, is_url
+from assist_jax.runs.run import Run
+from assist_jax.storage import clear_drafts
+
+
+@contextmanager
+def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
+    """The run that `config` describes. While it is open exclusively, a second process that would write is refused."""
+    keep_compilations()
+    with ExitStack() as held:
+        if not is_url(config.run_dir):
+            run = Run(config)
+            if run.folder.exists() and not run.folder.is_dir():
+                raise UserError(f"--run_dir={run.folder} is a file; name a folder")
+            if exclusive:
+                lead(lambda: held.enter_context(_locked(run.folder)))
+                if not all(gather(run.folder.is_dir())):
+                    raise UserError(f"not every host sees --run_dir={run.folder}; name a shared folder, or a gs:// one")
+            yield run
+            return
+        bucket = Bucket(config.run_dir, Path(held.enter_context(tempfile.TemporaryDirectory(prefix="assist-jax-"))))
+        run = Run(config, bucket=bucket)
+        if exclusive:
+            lead(lambda: held.enter_context(bucket.lease()))
+        bucket.pull()
+        try:
+            yield run
+        except UserError as error:
+            raise UserError(str(error).replace(str(bucket.local), bucket.url)) from error
+        if is_leader():
+            bucket.push()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise in_use(folder) from None
+    with lock:
+        clear_drafts(folder)
+        clear_drafts(folder / "checkpoints")
+        yield

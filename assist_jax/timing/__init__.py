@@ -1,0 +1,1 @@
+"""`benchmark`: our speed beside PyTorch's. Only the `torch_*` modules import PyTorch."""

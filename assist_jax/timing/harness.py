@@ -1,0 +1,140 @@
+"""Times the sides in turns, so that a change in the machine's speed falls on all of them alike."""
+
+import importlib.util
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from assist_jax.config import BenchmarkConfig, RunConfig
+from assist_jax.console import log
+from assist_jax.errors import UserError
+from assist_jax.timing.workers import Worker
+
+TASKS = ("train", "rollout")
+BASELINES = ("reference_style", "tuned")
+_LOSS_TURNS, _LOSS_TOLERANCE = 4, 1e-4
+_FEWEST = {"train": 3, "rollout": 12}
+"""Steps and dialogues in a run."""
+_TRIAL = {"train": 1, "rollout": 3}
+
+
+def run_benchmark(config: RunConfig, settings: BenchmarkConfig) -> dict[str, Any]:
+    """What `benchmark --json` prints."""
+    names = settings.baseline_list
+    if names and not importlib.util.find_spec("torch"):
+        log.warning("PyTorch is not installed, so only our side is timed; the extra is assist-jax[benchmark]")
+        names = []
+    with ExitStack() as stack:
+        sides = {name: stack.enter_context(closing(Worker(name, config))) for name in ("ours", *names)}
+        workload, notes = sides["ours"]("describe")[0], {name: side("notes")[0] for name, side in sides.items()}
+        for name in [name for name in names if notes[name]["platform"] != notes["ours"]["platform"]]:
+            log.warning(f"PyTorch cannot use the {notes['ours']['platform']} here, so the {name} side is left out")
+            sides.pop(name).close()
+        losses = _check_losses(sides, min(_LOSS_TURNS, workload["turns"]))
+        size, products = 2048 if notes["ours"]["platform"] == "cpu" else 8192, []
+        runs: dict[str, dict[str, list[Any]]] = {}
+        results: dict[str, Any] = {}
+        for task in TASKS:
+            amount, details = _warm_up(sides, task, settings, workload["dialogues"])
+            runs[task] = {name: [] for name in sides}
+            for repeat in range(settings.repeats):
+                for name in list(sides)[:: -1 if repeat % 2 else 1]:
+                    products.append(sides[name]("products", size)[0])
+                    runs[task][name].append(sides[name](task, amount))
+                log.info(f"{task}: run {repeat + 1} of {settings.repeats}")
+            results[task] = {"steps" if task == "train" else "dialogues": amount, "details": details}
+            if settings.profile:
+                folder = str(Path(settings.profile).expanduser() / task)
+                results[task]["profile"] = sides["ours"]("trace", folder, task, _FEWEST[task])[0]
+        for name, side in sides.items():
+            peak = side("device_bytes")[0] or side("host_bytes")[0]
+            notes[name] |= {"loss": losses[name], "peak_memory_gb": round(peak / 1e9, 2)}
+    peak_flops = 2 * size**3 / min(products)
+    for task in TASKS:
+        flops = workload["forward_flops_a_token"] * (3 if task == "train" else 1)
+        results[task] = _summary(runs[task], results[task], workload["mean_tokens"], peak_flops / flops)
+    training = config.training
+    return results | {
+        "encoder": config.encoder,
+        "data": config.data or "generated",
+        "batch_size": training.batch_size,
+        "history_turns": config.model.history_turns,
+        "dropout": {"hidden": training.dropout, "attention": training.attention_dropout, "word": training.word_dropout},
+        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
+        "peak_gflops": round(peak_flops / 1e9, 1),
+        "workload": workload,
+        "sides": {name: notes[name] for name in sides},
+    }
+
+
+def _check_losses(sides: dict[str, Worker], turns: int) -> dict[str, float]:
+    losses = {name: side("loss", turns)[0] for name, side in sides.items()}
+    for name, loss in losses.items():
+        if not abs(loss - losses["ours"]) <= _LOSS_TOLERANCE * losses["ours"]:
+            raise UserError(
+                f"the {name} side gives a loss of {loss} from the weights that give ours {losses['ours']}, so their "
+                "times cannot be compared; time our side alone with --baselines="
+            )
+    return losses
+
+
+def _warm_up(sides: dict[str, Worker], task: str, settings: BenchmarkConfig, dialogues: int) -> tuple[int, Any]:
+    """Compiles every side. Returns the steps or dialogues of a run, and what each side took and chose."""
+    trial = _TRIAL[task]
+    details: dict[str, Any] = {name: {} for name in sides}
+    first, warm = (sides["ours"](task, trial)[1] for _ in range(2))
+    details["ours"]["compile_seconds"] = round(max(0, first - warm), 1)
+    amount = max(_FEWEST[task], round(trial * settings.run_secs / warm))
+    if task == "rollout" and amount > 10 * trial:  # A few dialogues say little about the speed of many.
+        amount = min(dialogues, max(amount, round(amount * settings.run_secs / sides["ours"](task, amount)[1])))
+    if "reference_style" in sides:
+        sides["reference_style"](task, trial)
+    if tuned := sides.get("tuned"):
+        tuned("use_compile", False)
+        tuned(task, trial)
+        if settings.torch_compile:
+            details["tuned"] = _try_compile(tuned, task, amount)
+    return min(amount, dialogues) if task == "rollout" else amount, details
+
+
+def _try_compile(tuned: Worker, task: str, amount: int) -> dict[str, Any]:
+    """Leaves the tuned side in whichever mode is faster, judged by the better of two runs each."""
+    seconds: dict[bool, list[float]] = {False: [], True: []}
+    try:
+        for compiled in (True, False, True, False, True):
+            tuned("use_compile", compiled)
+            seconds[compiled].append(tuned(task, max(2, amount // 2))[1])
+    except UserError:
+        raise
+    except Exception as error:  # It needs a C++ compiler, or Triton.
+        log.warning(f"torch.compile failed ({type(error).__name__}), so the tuned side runs without it")
+        tuned("use_compile", False)
+        return {"torch_compile": False}
+    gain = min(seconds[False]) / min(seconds[True])
+    tuned("use_compile", gain > 1)
+    tuned(task, amount if gain > 1 else 1)  # A shape that the trial lacked may be compiled still.
+    compile_seconds = round(seconds[True][0] - min(seconds[True]), 1)
+    return {"torch_compile": gain > 1, "torch_compile_gain": round(gain, 2), "compile_seconds": compile_seconds}
+
+
+def _summary(runs: dict[str, list[Any]], task: dict[str, Any], mean_tokens: float, limit: float) -> dict[str, Any]:
+    """Our figures, with the baselines' under their names. `limit` is the tokens a second that the peak would allow."""
+    rates = {name: [work.real_tokens / seconds for work, seconds in timed] for name, timed in runs.items()}
+    details, sides = task.pop("details"), {}
+    for name, rate in rates.items():
+        work = runs[name][0][0]
+        sides[name] = details[name] | {
+            "turns_per_second": round(median(rate) / mean_tokens, 2),
+            "tokens_per_second": round(median(rate), 1),
+            "tokens_per_second_range": [round(min(rate), 1), round(max(rate), 1)],
+            "real_token_share": round(work.real_tokens / work.computed_tokens, 4),
+            "share_of_peak": round(median(rate) / limit, 3),
+        }
+    summary = sides.pop("ours") | task
+    for name in BASELINES:
+        ratios = [ours / theirs for ours, theirs in zip(rates["ours"], rates.get(name, ()), strict=False)]
+        summary[f"speedup_vs_{name}"] = round(median(ratios), 2) if ratios else None
+        summary[f"speedup_vs_{name}_range"] = [round(min(ratios), 2), round(max(ratios), 2)] if ratios else None
+    return dict(summary | sides)

@@ -1,0 +1,112 @@
+"""What every side of the benchmark is given: one model, one set of turns, and the same settings."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from assist_jax.batching.examples import Context, Examples
+from assist_jax.config import ModelConfig, RunConfig, TrainingConfig
+from assist_jax.corpus.dialogue import Dialogue, State
+from assist_jax.corpus.prepared import Prepared
+from assist_jax.corpus.schema import Schema
+from assist_jax.inference.rollout import Tokens, tokenize
+from assist_jax.models.cache import Cache
+from assist_jax.models.encoders import Encoder, load_encoder
+from assist_jax.models.model import Model
+from assist_jax.timing.generated import generate, plain_words
+from assist_jax.training.labels import TrainingSet, training_set
+
+LEARNING_RATE = 2.5e-5
+_DIALOGUES = 2000
+_ALPHA = 0.4
+
+
+class Work(NamedTuple):
+    """What a timed run got through."""
+
+    real_tokens: float
+    computed_tokens: float
+
+
+class Side(Protocol):
+    """One implementation of AUX-DST. `train` and `rollout` return once the device has finished."""
+
+    def loss(self, turns: int) -> float:
+        """The mean loss of the first turns, in float32 and without dropout, before any training."""
+
+    def train(self, steps: int) -> Work:
+        """Takes that many steps, chosen to cost what the steps of a whole epoch cost on average."""
+
+    def rollout(self, dialogues: int) -> Work:
+        """Tracks the first dialogues."""
+
+    def products(self, size: int) -> float:
+        """The seconds that one product of two square matrices takes."""
+
+    def device_bytes(self) -> int | None:
+        """The most that was in use on an accelerator."""
+
+    def notes(self) -> dict[str, Any]:
+        """The choices that it made."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The paper's AUX-DST with an untrained head, and dialogues in a random order."""
+
+    model: Model
+    config: TrainingConfig
+    dialogues: list[Dialogue]
+    tokens: Tokens
+    data: TrainingSet
+
+    @property
+    def examples(self) -> Examples:
+        """The input and the targets of each turn."""
+        return self.data.examples
+
+    def context(self, dialogue: int, turn: int) -> Context:
+        """A turn with its labelled previous state.
+
+        Rollouts wait for each predicted state and decode it, but go on from the label: an untrained head would fill
+        every slot, and make the inputs far longer than a trained one's.
+        """
+        previous: State = self.dialogues[dialogue].turns[turn - 1].state or {} if turn else {}
+        return Context(self.tokens[dialogue], turn, previous)
+
+    def forward_flops(self) -> float:
+        """Of the encoder's products, for a real token on average. Attention counts only within the token's turn."""
+        shape, lengths = self.model.architecture.shape, self.examples.lengths.astype(float)
+        dense = 2 * shape.hidden_size * (4 * shape.hidden_size + 2 * shape.intermediate_size)
+        return float(shape.num_hidden_layers * (dense + 4 * shape.hidden_size * (lengths**2).sum() / lengths.sum()))
+
+
+def build_workload(config: RunConfig, dialogues: int = _DIALOGUES, candidates_times: int = 1) -> Workload:
+    """From a sample of `--data`'s training split, or from generated dialogues. Every process builds the same one."""
+    if config.data:
+        prepared = Prepared(Path(config.data).expanduser())
+        train, schema = prepared.split("train"), prepared.schema
+        sample = random.Random(0).sample(train, min(dialogues, len(train)))
+        encoder = load_encoder(config.encoder, lambda: (f"{t.system} {t.user}" for d in sample for t in d.turns))
+    else:
+        encoder = load_encoder(config.encoder, plain_words)
+        words = plain_words([token for _, token in sorted(encoder.tokenizer.vocabulary.items())])
+        sample, schema = generate(dialogues, words, candidates_times)
+    inputs = ModelConfig(history_turns=config.model.history_turns, max_length=config.model.max_length)
+    model = Model.fresh("aux_dst", inputs, encoder, schema, _random_cache(encoder, schema), 0)
+    tokens = tokenize(model.inputs, sample)
+    return Workload(model, config.training, sample, tokens, training_set(model.inputs, sample, tokens, None, _ALPHA))
+
+
+def _random_cache(encoder: Encoder, schema: Schema) -> Cache:
+    """Vectors cost the same whatever they hold, and encoding real ones would take longer than the benchmark."""
+    rng, counts = np.random.default_rng(0), np.array([1 + len(values) for values in schema.values.values()])
+    rows = np.full((len(counts), schema.width), -1, np.int32)
+    rows[np.arange(schema.width) < counts[:, None]] = np.arange(counts.sum())
+    slots, values = (
+        rng.standard_normal((n, encoder.shape.hidden_size), np.float32) for n in (len(counts), counts.sum())
+    )
+    return Cache("random", slots, values, rows)

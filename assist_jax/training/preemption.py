@@ -1,0 +1,56 @@
+"""SIGTERM, which schedulers send shortly before they take a machine away."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+import jax
+from jax.experimental import multihost_utils
+
+from assist_jax.errors import Preempted
+
+_STEPS = count()
+"""JAX wants step numbers that rise through all the stages of a process."""
+
+
+class Preemption:
+    """Within `with`, SIGTERM only sets a flag, so that the step under way can be finished and saved."""
+
+    def __init__(self) -> None:
+        self._signalled = self._at_once = False
+        # Among several hosts JAX takes the signal itself, and has all of them stop after the same step.
+        self._listens = jax.process_count() == 1 and threading.current_thread() is threading.main_thread()
+
+    def __enter__(self) -> "Preemption":
+        self._before = signal.signal(signal.SIGTERM, self._note) if self._listens else None
+        return self
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        if self._listens:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL if self._before is None else self._before)
+
+    def due(self) -> bool:
+        """Whether to stop now. Every host must ask once a step."""
+        if jax.process_count() > 1:
+            return bool(multihost_utils.reached_preemption_sync_point(next(_STEPS)))
+        return self._signalled
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For work that may be long and can be done again: the signal raises `Preempted` wherever it stands."""
+        self._at_once = True
+        try:
+            if self._signalled:
+                raise Preempted
+            yield
+        finally:
+            self._at_once = False
+
+    def _note(self, *_: Any) -> None:
+        self._signalled = True
+        if self._at_once:
+            self._at_once = False
+            raise Preempted
