@@ -14,8 +14,10 @@ COMMANDS = {
     "pipeline": "all of ASSIST, skipping what is done",
     "predict": "track unlabelled dialogues",
     "score": "score and compare any tracker's predictions",
+    "audit": "rank suspect labels, and mend the reviewed ones",
     "study": "run one of the paper's experiments",
     "benchmark": "time training and rollout beside PyTorch",
+    "serve": "serve a tracker over HTTP",
 }
 
 

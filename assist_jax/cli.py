@@ -62,15 +62,23 @@ flags.DEFINE_string("train", None, "The noisy split: a file, or a corpus that ho
 flags.DEFINE_string("dev", None, "The clean split: a file, or a corpus that holds it.")
 flags.DEFINE_string("test", None, "The test split: a file, or a corpus that holds it.")
 flags.DEFINE_string("schema", None, 'Further slots and candidates, as JSON: {"slot": ["value", ...]}.')
-flags.DEFINE_string("out", None, "The folder that prepare writes (unset: --data), or the file that predict writes.")
+flags.DEFINE_string("out", None, "The folder that prepare writes (unset: --data), or what predict or audit writes.")
 flags.DEFINE_string("model", None, "A model folder, such as RUN_DIR/primary.")
 flags.DEFINE_enum("stage", None, ["aux", "primary", "baseline"], "The model to train or evaluate.")
-flags.DEFINE_enum("split", "test", ["train", "dev", "heldout", "test"], "The dialogues to evaluate, predict or score.")
+flags.DEFINE_enum(
+    "split",
+    "test",
+    ["train", "dev", "heldout", "test"],
+    "The dialogues to evaluate, predict, score or audit. For audit without --input, unset is train.",
+)
 flags.DEFINE_string("predictions", None, "The files to score, separated by commas.")
 flags.DEFINE_string("gold", None, "Gold states: a file, or a corpus with --split. Unset: those in the predictions.")
 flags.DEFINE_string("table", "scores", f"The table to print and export. One of: {', '.join(TABLES)}.")
 flags.DEFINE_string("export", None, "Files to write the table to, separated by commas: .csv, .md or .tex.")
 flags.DEFINE_string("report", None, "A self-contained HTML page to write.")
+flags.DEFINE_string("apply", None, "For audit: the decisions from the review page, or suspects to accept as they are.")
+flags.DEFINE_string("host", "127.0.0.1", "The address that serve listens on.")
+flags.DEFINE_integer("port", 8000, "The port that serve listens on; 0 takes a free one.", 0, 65535)
 flags.DEFINE_bool("json", False, "Print one JSON object instead of a table.")
 
 
@@ -162,6 +170,11 @@ def required(name: str, example: str) -> str:
     if not FLAGS[name].value:
         raise UserError(f"--{name} is missing; pass --{name}={example}")
     return str(FLAGS[name].value)
+
+
+def own_input() -> bool:
+    """Whether `--input` names a corpus other than the demo's, which its recipe names for every command."""
+    return FLAGS.input not in (None, "", "demo")
 
 
 def split_files() -> dict[str, str]:

@@ -202,7 +202,7 @@ class RunConfig(Checked):
     clean_without: str = setting("", "Train on none of the clean dialogues that fill a slot of this domain.")
     primary_init: str = setting(
         "encoder",
-        "Start the primary model from the pretrained encoder, or from the auxiliary model.",
+        "Start the primary model from the pretrained encoder, or from the auxiliary model if the two are alike.",
         choices=("encoder", "aux"),
     )
     pseudo_state_share: float = setting(
@@ -234,6 +234,18 @@ class RunConfig(Checked):
     def changed(self, **flags: Any) -> "RunConfig":
         """The same settings but for `flags`."""
         return self.from_flat(**self.flat() | flags)
+
+    @property
+    def starts_from_aux(self) -> bool:
+        """Whether `primary_init` applies: the models must be alike, and alpha 0 is the plain baseline."""
+        aux = self.for_aux()
+        alike = (self.primary_model, self.encoder, self.model) == (self.aux_model, aux.encoder, aux.model)
+        return self.primary_init == "aux" and alike and bool(self.alpha)
+
+    @property
+    def finishes(self) -> bool:
+        """Whether `finish_epochs` apply."""
+        return self.finish_epochs > 0 and bool(self.alpha)
 
     @property
     def finish_rate(self) -> float:

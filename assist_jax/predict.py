@@ -24,7 +24,7 @@ def main() -> None:
     from assist_jax.hosts import lead
     from assist_jax.inference.rollout import Predictor
     from assist_jax.models.model import Model
-    from assist_jax.runs.bucket import local_model
+    from assist_jax.remote import local_model
 
     keep_compilations()
     with local_model(folder) as copy:

@@ -13,7 +13,17 @@ from typing import Any
 from assist_jax.errors import UserError, some
 
 # One version for each stored format. Raise it when a format changes, and migrate the older ones where it is read.
-FORMAT_VERSIONS = {"schema": 1, "cache": 1, "model": 1, "pseudo_labels": 1, "progress": 1, "results": 1, "study": 1}
+FORMAT_VERSIONS = {
+    "schema": 1,
+    "cache": 1,
+    "model": 1,
+    "pseudo_labels": 1,
+    "progress": 1,
+    "results": 1,
+    "study": 1,
+    "dialogue": 1,
+    "decisions": 1,
+}
 
 
 def cache_folder() -> Path:
@@ -81,7 +91,7 @@ def read_json(path: Path, kind: str, cure: str, keys: Sequence[str] = ()) -> dic
     return record
 
 
-def check_version(path: Path, kind: str, version: object) -> None:
+def check_version(path: Path | str, kind: str, version: object) -> None:
     """Refuses a file from a later release."""
     if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSIONS[kind]:
         raise UserError(

@@ -4,6 +4,7 @@ Two outputs follow each slot's candidates: *copy* a stretch of what was said, an
 """
 
 from collections.abc import Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from assist_jax.corpus.swaps import open_slots
 
 COPY, KEEP = 0, 1
 """The two outputs' numbers, counted from the schema's width."""
+_ALIKE = 0.9
 
 
 class SpokenTokens(NamedTuple):
@@ -37,7 +39,7 @@ class OpenInputs(HistoryInputs):
         self.key += "-open"
         self._open = open_slots(schema)
         self._spelling = lru_cache(maxsize=2**16)(lambda value: np.array(tokenizer.encode([value]), np.int32).tobytes())
-        self._by_letters = {(slot, _letters(value)): value for slot, value in reversed(schema.index)}
+        self._by_letters = {slot: {_letters(v): v for v in reversed(schema.values[slot])} for slot in self._open}
         self._lower_case = {slot for slot, values in schema.values.items() if all(v == v.lower() for v in values)}
 
     def constants(self) -> Arrays:
@@ -77,8 +79,14 @@ class OpenInputs(HistoryInputs):
         if candidate == self._schema.width + KEEP:
             return str(context.previous[name])
         words = self._words(context, *outputs["span"][turn, slot].tolist())
-        words = self._by_letters.get((name, _letters(words)), words.lower() if name in self._lower_case else words)
+        words = self._known(name, words) or (words.lower() if name in self._lower_case else words)
         return canonical_value(words) if _letters(words) and canonical_value(words) != NONE else None
+
+    def _known(self, slot: str, words: str) -> str | None:
+        """The candidate that `words` spell, allowing a name about one slip in ten letters, and a number none."""
+        letters, known = _letters(words), self._by_letters[slot]
+        near = get_close_matches(letters, known, 1, _ALIKE) if letters.isalpha() else [letters]
+        return known.get(near[0]) if near else None
 
     def _last_span(self, value: str, said: np.ndarray) -> tuple[int, int] | None:
         wanted = self._spelling(value)

@@ -34,7 +34,7 @@ def may_fit(record: Record) -> bool:
 def read(source: Source) -> Iterator[Dialogue]:
     """The dialogues of a file."""
     return read_dialogues(
-        source, lambda record: Dialogue(record.id, tuple(each("turn", _turns(record), _turn))), _SHAPE
+        source, lambda record: Dialogue(record.id, tuple(each("turn", _turns(record), read_turn))), _SHAPE
     )
 
 
@@ -53,11 +53,12 @@ def write(path: Path, dialogues: Iterable[Dialogue]) -> None:
     """Stores dialogues, all or nothing."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
         for dialogue in dialogues:
-            record = {"id": dialogue.id, "turns": [_record(turn) for turn in dialogue.turns]}
+            record = {"id": dialogue.id, "turns": [turn_record(turn) for turn in dialogue.turns]}
             file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
-def _record(turn: Turn) -> dict[str, Any]:
+def turn_record(turn: Turn) -> dict[str, Any]:
+    """A turn as it is stored."""
     record: dict[str, Any] = {"system": turn.system, "user": turn.user}
     if turn.state is not None:
         record["state"] = dict(sorted({**turn.state, **(turn.alternatives or {})}.items()))
@@ -72,7 +73,8 @@ def _turns(record: Record) -> list[Any]:
     return part(record.content, "turns", list)
 
 
-def _turn(turn: Any) -> Turn:
+def read_turn(turn: Any) -> Turn:
+    """A stored turn, checked."""
     if not isinstance(turn, dict) or not turn.keys() & {"system", "user", "state"}:
         raise Malformed('a turn must be an object with "system", "user" and "state"')
     state = None if turn.get("state") is None else part(turn, "state", dict)

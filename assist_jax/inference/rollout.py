@@ -1,7 +1,7 @@
 """The rollout: each turn sees the tracker's own previous prediction, and many dialogues advance together."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
@@ -39,6 +39,18 @@ def tokenize(inputs: Inputs, dialogues: Sequence[Dialogue]) -> Tokens:
     return [list(islice(flat, len(dialogue.turns))) for dialogue in dialogues]
 
 
+def waves(tokens: Tokens) -> Iterator[list[tuple[int, int]]]:
+    """Every (dialogue, turn), in groups that can be tracked together, each turn after the one before it.
+
+    Dialogues end together rather than start together: that mixes short first turns in among long late ones, which packs
+    far better.
+    """
+    for first in range(0, len(tokens), _DIALOGUES_AT_ONCE):
+        group = range(len(tokens))[first : first + _DIALOGUES_AT_ONCE]
+        for left in range(max(len(tokens[d]) for d in group), 0, -1):
+            yield [(d, len(tokens[d]) - left) for d in group if len(tokens[d]) >= left]
+
+
 @lru_cache(maxsize=8)
 def predict_step(
     architecture: Architecture, dtype: Any, execution: Execution = PLAIN, ranked: bool = False
@@ -68,6 +80,7 @@ class Predictor:
         self, model: Model, devices: Devices, precision: str = "float32", attention: str = "auto", ranked: bool = False
     ) -> None:
         self.inputs, self._all, self._devices = model.inputs, devices, devices.local()
+        self.slots = model.schema.slots
         self.set_params(model.params)
         self._constants = self._devices.replicate(model.constants)
         self._window, count = model.architecture.config.max_length, self._devices.count
@@ -123,18 +136,12 @@ class Predictor:
         host, hosts = self._all.host, self._all.hosts
         own = tokens[host::hosts]
         tracked: list[list[Tracked]] = [[] for _ in own]
-        for first in range(0, len(own), _DIALOGUES_AT_ONCE):
-            group = range(len(own))[first : first + _DIALOGUES_AT_ONCE]
-            # Dialogues end together rather than start together: that mixes short first turns in among long late
-            # ones, which packs far better.
-            for left in range(max(len(own[d]) for d in group), 0, -1):
-                wave = [d for d in group if len(own[d]) >= left]
-                contexts = [Context(own[d], len(tracked[d]), tracked[d][-1][0] if tracked[d] else {}) for d in wave]
-                results, cut = self.advance(contexts)
-                for d, result in zip(wave, results, strict=True):
-                    tracked[d].append(result)
-                self._cut += cut
-                done(len(wave) * hosts)
+        for wave in waves(own):
+            results, cut = self.advance([Context(own[d], turn, tracked[d][-1][0] if turn else {}) for d, turn in wave])
+            for (d, _), result in zip(wave, results, strict=True):
+                tracked[d].append(result)
+            self._cut += cut
+            done(len(wave) * hosts)
         shares = all_hosts(tracked) if hosts > 1 else [tracked]
         return [shares[number % hosts][number // hosts] for number in range(len(tokens))]
 

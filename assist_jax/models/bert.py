@@ -11,7 +11,7 @@ from flax import nnx
 
 from assist_jax.models.dropout import NO_DROPOUT, Dropout
 from assist_jax.models.kernels import PLAIN, Kernel
-from assist_jax.models.products import Dense
+from assist_jax.models.products import Dense, together
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     # Exact, as BERT's is; JAX's default is the tanh form, and its exact one goes through the slower erfc.
@@ -58,7 +58,7 @@ class BertLayer(nnx.Module):
 
     def __call__(self, x: jax.Array, place: jax.Array, dropout: Dropout, kernel: Kernel = PLAIN.kernel) -> jax.Array:
         """x and the result: [rows * tokens, hidden]."""
-        q, k, v = (project(x).reshape(*place.shape, self.heads, -1) for project in (self.query, self.key, self.value))
+        q, k, v = (part.reshape(*place.shape, self.heads, -1) for part in together(x, self.query, self.key, self.value))
         attended = kernel(q, k, v, place, dropout, self.dtype).reshape(x.shape)
         x = self.attention_norm(x + dropout.hidden(self.attention_out(attended)))
         return self.output_norm(x + dropout.hidden(self.contract(ACTIVATIONS[self.activation](self.expand(x)))))

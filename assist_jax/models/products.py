@@ -29,6 +29,12 @@ class Dense(nnx.Linear):
         return product("ni,io->no", inputs, self.kernel[...], self.dtype) + self.bias[...]
 
 
+def together(inputs: jax.Array, *layers: Any) -> list[jax.Array]:
+    """What each of some `Dense` layers of one size gives, from one product: a wide one runs faster than narrow ones."""
+    outputs = product("ni,io->no", inputs, jnp.hstack([layer.kernel[...] for layer in layers]), layers[0].dtype)
+    return [part + layer.bias[...] for part, layer in zip(jnp.hsplit(outputs, len(layers)), layers, strict=True)]
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _rounded(spec: str, dtype: Any, a: jax.Array, b: jax.Array) -> jax.Array:
     return _forward(spec, dtype, a, b)[0]

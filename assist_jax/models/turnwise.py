@@ -31,12 +31,14 @@ class _Window(NamedTuple):
     key_index: jax.Array
 
     def read(self, x: jax.Array) -> jax.Array:
-        return jax.lax.dynamic_slice_in_dim(x, self.start, len(self.own), axis=1)
+        """[all tokens, heads, depth] to [heads, size, depth]."""
+        return jnp.swapaxes(jax.lax.dynamic_slice_in_dim(x, self.start, len(self.own)), 0, 1)
 
-    def write(self, x: jax.Array, part: jax.Array, axis: int = 1) -> jax.Array:
-        old = jax.lax.dynamic_slice_in_dim(x, self.start, len(self.own), axis)
-        new = jnp.where(self.own[:, None] if axis == 1 else self.own, part, old)
-        return jax.lax.dynamic_update_slice_in_dim(x, new, self.start, axis)
+    def write(self, x: jax.Array, part: jax.Array) -> jax.Array:
+        """The reverse of `read`, for the turn's own tokens."""
+        old = jax.lax.dynamic_slice_in_dim(x, self.start, len(self.own))
+        new = jnp.where(self.own[:, None, None], jnp.swapaxes(part, 0, 1), old)
+        return jax.lax.dynamic_update_slice_in_dim(x, new, self.start, 0)
 
     def drop(self, weights: jax.Array, salts: jax.Array, rate: float) -> jax.Array:
         if not rate:
@@ -48,16 +50,15 @@ def turnwise_attention(
     q: jax.Array, k: jax.Array, v: jax.Array, place: jax.Array, row: jax.Array, salts: jax.Array, rate: float
 ) -> jax.Array:
     """`self_attention` in float32, with zeros for padding. `row` numbers the rows within the whole batch."""
-    rows, tokens, heads, depth = q.shape
-    flat = (jnp.swapaxes(x.reshape(-1, heads, depth), 0, 1) for x in (q * depth**-0.5, k, v))
-    return jnp.swapaxes(_attend(rate, *flat, place, row, salts), 0, 1).reshape(rows, tokens, heads, depth)
+    flat = (x.reshape(-1, *x.shape[2:]) for x in (q * q.shape[-1] ** -0.5, k, v))
+    return _attend(rate, *flat, place, row, salts).reshape(q.shape)
 
 
 def _for_each_turn(
     load: Callable[[_Window], Any], visit: Callable[..., Any], results: Any, place: jax.Array, row: jax.Array
 ) -> Any:
     """Sets `results` to `visit(window, results, *load(window))` for each turn."""
-    tokens, flat, heads = place.shape[1], place.ravel(), len(results[0])
+    tokens, flat, heads = place.shape[1], place.ravel(), results[0].shape[1]
     begins = jnp.pad(place[:, 1:] != place[:, :-1], ((0, 0), (1, 0)), constant_values=True).ravel()
     position = jnp.arange(flat.size)
     ends = jax.lax.cummin(jnp.where(jnp.roll(begins, -1), position + 1, flat.size), reverse=True)
@@ -88,7 +89,7 @@ def _for_each_turn(
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _attend(rate: float, *arrays: jax.Array) -> jax.Array:
-    """q, k, v and the result are [heads, all tokens, depth]."""
+    """q, k, v and the result are [all tokens, heads, depth]."""
     return _forward(rate, *arrays)[0]
 
 
@@ -123,12 +124,9 @@ def _backward(rate: float, saved: Any, gradient: jax.Array) -> tuple[Any, ...]:
         weights = jnp.exp(jnp.einsum("hqd,hkd->hqk", queries, keys) + window.mask - log_total)
         used = window.drop(weights, salts, rate)
         slopes = used * jnp.einsum("hqd,hkd->hqk", upstream, values) - weights * offset
-        return tuple(map(window.write, results, (slopes @ keys, queries_t @ slopes, upstream_t @ used), (1, 2, 2)))
+        return tuple(map(window.write, results, (slopes @ keys, (queries_t @ slopes).mT, (upstream_t @ used).mT)))
 
-    dq, dk, dv = _for_each_turn(
-        load, visit, (jnp.zeros_like(q), jnp.zeros_like(q.mT), jnp.zeros_like(q.mT)), place, row
-    )
-    return dq, dk.mT, dv.mT, None, None, None
+    return *_for_each_turn(load, visit, (jnp.zeros_like(q),) * 3, place, row), None, None, None
 
 
 _attend.defvjp(_forward, _backward)

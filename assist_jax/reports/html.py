@@ -4,14 +4,11 @@ import base64
 from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
-
-from assist_jax import __version__
 from assist_jax.reports import plots
 from assist_jax.reports.browser_data import browser_data
+from assist_jax.reports.pages import write_page
 from assist_jax.reports.score_tables import TABLES, Board, compared, remarks, title
 from assist_jax.scoring.systems import System
-from assist_jax.storage import replacing
 
 
 def write_report(path: Path, systems: Sequence[System], board: Board, most_dialogues: int) -> None:
@@ -29,12 +26,9 @@ def write_report(path: Path, systems: Sequence[System], board: Board, most_dialo
         }
         for system in systems
     ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("assist_jax.reports", "page"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    page = environment.get_template("report.html").render(
-        version=__version__,
+    write_page(
+        path,
+        "report.html",
         tables={name: make(board) for name, make in TABLES.items()},
         remarks=remarks(board),
         metrics=list(map(title, metrics)),
@@ -42,8 +36,6 @@ def write_report(path: Path, systems: Sequence[System], board: Board, most_dialo
         most_slots=plots.MOST_SLOTS,
         data=[browser_data(system, most_dialogues) for system in systems],
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
 def _image(svg: str) -> str:

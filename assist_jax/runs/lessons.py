@@ -52,13 +52,9 @@ class Lesson:
 def check_lessons(run: Run) -> None:
     """Refuses now what a later stage would refuse after the earlier ones have been trained."""
     run.dialogues("clean")
-    config, aux = run.config, run.config.for_aux()
+    config = run.config
     if config.alpha in META_SCHEMES:
         check_meta(config.training, str(config.alpha))
-    if config.primary_init == "aux" and (
-        (config.primary_model, config.encoder, config.model) != (config.aux_model, aux.encoder, aux.model)
-    ):
-        raise UserError("--primary_init=aux needs both models to be alike; give them one tracker, encoder and input")
     if run.config.alpha == "auto" and not run.config.heldout_share:
         raise UserError(_NO_FOLD)
 

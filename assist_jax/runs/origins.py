@@ -42,8 +42,9 @@ def stage_flags(config: RunConfig, stage: str) -> Origin:
     extras = [] if stage == "aux" else ["train_on_clean"]
     learns_alpha = stage == "primary" and config.alpha in META_SCHEMES
     extras += ["meta_learning_rate", "meta_batch_size"] if learns_alpha else []
-    extras += ["primary_init"] + ["pseudo_state_share"] * bool(config.alpha) if stage == "primary" else []
-    finishes = stage == "primary" and config.finish_epochs > 0
+    extras += ["primary_init"] if stage == "primary" and config.starts_from_aux else []
+    extras += ["pseudo_state_share"] if stage == "primary" and config.alpha else []
+    finishes = stage == "primary" and config.finishes
     own |= {"finish_epochs": config.finish_epochs, "finish_learning_rate": config.finish_rate} if finishes else {}
     reads_clean = stage == "aux" or config.train_on_clean or learns_alpha or finishes
     extras += ["clean_dialogues", "clean_without"] if reads_clean else []
@@ -63,7 +64,7 @@ def stage_origin(run: Run, stage: str) -> Origin:
     origin |= {"encoder_content": run.encoder.fingerprint, "schema": run.schema.fingerprint}
     if stage == "aux" and run.config.aux_init == "baseline":
         origin["baseline_id"] = digest(stage_origin(run.aux_start(), "baseline"))
-    if stage == "primary" and run.config.primary_init == "aux":
+    if stage == "primary" and run.config.starts_from_aux:
         origin["aux_id"] = trained_settings(run, "aux")["id"]
     if stage == "primary" and run.config.alpha:
         origin["pseudo_labels"] = file_digest(run.pseudo_path)

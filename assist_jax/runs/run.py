@@ -19,7 +19,7 @@ from assist_jax.inference.rollout import Tokens, tokenize
 from assist_jax.models.encoders import Encoder, load_encoder
 from assist_jax.models.interface import Inputs
 from assist_jax.models.trackers import TRACKERS
-from assist_jax.runs.bucket import Bucket
+from assist_jax.remote import Bucket
 
 
 class Run:

@@ -13,7 +13,7 @@ from assist_jax.models.encoders import Params
 from assist_jax.models.model import Model, read_settings
 from assist_jax.runs import pseudo_labels
 from assist_jax.runs.labelling import resumable_rollout
-from assist_jax.runs.lessons import check_lessons, plan_lesson
+from assist_jax.runs.lessons import plan_lesson
 from assist_jax.runs.opening import open_run as open_run
 from assist_jax.runs.origins import Origin, outdated, stage_origin, trained_settings
 from assist_jax.runs.run import Run
@@ -49,7 +49,7 @@ def train(run: Run, stage: str) -> dict[str, Any]:
         log.info(f"{place}: already trained, skipped")
         return training
 
-    phase = "finish" if stage == "primary" and config.finish_epochs else stage
+    phase = "finish" if stage == "primary" and config.finishes else stage
     before = train(run.before_finish(), stage) if phase == "finish" else None
     model = _starting_model(run, phase)
     lesson = plan_lesson(run, phase, model)
@@ -170,7 +170,15 @@ def _starting_model(run: Run, stage: str) -> Model:
         return Model.load(start.model_folder("baseline"))
     if stage == "finish":
         return Model.load(run.before_finish().model_folder("primary"))
-    if stage == "primary" and config.primary_init == "aux":
-        check_lessons(run)
-        return Model.load(run.model_folder("aux"))
+    if stage == "primary" and config.starts_from_aux:
+        model = Model.load(run.model_folder("aux"))
+        wanted = Model.fresh(config.primary_model, config.model, run.encoder, run.schema, model.cache, 0)
+        if (model.architecture, model.schema.fingerprint) != (wanted.architecture, wanted.schema.fingerprint):
+            raise UserError(
+                f"{run.model_folder('aux')} was trained with other flags, so the primary model cannot start from it; "
+                "pass its flags, or --primary_init=encoder"
+            )
+        return model
+    if stage == "primary" and config.alpha and config.primary_init == "aux":
+        log.info("primary: it starts from the encoder, as the auxiliary model has another tracker, encoder or input")
     return Model.fresh(config.tracker(stage), config.model, run.encoder, run.schema, embed(run), config.training.seed)

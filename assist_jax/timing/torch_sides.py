@@ -143,7 +143,7 @@ class Tuned(ReferenceStyle):
     _fused = True
 
     def use_compile(self, wanted: bool) -> None:
-        """Switches `torch.compile` on or off. One compiled layer, with dynamic shapes, serves all layers and batches."""
+        """Switches `torch.compile` on or off. One compiled layer, with dynamic shapes, serves all layers."""
         for layer in self._network.encoder.encoder.layer:
             vars(layer).pop("forward", None)
             if wanted:

@@ -1,0 +1,58 @@
+"""The probability that a dispute is the label's fault, learned without a single label that is known to be wrong.
+
+On the held-out fold the labels are right, so every dispute there is a false alarm. The audited dialogues raise false
+alarms at the same rate a turn, and true ones on top. If a dispute with evidence x is true with probability s(x), it
+comes from the audited side with probability `audited / (audited + clean * (1 - s(x)))`, in turns. s is a logistic
+function, fitted to that by maximum likelihood.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from assist_jax.auditing.disputes import Dispute, Evidence
+
+PRIOR = Evidence(
+    constant=-2.5,
+    free_margin=0.5,
+    guided_margin=1.0,
+    first_confidence=2.0,
+    label_empty=1.0,
+    suggestion_empty=0.0,
+    label_follows=0.5,
+    tracker_follows=-1.0,
+    label_unsaid=0.5,
+    suggestion_unsaid=-1.0,
+    already_apart=0.5,
+    crowd=0.0,
+)
+"""The weights before fitting, rounded from fits on MultiWOZ's two dev sets. With few dialogues the fit stays near."""
+_SPREAD = 1.0
+
+
+def fit_weights(audited: Sequence[Dispute], turns: int, clean: Sequence[Dispute], clean_turns: int) -> np.ndarray:
+    """The weight of each kind of `Evidence`."""
+    prior = np.array(PRIOR)
+    if not (audited and clean_turns):
+        return prior
+    evidence, ratio = _matrix([*audited, *clean]), clean_turns / turns
+    is_clean = np.arange(len(evidence)) >= len(audited)
+
+    def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, distance = evidence @ weights, (weights - prior) / _SPREAD
+        true, odds = expit(logits), ratio * expit(-logits)
+        value = np.log1p(odds).sum() + np.logaddexp(0, logits[is_clean]).sum() + distance @ distance / 2
+        return value, evidence.T @ (true * (is_clean - odds / (1 + odds))) + distance / _SPREAD
+
+    return np.asarray(minimize(cost, prior, jac=True, method="L-BFGS-B").x)
+
+
+def scores(disputes: Sequence[Dispute], weights: np.ndarray) -> list[float]:
+    """For each dispute, the probability that the label is wrong."""
+    return list(map(float, expit(_matrix(disputes) @ weights)))
+
+
+def _matrix(disputes: Sequence[Dispute]) -> np.ndarray:
+    return np.array([dispute.evidence for dispute in disputes], float).reshape(-1, len(PRIOR))

@@ -1,0 +1,79 @@
+"""The audit itself: from trackers and labelled dialogues to ranked suspects."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from assist_jax.auditing.calibration import fit_weights, scores
+from assist_jax.auditing.disputes import Dispute, disputes_in
+from assist_jax.auditing.opinions import opinions_of
+from assist_jax.console import log, progress_bar
+from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
+from assist_jax.devices import Devices
+from assist_jax.errors import UserError, some
+from assist_jax.inference.rollout import Predictor
+from assist_jax.models.model import Model
+from assist_jax.storage import replacing
+
+_DIALOGUES_AT_ONCE = 1000
+
+
+class Suspect(NamedTuple):
+    """A label that may be wrong from `turn` on. None is the empty slot; `score` is the probability that it is wrong."""
+
+    id: str
+    turn: int
+    slot: str
+    label: str | None
+    suggestion: str | None
+    score: float
+
+
+def find_suspects(
+    models: Sequence[Model], dialogues: Sequence[Dialogue], clean: Sequence[Dialogue], devices: Devices
+) -> list[Suspect]:
+    """The most suspect first. `clean` has right labels that no model has trained on, and calibrates the scores."""
+    predictors = [Predictor(model, devices, ranked=True) for model in models]
+    used, known = {slot for slot, _ in labelled_pairs(dialogues)}, set(predictors[0].slots)
+    if used and not used & known:
+        raise UserError(
+            f"the tracker knows none of these labels' slots ({some(sorted(used))}); audit with one trained on them"
+        )
+    if unknown := sorted(used - known):
+        log.warning(f"the tracker lacks {len(unknown)} slot(s), which are not audited: {some(unknown)}")
+    if not clean:
+        log.warning("there is no held-out fold to calibrate on, so the scores only rank the suspects")
+    disputes, false_alarms = _disputes(predictors, dialogues, "audit"), _disputes(predictors, clean, "")
+    weights = fit_weights(disputes, count_turns(dialogues), false_alarms, count_turns(clean))
+    scored = sorted(zip(scores(disputes, weights), disputes, strict=True), key=lambda pair: -pair[0])
+    return [Suspect(d.id, d.turn, d.slot, d.label, d.suggestion, round(score, 4)) for score, d in scored]
+
+
+def worth_cleaning(suspects: Sequence[Suspect], most: int = 20) -> list[dict[str, Any]]:
+    """The dialogues in which a check by hand is expected to mend the most errors."""
+    expected: dict[str, float] = {}
+    for suspect in suspects:
+        expected[suspect.id] = expected.get(suspect.id, 0.0) + suspect.score
+    counts, names = Counter(suspect.id for suspect in suspects), sorted(expected, key=lambda name: -expected[name])
+    return [
+        {"id": name, "expected_errors": round(expected[name], 2), "suspects": counts[name]} for name in names[:most]
+    ]
+
+
+def write_suspects(path: Path, suspects: Sequence[Suspect]) -> None:
+    """As JSON Lines, all or nothing."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(json.dumps(suspect._asdict(), ensure_ascii=False) + "\n" for suspect in suspects)
+
+
+def _disputes(predictors: Sequence[Predictor], dialogues: Sequence[Dialogue], title: str) -> list[Dispute]:
+    disputes = []
+    with progress_bar(title, count_turns(dialogues)) as bar:
+        for first in range(0, len(dialogues), _DIALOGUES_AT_ONCE):
+            part = dialogues[first : first + _DIALOGUES_AT_ONCE]
+            for dialogue, opinions in zip(part, opinions_of(predictors, part), strict=True):
+                disputes += disputes_in(dialogue, opinions, predictors[0].slots)
+            bar.update(count_turns(part))
+    return disputes

@@ -1,0 +1,20 @@
+"""Fills a template of page/, whose result loads nothing from anywhere."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from assist_jax import __version__
+from assist_jax.storage import replacing
+
+
+def write_page(path: Path, template: str, **content: Any) -> None:
+    """Writes the page, all or nothing."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("assist_jax.reports", "page"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    page = environment.get_template(template).render(version=__version__, **content)
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")

@@ -1,0 +1,1 @@
+"""`serve`: a tracker over HTTP."""

@@ -1,0 +1,87 @@
+"""The routes. The server keeps nothing between requests, so any number of copies can stand behind one address."""
+
+from importlib.resources import files
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.responses import HTMLResponse
+from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel, Field
+
+from assist_jax import __version__
+from assist_jax.errors import UserError
+from assist_jax.inference.tracker import Tracker
+from assist_jax.serving.batcher import Batcher
+from assist_jax.serving.requests import EXAMPLE, SCHEMA, read_turns
+
+
+class RunnerUp(BaseModel):
+    """A value that a slot did not get."""
+
+    value: str | None = Field(description="null is the empty slot.")
+    probability: float
+
+
+class Tracked(BaseModel):
+    """The last turn's state."""
+
+    state: dict[str, str] = Field(description="The filled slots.")
+    confidence: dict[str, float] = Field(description="The probability of each value in the state.")
+    runners_up: dict[str, list[RunnerUp]] = Field(description="For each slot in doubt, the values that came next.")
+
+
+class Slots(BaseModel):
+    """What the tracker can fill."""
+
+    slots: dict[str, list[str]] = Field(description="Each slot's candidates.")
+    open_vocabulary: bool = Field(description="Whether it can also give values that are no candidates.")
+
+
+class Refusal(BaseModel):
+    """Why a request was refused, and how to mend it."""
+
+    detail: str
+
+
+def build_app(tracker: Tracker) -> FastAPI:
+    """An ASGI app. Its OpenAPI page, at /docs, loads nothing from elsewhere."""
+    app: FastAPI = FastAPIOffline(
+        title="assist-jax tracker", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
+    )
+    batcher = Batcher(tracker.last_readings)
+    page = (files("assist_jax.serving") / "page" / "index.html").read_text(encoding="utf-8")
+    reasons = {400: "Not JSON in UTF-8", 413: "Past a limit", 422: "Not a dialogue, or a slot that the tracker lacks"}
+    refusals: dict[int | str, Any] = {code: {"model": Refusal, "description": why} for code, why in reasons.items()}
+    body = {"required": True, "content": {"application/json": {"schema": SCHEMA, "example": EXAMPLE}}}
+
+    @app.get("/", include_in_schema=False)
+    async def front_page() -> HTMLResponse:
+        return HTMLResponse(page)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Answers once the model is loaded and compiled."""
+        return {"status": "ready"}
+
+    @app.get("/schema")
+    async def schema() -> Slots:
+        """The slots and their candidates."""
+        slots = {slot: list(values) for slot, values in tracker.slots.items()}
+        return Slots(slots=slots, open_vocabulary=tracker.open_vocabulary)
+
+    @app.post("/track", responses=refusals, openapi_extra={"requestBody": body})
+    async def track(request: Request) -> Tracked:
+        """The state after a dialogue's last turn. Send earlier turns with their states, and only it is tracked."""
+        turns = await read_turns(request)
+        try:
+            tracker.check(turns[:-1])
+        except UserError as error:
+            raise HTTPException(422, f"{error}; GET /schema lists its slots") from None
+        reading = await batcher(turns)
+        others = {
+            slot: [RunnerUp(value=value, probability=probability) for value, probability in ranking]
+            for slot, ranking in reading.runners_up.items()
+        }
+        return Tracked(state=reading.state, confidence=reading.confidence, runners_up=others)
+
+    return app

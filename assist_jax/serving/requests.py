@@ -1,0 +1,77 @@
+"""The body of `POST /track`: its limits, and its reading by the same code that reads files."""
+
+import json
+
+from fastapi import HTTPException, Request
+from starlette.requests import ClientDisconnect
+
+from assist_jax.corpus import jsonl
+from assist_jax.corpus.dialogue import Turn
+from assist_jax.corpus.records import Malformed, each, part
+
+MOST_BYTES = 2**20
+MOST_TURNS = 200
+MOST_CHARACTERS = 10_000
+"""In an utterance, and in all of a state's values."""
+
+EXAMPLE = {"turns": [{"system": "", "user": "i need a cheap hotel in the north"}]}
+_TEXT = {"type": "string", "maxLength": MOST_CHARACTERS}
+_VALUE = {"type": ["string", "number", "boolean", "null"]}
+_STATE = {
+    "type": ["object", "null"],
+    "description": "On an earlier turn, taken as it is instead of being tracked. On the last turn, ignored.",
+    "additionalProperties": {"anyOf": [_VALUE, {"type": "array", "items": _VALUE}]},
+}
+_TURN = {"type": "object", "properties": {"system": _TEXT, "user": _TEXT, "state": _STATE}}
+SCHEMA = {
+    "type": "object",
+    "required": ["turns"],
+    "properties": {
+        "id": {"type": "string"},
+        "turns": {"type": "array", "items": _TURN, "minItems": 1, "maxItems": MOST_TURNS},
+    },
+}
+
+
+async def read_turns(request: Request) -> list[Turn]:
+    """The dialogue's turns. What is wrong with a request is raised as a 4xx."""
+    try:
+        record = jsonl.DECODER.decode((await _body(request)).decode("utf-8-sig"))
+        listed = part(record, "turns", list)
+        if len(listed) > MOST_TURNS:
+            raise HTTPException(413, f"the dialogue has {len(listed)} turns; send the last {MOST_TURNS} at most")
+        turns = each("turn", listed, jsonl.read_turn)
+    except UnicodeDecodeError:
+        raise HTTPException(400, "the body is not UTF-8; encode it so") from None
+    except json.JSONDecodeError as error:
+        raise HTTPException(400, f"the body is not valid JSON ({error}); send {json.dumps(EXAMPLE)}") from None
+    except RecursionError:
+        raise HTTPException(400, "the body is nested too deeply; flatten it") from None
+    except Malformed as error:
+        raise HTTPException(422, f"{str(error)[:200]}; a dialogue looks like {json.dumps(EXAMPLE)}") from None
+    if not turns:
+        raise HTTPException(422, '"turns" is empty; send at least one')
+    for number, turn in enumerate(turns):
+        for name, text in (
+            ("system", turn.system),
+            ("user", turn.user),
+            ("state", "".join((turn.state or {}).values())),
+        ):
+            if len(text) > MOST_CHARACTERS:
+                raise HTTPException(413, f'turn {number}: "{name}" has over {MOST_CHARACTERS} characters; shorten it')
+    return turns
+
+
+async def _body(request: Request) -> bytes:
+    too_large = HTTPException(413, f"the body has over {MOST_BYTES} bytes; send fewer or shorter turns")
+    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MOST_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise HTTPException(400, "the body was cut short; send it again") from None
+    return bytes(body)
