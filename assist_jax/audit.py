@@ -23,10 +23,10 @@ def main() -> None:
     config, flags = cli.run_config(), cli.FLAGS
     split = flags.split if flags["split"].present else None
     if cli.own_input():
-        audited = Audited.of_file(flags.input, split, cli.table_options())
+        audited = Audited.of_file(str(flags.input), split, cli.table_options())
     else:
         audited = Audited.of_folder(Path(cli.required("data", "DIR, or --input=FILE")).expanduser(), split or "train")
-    outputs = {flag: Path(flags[flag].value).expanduser() for flag in ("out", "report") if flags[flag].value}
+    outputs = {flag: Path(str(flags[flag].value)).expanduser() for flag in ("out", "report") if flags[flag].value}
     for flag, path in outputs.items():
         audited.check_output(flag, path, *([Path(flags.apply).expanduser()] if flags.apply else []))
     if flags.apply:

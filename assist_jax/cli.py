@@ -123,6 +123,9 @@ def _on_hosts(main: Callable[[], None], many_hosts: bool) -> None:
             raise UserError("this command runs on one host; leave out --coordinator")
         from assist_jax import hosts
 
+        # The library that connects CPU hosts prints to standard output, which is the result's alone.
+        sys.stdout = os.fdopen(os.dup(1), "w", buffering=1, errors="backslashreplace")
+        os.dup2(2, 1)
         hosts.join(config)
         if not hosts.is_leader():
             log.disabled, sys.stdout = True, io.StringIO()

@@ -49,12 +49,12 @@ def small_flags(data, run_dir):
     return [f"--{name}={value}" for name, value in {**SMALL, "data": data, "run_dir": run_dir}.items()]
 
 
-def command(*arguments, cwd=None, wait=True, **environment):
+def command(*arguments, cwd=None, wait=True, output=subprocess.DEVNULL, **environment):
     """Runs `assist-jax ...` in a new process with one device."""
     env = {**os.environ, "PYTHONPATH": str(ROOT), "JAX_NUM_CPU_DEVICES": "1", **environment}
     argv = [sys.executable, "-m", "assist_jax", *map(str, arguments)]
     if not wait:
-        return subprocess.Popen(argv, cwd=cwd, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        return subprocess.Popen(argv, cwd=cwd, env=env, stdout=output, stderr=output, text=True)
     return subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
 
 

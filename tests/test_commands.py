@@ -8,8 +8,10 @@ import time
 import zipfile
 
 import pytest
+from absl.testing import flagsaver
 from support import ROOT, assert_close, command, small_flags
 
+from assist_jax import cli
 from assist_jax.config import METRICS
 from assist_jax.corpus import jsonl
 from assist_jax.models.model import Model
@@ -66,7 +68,7 @@ def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpu
         (["train", "aux"], "'aux' is not a flag"),
         (["train"], "--stage is missing"),
         (["embed", "--value_vectors=mean"], "one of cls, whitened"),
-        (["pipeline", "--recipe=nope"], "cpu, cpu_paper, cpu_study, demo"),
+        (["pipeline", "--recipe=nope"], "cpu_paper, cpu_study, demo, gpu"),
         (["pipeline", "--flagfile=nope.cfg"], "nope.cfg"),
         (["pipeline", "--data=nope"], "assist-jax prepare"),
         (["pipeline", "--primary_model=nope"], "--primary_model=nope"),
@@ -76,6 +78,11 @@ def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpu
         (["prepare", "--input=nope.zip", "--out=out"], "nope.zip does not exist"),
         (["prepare", "--train=cut.jsonl", "--dev=good.jsonl", "--out=out"], "cut.jsonl, line 1"),
         (["prepare", "--input=demo", "--out=good.jsonl/out"], "good.jsonl"),
+        (["train", "--stage=aux", "--host_id=1"], "--coordinator=ADDRESS:PORT"),
+        (["study", "--coordinator=auto"], "runs on one host"),
+        (["audit"], "holds no trained model"),
+        (["audit", "--input=good.jsonl", "--out=good.jsonl"], "one of the inputs"),
+        (["benchmark", "--baselines=keras"], "reference_style, tuned"),
         (["score"], "--predictions is missing"),
         (["score", "--predictions=good.jsonl"], "holds no gold states"),
         (["score", "--predictions=good.jsonl", "--export=out.xlsx"], ".csv, .md, .tex"),
@@ -98,13 +105,42 @@ def test_a_mistake_gets_one_line_and_status_2(data, tmp_path, arguments, words):
     assert not (tmp_path / "out").exists()
 
 
+def test_running_out_of_memory_names_the_flags_that_save_it():
+    program = "import jax; from assist_jax import cli; cli.run(lambda: jax.numpy.ones(2**46).block_until_ready())"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 2
+    assert all(words in done.stderr.splitlines()[-1] for words in ("out of memory", "--accumulate=2", "--remat"))
+
+
+@pytest.mark.parametrize(("script", "first"), [("tpu_vm.sh", ["name", "zone"]), ("slurm.sh", [])])
+def test_launch_scripts_pass_flags_on_as_they_are(tmp_path, script, first):
+    fakes = {
+        "gcloud": 'case "$4" in scp) cp "$5" assist-jax.tgz;; ssh) bash -c "${8#--command=}";; esac',
+        "srun": 'shift; "$@"',
+        "python": "",
+        "pip": "",
+        "assist-jax": f'printf "%s\\n" "$@" > {tmp_path}/arguments',
+    }
+    tools = tmp_path / "assist-jax" / ".venv" / "bin"
+    tools.mkdir(parents=True)
+    for name, body in fakes.items():
+        (tools / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tools / name).chmod(0o755)
+    flags, path = ["pipeline", "--run_dir=gs://a b/$(touch x);'c"], f"{tools}:{os.environ['PATH']}"
+    subprocess.run(["bash", ROOT / "launch" / script, *first, *flags], check=True, cwd=tmp_path, env={"PATH": path})
+    assert (tmp_path / "arguments").read_text().splitlines() == [*flags, "--coordinator=auto"]
+
+
 def test_help_lists_the_flags():
     assert "--heldout_share" in command("train", "--help").stdout
 
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "launch").glob("*.cfg")), ids=lambda path: path.stem)
-def test_every_recipe_parses_and_names_its_folders(recipe, tmp_path):
-    assert "Prepared data/" in succeed("prepare", f"--flagfile={recipe}", "--input=demo", cwd=tmp_path).stdout
+def test_every_recipe_parses_and_names_its_folders(recipe):
+    with flagsaver.flagsaver():
+        cli.FLAGS(["assist-jax", f"--flagfile={recipe}"])
+        assert cli.run_config().for_aux().data.startswith("data/")
+        assert cli.study_config().alpha_list
     assert f"--run_dir=runs/{recipe.stem}\n" in recipe.read_text()
 
 

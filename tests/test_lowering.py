@@ -1,5 +1,9 @@
 """The steps for BERT-base lower for accelerators, which shows that they hold no operation that only a CPU has."""
 
+import math
+import re
+from collections import Counter
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,22 +16,34 @@ from assist_jax.corpus import demo
 from assist_jax.devices import Devices
 from assist_jax.inference.rollout import predict_step
 from assist_jax.models.bert import BertShape
+from assist_jax.models.kernels import Execution, Kernel
 from assist_jax.models.model import Architecture
 from assist_jax.training.batches import Batches
 from assist_jax.training.meta import Meta, initial_meta_state, meta_step
 from assist_jax.training.step import Controls, TrainState, initial_state, train_step
+from assist_jax.training.trainer import Trainer
 
 
 def shaped(*shape, dtype=np.int32):
     return jax.ShapeDtypeStruct(shape, dtype)
 
 
-def test_bert_base_lowers_for_cuda_and_tpu_in_bfloat16():
-    architecture = Architecture("aux_dst", BertShape(30522, 768, 12, 12, 3072), ModelConfig(**ADDITIONS))
+@pytest.mark.parametrize(
+    ("platform", "kernel", "call"), [("cuda", "pallas", "triton"), ("tpu", "splash", "tpu_custom_call")]
+)
+def test_bert_base_lowers_in_bfloat16_with_a_fused_kernel_on_four_devices(platform, kernel, call):
+    devices = Devices()
+    execution = Execution(Kernel(kernel, devices.mesh), remat=platform == "tpu")
+    architecture = Architecture(
+        "aux_dst", BertShape(30522, 768, 12, 12, 3072), ModelConfig(**ADDITIONS, open_values=True)
+    )
     params, number = architecture.split()[1], shaped(dtype=np.float32)
     batch = dict.fromkeys(("token", "role", "mention", "position", "place"), shaped(8, 512))
     batch |= {"real": shaped(8, 6, dtype=bool), "previous": shaped(8, 6, 30), "targets": shaped(8, 6, 2, 30)}
+    batch |= {"spans": shaped(8, 6, 2, 30, 2)}
+    batch = {name: x.update(sharding=devices.by_rows) for name, x in batch.items()}
     constants = {
+        "is_open": shaped(30, dtype=bool),
         "slot_vectors": shaped(30, 768, dtype=np.float32),
         "value_vectors": shaped(30, 250, 768, dtype=np.float32),
         "is_candidate": shaped(30, 250, dtype=bool),
@@ -37,10 +53,16 @@ def test_bert_base_lowers_for_cuda_and_tpu_in_bfloat16():
     rates, weights = shaped(1024, dtype=np.float32), shaped(2, 1, dtype=np.float32)
     controls = Controls(rates, number, number, weights, shaped(dtype=np.uint32), shaped())
     for step, arguments in (
-        (train_step(architecture, TrainingConfig(), jnp.bfloat16), (state, batch, constants, controls)),
-        (predict_step(architecture, jnp.bfloat16), (params, constants, batch)),
+        (
+            train_step(architecture, TrainingConfig(attention_dropout=0), jnp.bfloat16, execution),
+            (state, batch, constants, controls),
+        ),
+        (predict_step(architecture, jnp.bfloat16, execution), (params, constants, batch)),
     ):
-        program = jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).mlir_module()
+        unstable = [jax.export.DisabledSafetyCheck.custom_call("__gpu$xla.gpu.triton")]
+        program = jax.export.export(step, platforms=(platform,), disabled_checks=unstable)(*arguments).mlir_module()
+        assert any("custom_call" in line and call in line for line in program.splitlines())
+        assert "x512x512x" not in program, "no scores over whole rows"
         products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
         feed_forward = [line for line in products if "3072" in line]
         assert len(feed_forward) >= 24
@@ -48,6 +70,22 @@ def test_bert_base_lowers_for_cuda_and_tpu_in_bfloat16():
         distances = [line for line in products if "30x250x768" in line]
         assert distances
         assert all("HIGHEST" in line and "bf16" not in line for line in distances)
+
+
+@pytest.mark.parametrize("flags", [{}, {"attention": "turnwise", "accumulate": 2}], ids=str)
+def test_the_only_large_collective_is_the_gradient(flags):
+    dialogues = demo.generate({"train": 40})["train"]
+    model = random_model(dialogues, **ADDITIONS, open_values=True)
+    trainer = Trainer(model, labelled(model, dialogues), TrainingConfig(batch_size=128, **flags), 1, 1e-3, Devices())
+    trainer.start()
+    program = trainer.lower(trainer.batch(0)[0]).compile().as_text()
+    moved = Counter()
+    for shapes, kind in re.findall(r"= (.*?) (all-\w+|all-to-all|collective-\w+|reduce-scatter)(?:-start)?\(", program):
+        for sizes in re.findall(r"\[([\d,]*)\]", shapes):
+            moved[kind] += math.prod(int(size) for size in sizes.split(",") if size)
+    weights = sum(leaf.size for leaf in jax.tree.leaves(trainer.state.params))
+    assert 0.8 * weights < moved.pop("all-reduce") < 1.2 * weights
+    assert moved.total() < 100
 
 
 @pytest.mark.parametrize("kind", ["star", "som_dst"])

@@ -3,16 +3,14 @@
 import csv
 import io
 import json
-import os
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browser import HOSTILE, browsing
+from playwright.sync_api import expect
 from support import command
 
 from assist_jax.reports.table import Table
 
-HOSTILE = '</script><img src=x onerror="window.broken=1"><!-- & $\\frac$ 北京'
 TABLE = Table(["name", "gain"], [["=SUM(A1)", -1.5], ["[a|b]_<c>\n100% & \\x", None]])
 
 
@@ -52,22 +50,8 @@ def report(tmp_path_factory):
 
 @pytest.fixture
 def page(report):
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if chromium is None and not os.environ.get("CI"):
-        pytest.skip("no Chromium on PATH")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: problems.append(message.text))
-        page.on(
-            "request",
-            lambda request: request.url.startswith(("data:", report.as_uri())) or problems.append(request.url),
-        )
-        page.goto(report.as_uri())
+    with browsing(report.as_uri()) as page:
         yield page
-        assert problems == []
 
 
 def test_the_page_shows_tables_and_plots_and_keeps_text_as_text(page):

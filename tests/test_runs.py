@@ -14,9 +14,11 @@ from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.inference.rollout import Predictor
 from assist_jax.models.model import Model
-from assist_jax.runs import results, stages
+from assist_jax.runs import labelling, results, stages
 from assist_jax.runs.assist import run_assist
 from assist_jax.runs.evaluation import evaluate
+from assist_jax.runs.lessons import plan_lesson
+from assist_jax.runs.origins import stage_origin
 
 
 @pytest.fixture
@@ -170,6 +172,67 @@ def test_a_language_that_the_encoder_lacks_is_named(finished, caplog):
         examples = labelled(model, [Dialogue("d", (Turn("", text, {}),))]).examples
         stages._warn_of_inputs(examples, model, "mine")
         assert ("unknown to --encoder=mine" in caplog.text) == warned
+
+
+def test_stopped_labelling_goes_on_to_the_same_file(reopen, monkeypatch, caplog):
+    monkeypatch.setitem(labelling.DIALOGUES_A_STEP, "cpu", 50)
+    run, track, calls = reopen(), Predictor.track, []
+
+    def relabel():
+        run.pseudo_path.unlink(missing_ok=True)
+        stages.label(run)
+        return run.pseudo_path.read_bytes()
+
+    def stopping(self, tokens, done):
+        calls.append(len(tokens))
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return track(self, tokens, done)
+
+    unbroken = relabel()
+    monkeypatch.setattr(Predictor, "track", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        relabel()
+    assert relabel() == unbroken
+    assert calls == [50, 50, 20, 20]
+    assert "label: resumed at step 2" in caplog.text
+    assert not list(run.folder.glob("checkpoints/*"))
+
+
+def test_the_primary_model_can_start_from_the_auxiliary_one_and_finish_on_the_clean_set(reopen):
+    flags = {"primary_init": "aux", "primary_learning_rate": 0.0, "finish_epochs": 1, "overwrite": True}
+    run = reopen(**flags)
+    training = stages.train(run, "primary")
+    assert_close(weights(run, "primary_start"), weights(run, "aux"), 0)
+    assert (weights(run, "primary")["project"]["kernel"] != weights(run, "aux")["project"]["kernel"]).any()
+    assert training["finish"]["steps"] < training["steps"] / 2
+    assert stage_origin(reopen(**flags, alpha=0.0), "primary") == stage_origin(
+        reopen(primary_learning_rate=0.0, alpha=0.0), "primary"
+    )
+    assert "aux_id" not in stage_origin(reopen(**flags, primary_model="star"), "primary")
+
+
+def test_aux_flags_reach_the_auxiliary_model_alone(finished, reopen):
+    run = reopen(
+        encoder="scratch:L-1_H-16_A-2", history_turns=1, aux_flags="encoder=scratch:L-1_H-32_A-2, history_turns=0"
+    )
+    assert stage_origin(run, "aux") == stage_origin(finished, "aux")
+    assert stage_origin(run, "primary")["encoder_content"] != finished.encoder.fingerprint
+    assert run.aux_start().place("baseline") == "aux_start"
+    with pytest.raises(UserError, match="--aux_flags=alpha=1 cannot be read"):
+        stages.train(reopen(aux_flags="alpha=1"), "aux")
+
+
+def test_ways_of_computing_are_no_part_of_a_models_identity(finished):
+    other = finished.variant(accumulate=4, remat=True, attention="plain")
+    assert stage_origin(other, "primary") == stage_origin(finished, "primary")
+
+
+def test_inputs_can_hold_the_pseudo_labels_previous_state(finished):
+    model = Model.load(finished.folder / "aux")
+    shown = plan_lesson(finished.variant(pseudo_state_share=1.0), "primary", model).data.examples.per_turn
+    assert_close(shown["previous"], labelled(model, read_file(finished.pseudo_path)).examples.per_turn["previous"], 0)
+    assert_close(shown["targets"], plan_lesson(finished, "primary", model).data.examples.per_turn["targets"], 0)
 
 
 def test_a_second_writer_is_refused(data, run_copy):

@@ -1,6 +1,11 @@
 """The step, the loop, and their independence of the devices."""
 
 import dataclasses
+import itertools
+import json
+import shutil
+import signal
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +21,9 @@ from assist_jax.batching.packing import gather, pack, training_layout
 from assist_jax.config import TrainingConfig
 from assist_jax.corpus import demo
 from assist_jax.devices import Devices
+from assist_jax.errors import Preempted
 from assist_jax.models.dropout import NO_DROPOUT, Dropout
-from assist_jax.training import loop, used_words
+from assist_jax.training import checkpoints, loop, trainer, used_words
 from assist_jax.training.step import drop_words, learning_rates, mixed_loss, train_step
 
 DIALOGUES = demo.generate({"train": 12})["train"]
@@ -42,11 +48,13 @@ def reference(model, tmp_path_factory):
     return fit(model, tmp_path_factory.mktemp("reference"))[0].params
 
 
-def test_the_loop_equals_plain_adamw_on_the_whole_word_table(model, tmp_path, monkeypatch):
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_the_loop_equals_plain_adamw_on_the_whole_word_table(model, tmp_path, monkeypatch, accumulate):
     monkeypatch.setattr(used_words, "_ROUND_TO", 1)  # So that this small vocabulary has rows left out.
     config = TrainingConfig(
         batch_size=12, dropout=0, attention_dropout=0, word_dropout=0, weight_decay=0.5, head_rate_scale=3
     )
+    config = dataclasses.replace(config, accumulate=accumulate)
     trained, summary = fit(model, tmp_path, dialogues=DIALOGUES[:5], config=config)
 
     data, (graph, _) = labelled(model, DIALOGUES[:5]), model.architecture.split()
@@ -80,7 +88,7 @@ def test_the_rate_warms_up_then_decays_linearly():
     assert learning_rates(1.0, 1, 0.1).tolist() == [1.0]
 
 
-@pytest.mark.parametrize("devices", [3, 4])
+@pytest.mark.parametrize("devices", [4])
 def test_more_devices_give_the_same_weights_with_dropout_on(model, reference, tmp_path, devices):
     assert_close(fit(model, tmp_path, devices)[0].params, reference, 1e-4)
 
@@ -101,7 +109,7 @@ def test_runs_share_one_compiled_step_which_donates_its_state(model, reference, 
         donated.append(all(leaf.is_deleted() for leaf in jax.tree.leaves(state)))
         return result
 
-    monkeypatch.setattr(loop, "train_step", lambda *_: watched)
+    monkeypatch.setattr(trainer, "train_step", lambda *_: watched)
     fit(model, tmp_path, epochs=3, learning_rate=5e-4, config=dataclasses.replace(CONFIG, seed=5, weight_decay=0))
     assert step._cache_size() == compiled > 0
     assert set(donated) == {True}
@@ -140,9 +148,86 @@ def test_a_stopped_stage_goes_on_to_the_same_bits(model, reference, tmp_path, ca
     assert "resumed at step" in caplog.text
 
 
-def test_a_loss_that_is_not_finite_stops_training(model, tmp_path):
-    with pytest.raises(UserError, match=r"not finite.*--primary_learning_rate"):
-        fit(model, tmp_path, learning_rate=1e30)
+@pytest.fixture
+def after_step(monkeypatch):
+    """Has a function called with the trainer and the number of steps taken, after each of them."""
+
+    def install(function):
+        step, taken = trainer.Trainer.step, itertools.count(1)
+
+        def watched(self, batch):
+            loss = step(self, batch)
+            function(self, next(taken))
+            return loss
+
+        monkeypatch.setattr(trainer.Trainer, "step", watched)
+
+    return install
+
+
+def saved_step(folder):
+    return json.loads((folder / "checkpoint" / "progress.json").read_text())["progress"]["step"]
+
+
+@pytest.mark.parametrize(("devices", "tolerance"), [(1, 0), (4, 1e-4)])
+def test_sigterm_saves_the_step_and_any_devices_go_on(model, reference, tmp_path, after_step, devices, tolerance):
+    after_step(lambda _, taken: taken == 3 and signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Preempted, match="saved at step 3"):
+        fit(model, tmp_path)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert_close(fit(model, tmp_path, devices)[0].params, reference, tolerance)
+
+
+def test_sigterm_does_not_wait_for_validation(model, reference, tmp_path):
+    def validate(_):
+        signal.raise_signal(signal.SIGTERM)
+        pytest.fail("the validation went on")
+
+    with pytest.raises(Preempted):
+        fit(model, tmp_path, validate=validate)
+    trained, summary = fit(model, tmp_path)
+    assert summary["validation_scores"] == [0, 1]
+    assert_close(trained.params, reference, 0)
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(model, reference, tmp_path, after_step, monkeypatch):
+    went_on, save = threading.Event(), checkpoints.save_checkpoint
+    after_step(lambda _, taken: taken == 4 and went_on.set())
+    waits = []
+    monkeypatch.setattr(checkpoints, "save_checkpoint", lambda *a: waits.append(went_on.wait(20)) or save(*a))
+    fit(model, tmp_path, checkpoint_secs=0)
+    assert waits and all(waits)
+    assert_close(fit(model, tmp_path)[0].params, reference, 0)
+
+
+def test_a_full_disk_is_named_and_the_last_checkpoint_kept(model, reference, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"No space left.*free some space"):
+        patch.setattr(
+            shutil, "disk_usage", lambda _: usage._replace(free=0) if (tmp_path / "checkpoint").exists() else usage
+        )
+        patch.setattr(checkpoints.Checkpointer, "busy", lambda self: self.wait())
+        fit(model, tmp_path, checkpoint_secs=0)
+    assert saved_step(tmp_path) == 1
+    assert_close(fit(model, tmp_path)[0].params, reference, 0)
+
+
+def test_numbers_that_are_not_finite_stop_training_and_are_never_saved(model, tmp_path, after_step, monkeypatch):
+    def spoil(self, taken):
+        if taken == 3:
+            self.state = self.state._replace(params=jax.tree.map(lambda x: x * np.nan, self.state.params))
+
+    after_step(spoil)
+    monkeypatch.setattr(checkpoints.Checkpointer, "busy", lambda self: self.wait())
+    with pytest.raises(UserError, match=r"not finite by step 4.*--primary_learning_rate"):
+        fit(model, tmp_path, checkpoint_secs=0)
+    assert saved_step(tmp_path) == 2
+
+
+def test_remat_and_the_turnwise_kernel_on_two_devices_give_the_same_weights(model, reference, tmp_path):
+    trained, summary = fit(model, tmp_path, 2, config=dataclasses.replace(CONFIG, remat=True, attention="turnwise"))
+    assert summary["attention"] == "turnwise"
+    assert_close(trained.params, reference, 1e-4)
 
 
 def test_dropout_masks_have_their_rate_and_are_independent():

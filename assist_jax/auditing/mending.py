@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from assist_jax.corpus.dialogue import NONE, Dialogue, Turn
+from assist_jax.corpus.readers import only_source
 from assist_jax.corpus.records import Malformed, part, read_records, text, value_text
-from assist_jax.corpus.sources import only_source
 from assist_jax.errors import UserError
 from assist_jax.storage import check_version
 

@@ -1,0 +1,62 @@
+"""What launch/accelerator_check.sh runs. Each check has a process of its own, as a chip takes one at a time."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+SECONDS = 520
+COMMAND = [sys.executable, "-m", "assist_jax"]
+
+
+def main() -> None:
+    """Writes NAME.json for each check that ends in time, and summary.json. Exits with 1 if one failed."""
+    out, deadline = Path(sys.argv[1]), time.monotonic() + SECONDS
+    summary: dict[str, Any] = {}
+
+    def check(name: str, argv: list[str], passes: Callable[[Any], bool], needed: bool = True) -> Any:
+        began, result = time.monotonic(), None
+        print(f"== {name}", file=sys.stderr)
+        (out / f"{name}.json").unlink(missing_ok=True)
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+            try:
+                printed = process.communicate(timeout=max(0, deadline - began))[0]
+                result = None if process.returncode else json.loads(printed)
+                outcome = "passed" if result and passes(result) else "failed"
+            except subprocess.TimeoutExpired:
+                outcome = "failed for lack of time" if needed else "skipped for lack of time"
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+        if result:
+            (out / f"{name}.json").write_text(printed)
+        summary[name] = {"outcome": outcome, "seconds": round(time.monotonic() - began)}
+        (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
+        return result
+
+    def timed(result: Any) -> bool:
+        return all(result[task]["turns_per_second"] > 0 for task in ("train", "rollout"))
+
+    kernels = check("kernels", [sys.executable, "benchmarks/kernel_parity.py"], lambda result: result["passed"])
+    with tempfile.TemporaryDirectory() as work:
+        demo = [*COMMAND, "pipeline", "--recipe=demo", f"--data={work}/data", f"--run_dir={work}/run", "--json"]
+        check("demo", demo, lambda result: result["primary"]["jga"] > max(85, result["baseline"]["jga"]))
+    benchmark = [*COMMAND, "benchmark", "--json", "--run_secs=1"]
+    if kernels and not kernels["devices"].endswith("cpu"):
+        base = [*benchmark, "--recipe=gpu", "--data=", "--encoder=scratch:L-12_H-768_A-12"]
+        check("benchmark", [*base, "--baselines="], timed)
+        check("baselines", [*base, "--batch_size=32"], timed, needed=False)  # Reference style fits no larger batch.
+    else:
+        check("benchmark", [*benchmark, "--encoder=scratch:L-2_H-128_A-2", "--notorch_compile"], timed)
+    print(json.dumps(summary, indent=1))
+    sys.exit(any(about["outcome"].startswith("failed") for about in summary.values()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+"""Scores `audit`'s suspects against true labels, beside cleanlab's rankings of the same probabilities.
+
+    assist-jax audit --recipe=cpu --input=multiwoz21.zip --out=suspects.jsonl
+    python benchmarks/audit_quality.py suspects.jsonl multiwoz21.zip multiwoz24.zip runs/cpu
+
+An error begins where a label is wrong, and it or the truth differs from the turn before. A suspect counts only at that
+very turn. With the run folder, cleanlab must be installed.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from json import loads
+from pathlib import Path
+
+import numpy as np
+
+from assist_jax.auditing.opinions import Opinions, compared, opinions_of
+from assist_jax.auditing.suspects import Suspect
+from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.intake import read_split
+from assist_jax.devices import Devices, keep_compilations
+from assist_jax.inference.rollout import Predictor
+from assist_jax.models.model import Model
+from assist_jax.reports.table import Cell, Table
+
+Errors = dict[tuple[str, int, str], str | None]
+"""The true value at each (dialogue, turn, slot) where an error begins."""
+TOPS = (300, 1000)
+
+
+def errors_of(noisy: Sequence[Dialogue], true: dict[str, Dialogue]) -> Errors:
+    """Where the noisy labels begin to be wrong."""
+    errors: Errors = {}
+    for dialogue in noisy:
+        both = (dialogue.states, true[dialogue.id].states)
+        for slot in {slot for states in both for state in states for slot in state}:
+            pairs = [[compared(slot, state.get(slot)) for state in turn] for turn in zip(*both, strict=True)]
+            for turn, (label, truth) in enumerate(pairs):
+                if label != truth and (turn == 0 or pairs[turn - 1] != pairs[turn]):
+                    errors[dialogue.id, turn, slot] = truth
+    return errors
+
+
+def measures(suspects: Sequence[Suspect], errors: Errors) -> Iterator[Cell]:
+    """Precision, recall, and the share of found errors whose suggestion is right, in each top and in all."""
+    for top in (*TOPS, len(suspects)):
+        found = [s for s in suspects[:top] if s[:3] in errors]
+        right = sum(compared(s.slot, s.suggestion) == errors[s[:3]] for s in found)
+        yield from (100 * len(found) / top, 100 * len(found) / len(errors), 100 * right / max(1, len(found)))
+
+
+def cleanlab_suspects(
+    noisy: Sequence[Dialogue], opinions: Sequence[Opinions], slots: Sequence[str], method: str, guided: int
+) -> list[Suspect]:
+    """Each slot as a classification of turns. Like ours, a disagreement is listed once, where it begins."""
+    from cleanlab.rank import get_label_quality_scores
+
+    suspects = []
+    cells = [
+        (d.id, turn, state, o) for d, o in zip(noisy, opinions, strict=True) for turn, state in enumerate(d.states)
+    ]
+    for slot in slots:
+        beliefs = [own.about(turn, slot)[guided] for _, turn, _, own in cells]
+        labels = [compared(slot, state.get(slot)) for _, _, state, _ in cells]
+        classes = list(dict.fromkeys([None, *labels, *(compared(slot, v) for own in beliefs for v in own)]))
+        number, probabilities = {value: n for n, value in enumerate(classes)}, np.zeros((len(cells), len(classes)))
+        for row, own in zip(probabilities, beliefs, strict=True):
+            for value, probability in own.items():
+                row[number[compared(slot, value)]] += probability
+        probabilities += (1 - probabilities.sum(1, keepdims=True)).clip(0) / len(classes)
+        quality = get_label_quality_scores(np.array([number[v] for v in labels]), probabilities, method=method)
+        pairs = list(zip(labels, (classes[n] for n in probabilities.argmax(1)), strict=True))
+        for n, ((name, turn, *_), (label, best)) in enumerate(zip(cells, pairs, strict=True)):
+            if label != best and (turn == 0 or pairs[n - 1] != pairs[n]):
+                suspects.append(Suspect(name, turn, slot, label, best, 1 - quality[n]))
+    return sorted(suspects, key=lambda suspect: -suspect.score)
+
+
+def main() -> None:
+    """Prints the rankings' table, and our scores beside how often they came true."""
+    file, noisy_corpus, true_corpus, *run = sys.argv[1:]
+    noisy = read_split(noisy_corpus, "test").dialogues
+    errors = errors_of(noisy, {dialogue.id: dialogue for dialogue in read_split(true_corpus, "test").dialogues})
+    ours = [Suspect(**loads(line)) for line in Path(file).read_bytes().splitlines()]
+    rankings = {"audit": ours}
+    if run:
+        keep_compilations()
+        judges = [Predictor(Model.load(Path(run[0], stage)), Devices(), ranked=True) for stage in ("primary", "aux")]
+        opinions = opinions_of(judges, noisy)
+        for guided, view in enumerate(("rollout", "given the last label")):
+            for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):
+                rankings[f"cleanlab {method}, {view}"] = cleanlab_suspects(
+                    noisy, opinions, judges[0].slots, method, guided
+                )
+    header = [f"{name} {top}" for top in (*TOPS, "all") for name in ("precision", "recall", "right")]
+    print(f"{len(errors)} errors begin in {len(noisy)} dialogues")
+    rows = [[name, len(suspects), *measures(suspects, errors)] for name, suspects in rankings.items()]
+    print(Table(["ranking", "suspects", *header], rows, 1).text())
+    bins = [[s for s in ours if min(4, int(5 * s.score)) == n] for n in range(5)]
+    rows = [
+        [len(b), float(np.mean([s.score for s in b])), float(np.mean([s[:3] in errors for s in b]))] for b in bins if b
+    ]
+    print(Table(["suspects", "mean score", "share that are errors"], rows).text())
+
+
+if __name__ == "__main__":
+    main()

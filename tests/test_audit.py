@@ -1,0 +1,165 @@
+"""Finding suspects, reviewing them in a browser, and applying the review."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from browser import HOSTILE, browsing
+from playwright.sync_api import expect
+from scipy.special import expit
+from support import command, dialogue, small_flags
+
+from assist_jax import UserError
+from assist_jax.auditing.calibration import PRIOR, fit_weights, scores
+from assist_jax.auditing.corpora import Audited
+from assist_jax.auditing.disputes import Dispute, Evidence, disputes_in
+from assist_jax.auditing.mending import mend, read_decisions
+from assist_jax.auditing.opinions import Opinions
+from assist_jax.auditing.suspects import Suspect, find_suspects, worth_cleaning
+from assist_jax.corpus import jsonl
+from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.corpus.prepared import Prepared
+from assist_jax.corpus.readers import read_file
+from assist_jax.devices import Devices
+from assist_jax.models.model import Model
+from assist_jax.reports.review import write_review
+
+
+def areas(*values):
+    return dialogue("d", *({"area": value} if value else {} for value in values))
+
+
+@pytest.mark.parametrize(
+    ("labels", "tracked", "begins"),
+    [
+        ((None, None, "east", "east"), (None, "east", "east", "east"), [(1, None, "east")]),
+        (("west", "west", "west"), ("east", None, "east"), [(0, "west", "east"), (1, "west", None)]),
+        (("west", "north", "north"), ("east", "east", "east"), [(0, "west", "east"), (1, "north", "east")]),
+        (("East", "b|a"), ("east", "a|b"), []),
+    ],
+)
+def test_a_dispute_is_listed_once_where_it_begins(labels, tracked, begins):
+    beliefs = [{"area": {value: 0.9}} for value in tracked]
+    found = disputes_in(areas(*labels), Opinions(beliefs, beliefs), ["area"])
+    assert [(d.turn, d.label, d.suggestion) for d in found] == begins
+
+
+def test_scores_are_calibrated_without_any_known_error():
+    rng, weights = np.random.default_rng(0), np.array([0.5, 0, -2, *[0] * (len(PRIOR) - 3)])
+
+    def draw(count):
+        evidence = np.column_stack([np.ones(count), rng.normal(size=(count, len(PRIOR) - 1))])
+        return [Dispute("d", 0, "s", None, "x", Evidence(*row)) for row in evidence], expit(evidence @ weights)
+
+    (audited, chance), (others, other_chance) = draw(12000), draw(6000)
+    false_alarms = [dispute for dispute, p in zip(others, other_chance, strict=True) if rng.random() > p]
+    assert np.abs(scores(audited, fit_weights(audited, 2000, false_alarms, 1000)) - chance).mean() < 0.05
+    assert np.mean(scores(audited, fit_weights(audited, 2000, others, 1000))) < 0.1, "no more disputes than if clean"
+
+
+def test_the_command_finds_a_planted_error_and_apply_undoes_it(finished, data, tmp_path):
+    """The labels are the tracker's own, but for one slot that is cleared from where it was filled."""
+    flags = [*small_flags(data, finished.folder), "--input=mine.jsonl"]
+    own = read_file(finished.folder / "predictions" / "primary_test.jsonl")
+    victim = next(d for d in own if any(all(s.get(k) == v for s in d.states) for k, v in d.states[0].items()))
+    slot = next(k for k, v in victim.states[0].items() if all(s.get(k) == v for s in victim.states))
+    spoiled = Dialogue(
+        victim.id, tuple(Turn(t.system, t.user, {k: v for k, v in t.state.items() if k != slot}) for t in victim.turns)
+    )
+    jsonl.write(tmp_path / "mine.jsonl", [spoiled if d is victim else d for d in own])
+    found = command("audit", *flags, f"--model={finished.folder / 'primary'}", "--out=s.jsonl", "--json", cwd=tmp_path)
+    assert found.returncode == 0, found.stderr
+    [line] = map(json.loads, (tmp_path / "s.jsonl").read_text().splitlines())
+    assert line == Suspect(victim.id, 0, slot, None, victim.states[0][slot], line["score"])._asdict()
+    assert json.loads(found.stdout)["clean_next"][0]["id"] == victim.id
+    assert "1 fix(es)" in command("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stdout
+    assert [d.states for d in read_file(tmp_path / "mine.corrected.jsonl")] == [d.states for d in own]
+    assert "exists; name another" in command("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stderr
+
+
+def test_a_runs_training_set_is_audited_and_mended_into_a_prepared_folder(finished, data, tmp_path):
+    flags = small_flags(data, finished.folder)
+    done = command("audit", *flags, "--out=s.jsonl", "--report=r.html", cwd=tmp_path)
+    assert "(train)" in done.stdout and "Most worth cleaning next" in done.stdout, done.stderr
+    listed = [json.loads(line)["score"] for line in (tmp_path / "s.jsonl").read_text().splitlines()]
+    assert listed == sorted(listed, reverse=True) and 0 <= listed[-1] < listed[0] <= 1
+    audited = Audited.of_folder(data, "train")
+    first = audited.dialogues[0]
+    edit = {"id": first.id, "turn": 0, "slot": "hotel-area", "label": first.states[0].get("hotel-area")}
+    (tmp_path / "d.jsonl").write_text(json.dumps(edit | {"decision": "edit", "value": "Uptown"}))
+    audited.write_mended(tmp_path / "new", mend(audited.dialogues, read_decisions(tmp_path / "d.jsonl"))[0], False)
+    mended = Prepared(tmp_path / "new")
+    assert mended.split("train")[0].states[0]["hotel-area"] == "Uptown" == mended.schema.values["hotel-area"][-1]
+    assert mended.split("train")[1:] == audited.dialogues[1:]
+    assert mended.fingerprint("test") == finished.data.fingerprint("test")
+
+
+def test_labels_for_other_slots_are_refused(finished):
+    with pytest.raises(UserError, match="knows none of these labels' slots"):
+        find_suspects([Model.load(finished.folder / "aux")], [areas("east")], [], Devices(jax.devices()[:1]))
+
+
+def applied(tmp_path, labels, *lines):
+    (tmp_path / "d.jsonl").write_text("\n".join(json.dumps({"id": "d", "slot": "area", **line}) for line in lines))
+    return [state.get("area") for state in mend([areas(*labels)], read_decisions(tmp_path / "d.jsonl"))[0][0].states]
+
+
+def test_a_fix_lasts_until_the_label_changes_or_another_decision(tmp_path):
+    labels, fix = (None, None, None, "west", None), {"turn": 0, "label": None, "suggestion": "east"}
+    assert applied(tmp_path, labels, fix) == ["east", "east", "east", "west", None]
+    reject, clear = (
+        fix | {"turn": 2, "decision": "reject"},
+        {"turn": 3, "label": "west", "decision": "edit", "value": ""},
+    )
+    assert applied(tmp_path, labels, clear, reject, fix) == ["east", "east", None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"label": "west"}, "line 2: dialogue d, turn 1 has area=east, not west"),
+        ({"turn": 7}, "no turn 7 in dialogue d"),
+        ({"turn": -1}, '"turn" must be a number'),
+        ({"decision": "maybe"}, "not accept, reject or edit"),
+        ({"decision": "edit"}, '"value" is missing'),
+        ({"turn": 0, "suggestion": "south"}, "line 2 contradicts"),
+        ({"format_version": 2}, "upgrade assist-jax"),
+    ],
+)
+def test_a_bad_decision_is_refused_by_its_line(tmp_path, change, message):
+    fine = {"turn": 0, "label": "east", "suggestion": "north"}
+    with pytest.raises(UserError, match=message):
+        applied(tmp_path, ("east", "east"), fine, fine | {"turn": 1} | change)
+
+
+def test_a_review_by_keyboard_outlasts_a_reload_and_its_export_applies(tmp_path):
+    states = [{}, {"area": "east"}, {"area": "east", HOSTILE: HOSTILE}]
+    corpus = [Dialogue(HOSTILE, tuple(Turn(HOSTILE, "in the (west", state) for state in states))]
+    suspects = [
+        Suspect(HOSTILE, 1, "area", "east", "(west", 0.9),
+        Suspect(HOSTILE, 2, HOSTILE, HOSTILE, None, 0.8),
+        Suspect(HOSTILE, 0, "day", None, "friday", 0.4),
+        Suspect(HOSTILE, 0, "stars", None, "4", 0.2),
+    ]
+    account = {"corpus": HOSTILE, "suspects": 4, "turns": 3, "calibrated": True, "clean_next": worth_cleaning(suspects)}
+    write_review(tmp_path / "r.html", account, suspects, corpus, {"day": ("friday",)}, 10)
+    with browsing((tmp_path / "r.html").as_uri()) as page:
+        expect(page.locator("#title")).to_have_text(f"{HOSTILE}, turn 1: area")
+        expect(page.locator(".here mark")).to_have_text("(west")
+        expect(page.locator("#turns .new")).to_have_count(2)
+        page.keyboard.type("aaur")
+        page.keyboard.type("esaturday\n")
+        page.reload()
+        expect(page.locator("#count")).to_have_text("3 of 4 reviewed")
+        expect(page.locator("#title")).to_contain_text("stars")
+        page.keyboard.type("k")
+        expect(page.locator("#claim")).to_contain_text("edited: saturday")
+        page.select_option("#filter", "those not reviewed")
+        expect(page.locator("#list li")).to_have_count(1)
+        with page.expect_download() as download:
+            page.keyboard.type("x")
+        download.value.save_as(tmp_path / "d.jsonl")
+        assert page.evaluate("window.broken") is None
+    [mended], _ = mend(corpus, read_decisions(tmp_path / "d.jsonl"))
+    assert mended.states == [state | {"day": "saturday"} | ({"area": "(west"} if state else {}) for state in states]
