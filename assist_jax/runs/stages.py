@@ -83,7 +83,7 @@ def train(run: Run, stage: str) -> dict[str, Any]:
         saved=run.upload,
     )
     if not job.checkpoint.exists():
-        run.write(lambda: remove(job.logs))
+        run.write(lambda: [earlier.unlink() for earlier in job.logs.glob("events.out.tfevents.*")])
     model, training = fit(model, data, job, run.devices)
     training |= lesson.account(training.pop("label_weights", None), run.schema.slots)
     training |= {"validation_trained_on": True} if seen else {}
@@ -119,6 +119,7 @@ def label(run: Run) -> dict[str, Any]:
         "real_token_share": round(predictor.real_tokens / max(1, predictor.computed_tokens), 4),
         "open_vocabulary": model.architecture.open_vocabulary,
     }
+    run.write(lambda: remove(run.pseudo_path))  # Else a bucket could hold the old labels beside the new record.
     run.write(lambda: pseudo_labels.save(run, labels, record))
     run.write(lambda: remove(parts))
     return record

@@ -90,6 +90,8 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
                 progress.epochs.append(score)
                 best = params if progress.best_epoch == epoch + 1 else best
                 monitor.end_epoch(epoch + 1, progress.step, job.validation, config.select_metric, score)
+            if preemption.due():
+                raise Preempted
         except Preempted:
             report()
             checkpointer.save(progress, trainer.state, best)
