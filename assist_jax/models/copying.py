@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Arrays, is_spoken
@@ -41,21 +42,25 @@ class Copier(nnx.Module):
 def span_losses(scores: jax.Array, totals: jax.Array, batch: Arrays) -> jax.Array:
     """Half the cross-entropy of each new value's first token and of its last: [rows, turns, labels, slots]."""
     spans = batch["spans"].astype(jnp.int32)
-    rows, slots = jnp.arange(len(spans)).reshape(-1, 1, 1, 1, 1), jnp.arange(spans.shape[3])[:, None]
     tokens = _turn_starts(batch)[:, :, None, None, None] + jnp.maximum(spans, 0)
-    chosen = scores[rows, jnp.minimum(tokens, scores.shape[1] - 1), slots, jnp.array([1, 2])]
+    chosen = _at(scores, tokens, np.array([1, 2]))
     return jnp.where(spans >= 0, totals[:, :, None, :, 1:] - chosen, 0).mean(-1)
 
 
 def best_spans(scores: jax.Array, batch: Arrays) -> jax.Array:
     """Positions of the best start, and of the best end among that speaker's next tokens: [rows, turns, slots, 2]."""
-    rows, slots = jnp.arange(len(scores)).reshape(-1, 1, 1, 1), jnp.arange(scores.shape[2])[:, None]
     first = jnp.where(_own(batch)[..., None], scores[:, None, :, :, 1], -jnp.inf).argmax(2)
     following = jnp.minimum(first[..., None] + jnp.arange(LONGEST), scores.shape[1] - 1)
-    roles = batch["role"][rows, following]
+    roles = jax.vmap(jnp.take)(batch["role"], following)
     unbroken = jnp.cumsum(roles != roles[..., :1], axis=-1) == 0
-    last = first + jnp.where(unbroken, scores[rows, following, slots, 2], -jnp.inf).argmax(-1)
+    last = first + jnp.where(unbroken, _at(scores, following, 2), -jnp.inf).argmax(-1)
     return jnp.maximum(0, jnp.stack([first, last], axis=-1) - _turn_starts(batch)[:, :, None, None])
+
+
+def _at(scores: jax.Array, tokens: jax.Array, kind: np.ndarray | int) -> jax.Array:
+    """Each slot's scores at `tokens`, [rows, ..., slots, n]. An index of rows would move them between devices."""
+    slots = jnp.arange(scores.shape[2])[:, None]
+    return jax.vmap(lambda row, places: row[places, slots, kind])(scores, tokens)
 
 
 def _own(batch: Arrays) -> jax.Array:

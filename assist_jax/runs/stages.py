@@ -83,7 +83,7 @@ def train(run: Run, stage: str) -> dict[str, Any]:
         saved=run.upload,
     )
     if not job.checkpoint.exists():
-        run.write(lambda: [earlier.unlink() for earlier in job.logs.glob("events.out.tfevents.*")])
+        run.write(lambda: list(map(remove, job.logs.glob("events.out.tfevents.*"))))
     model, training = fit(model, data, job, run.devices)
     training |= lesson.account(training.pop("label_weights", None), run.schema.slots)
     training |= {"validation_trained_on": True} if seen else {}
