@@ -71,7 +71,7 @@ def predict_step(
 
 
 class Predictor:
-    """A model on its devices. It runs two shapes of batch: a full one, and a small one for what is left over.
+    """A model on its devices. It runs two or three shapes of batch: a full one, and small ones for what is left over.
 
     Among several hosts, each tracks its share of the dialogues on its own devices, and they exchange the states.
     """
@@ -89,6 +89,9 @@ class Predictor:
         rows = max(1, _TOKENS_A_DEVICE.get(devices.platform, _TOKENS_AN_ACCELERATOR) // tokens)
         self._full = Layout(rows * count, tokens, max(4, min(8, tokens // 32)))
         self._small = replace(self._full, rows=max(1, rows // 16) * count)
+        # On one CPU a long row costs its length, and a wave's last row or a lone turn seldom fills half of it.
+        halves = devices.platform == "cpu" and self._small.rows == 1 and tokens > 384
+        self._short = replace(self._small, tokens=tokens // 2) if halves else self._small
         dtype = devices.dtype(precision)
         self.kernel = choose_kernel(attention, self._devices, model.architecture.attention(tokens, dtype))
         self._step = predict_step(model.architecture, dtype, Execution(self.kernel), ranked)
@@ -99,9 +102,9 @@ class Predictor:
         self.params = self._devices.replicate(params)
 
     def warm_up(self) -> None:
-        """Compiles both shapes now."""
+        """Compiles every shape now."""
         examples = self.inputs.examples([Context(self.inputs.tokenize([Turn()]), 0, {})])
-        for layout in (self._full, self._small):
+        for layout in {self._full, self._small, self._short}:
             batch = gather(examples, pack(examples.lengths, layout), layout)
             jax.block_until_ready(self._step(self.params, self._constants, self._devices.shard(batch)))
 
@@ -115,11 +118,13 @@ class Predictor:
         while start < len(plan):
             layout = self._full if len(plan) - start >= fewest else self._small
             rows = plan[start : start + layout.rows]
+            if layout is self._small and examples.lengths[rows[rows >= 0]].sum() <= self._short.tokens:
+                layout = self._short
             batch = self._devices.shard(gather(examples, rows, layout))
             pending.append(self._step(self.params, self._constants, batch))
             start += layout.rows
+            self.computed_tokens += layout.rows * layout.tokens
         self.real_tokens += int(examples.lengths.sum())
-        self.computed_tokens += start * self._full.tokens
         order = np.argsort(plan[plan >= 0])
         outputs = jax.tree.map(
             lambda *parts: np.concatenate(parts)[: len(plan)][plan >= 0][order], *jax.device_get(pending)
