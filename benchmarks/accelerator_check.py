@@ -50,10 +50,11 @@ def main() -> None:
     benchmark = [*COMMAND, "benchmark", "--json", "--run_secs=1"]
     if kernels and not kernels["devices"].endswith("cpu"):
         base = [*benchmark, "--recipe=gpu", "--data=", "--encoder=scratch:L-12_H-768_A-12"]
-        check("benchmark", [*base, "--baselines="], timed)
-        check("baselines", [*base, "--batch_size=32"], timed, needed=False)  # Reference style fits no larger batch.
+        beside = ["--batch_size=32"]  # Reference style fits no larger batch.
     else:
-        check("benchmark", [*benchmark, "--encoder=scratch:L-2_H-128_A-2", "--notorch_compile"], timed)
+        base, beside = [*benchmark, "--encoder=scratch:L-2_H-128_A-2"], ["--notorch_compile"]
+    check("benchmark", [*base, "--baselines="], timed)
+    check("baselines", [*base, *beside], timed, needed=False)
     print(json.dumps(summary, indent=1))
     sys.exit(any(about["outcome"].startswith("failed") for about in summary.values()))
 

@@ -6,6 +6,9 @@ from pathlib import Path
 # Set before JAX starts: four virtual devices for the sharding tests, and a compilation cache of the suite's own.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+# The tests' models are tiny: their time goes to compiling, and a second thread of PyTorch's would only spin.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+os.environ["OMP_NUM_THREADS"] = "1"
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share the cache of the process that started them.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="assist-jax-xla-")
 

@@ -152,9 +152,10 @@ def test_the_wheel_runs_the_demo_offline_and_assist_wins(tmp_path):
         archive.extractall(tmp_path / "site")
     assert {p.name for p in tmp_path.glob("site/assist_jax/recipes/*")} == {p.name for p in ROOT.glob("launch/*.cfg")}
     assert (tmp_path / "site" / "assist_jax" / "reports" / "page" / "report.js").exists()
+    assert (tmp_path / "site" / "assist_jax" / "serving" / "page" / "index.html").exists()
     cache = tmp_path / "compilations"
     env = {"PYTHONPATH": str(tmp_path / "site"), "HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": str(cache)}
-    done = succeed("pipeline", "--recipe=demo", cwd=tmp_path, **env)
+    done = succeed("pipeline", "--recipe=demo", cwd=tmp_path, XLA_FLAGS="", **env)
     assert all(words in done.stdout for words in ("generated", "auxiliary", "baseline (alpha=0)", "ASSIST is ahead"))
     stored = json.loads((tmp_path / "runs" / "demo" / "results.json").read_text())
     assert stored["primary"]["jga"] > max(85, stored["baseline"]["jga"] + 5)

@@ -75,7 +75,9 @@ def test_bert_base_lowers_in_bfloat16_with_a_fused_kernel_on_four_devices(platfo
 def test_the_only_large_collective_is_the_gradient():
     dialogues = demo.generate({"train": 40})["train"]
     model = random_model(dialogues, **ADDITIONS, open_values=True)
-    trainer = Trainer(model, labelled(model, dialogues), TrainingConfig(batch_size=128, accumulate=2), 1, 1e-3, Devices())
+    trainer = Trainer(
+        model, labelled(model, dialogues), TrainingConfig(batch_size=128, accumulate=2), 1, 1e-3, Devices()
+    )
     trainer.start()
     program = trainer.lower(trainer.batch(0)[0]).compile().as_text()
     moved = Counter()
