@@ -65,7 +65,7 @@ def test_a_rollout_compiles_two_shapes(model, corpus):
     one = predictor(model)
     for count in (120, 17, 1):
         one.rollout(corpus["train"][:count])
-    assert rollout.predict_step(model.architecture, jnp.float32)._cache_size() == 2
+    assert one._step._cache_size() == 2
 
 
 def test_live_dialogues_equal_the_rollout_and_stay_apart(finished, predicted):

@@ -173,7 +173,7 @@ def read_or_refused(content):
         for dialogue in parse(content):
             assert dialogue.id and dialogue.turns
             assert all(isinstance(v, str) and v.encode() for state in dialogue.states for v in state.values())
-            json.dumps([jsonl._record(turn) for turn in dialogue.turns], ensure_ascii=False).encode()
+            json.dumps([jsonl.turn_record(turn) for turn in dialogue.turns], ensure_ascii=False).encode()
 
 
 @settings(max_examples=400)

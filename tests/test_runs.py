@@ -200,12 +200,14 @@ def test_stopped_labelling_goes_on_to_the_same_file(reopen, monkeypatch, caplog)
 
 
 def test_the_primary_model_can_start_from_the_auxiliary_one_and_finish_on_the_clean_set(reopen):
-    flags = {"primary_init": "aux", "primary_learning_rate": 0.0, "finish_epochs": 1, "overwrite": True}
+    flags = {"primary_init": "aux", "primary_learning_rate": 0.0, "finish_epochs": 4, "overwrite": True}
     run = reopen(**flags)
     training = stages.train(run, "primary")
     assert_close(weights(run, "primary_start"), weights(run, "aux"), 0)
     assert (weights(run, "primary")["project"]["kernel"] != weights(run, "aux")["project"]["kernel"]).any()
-    assert training["finish"]["steps"] < training["steps"] / 2
+    assert max(training["validation_scores"]) == evaluate(run, "primary", "heldout").report["jga"]
+    stages.train(reopen(**flags, finish_learning_rate=0.5), "primary")  # It does harm, and is not kept.
+    assert_close(weights(run, "primary"), weights(run, "aux"), 0)
     assert stage_origin(reopen(**flags, alpha=0.0), "primary") == stage_origin(
         reopen(primary_learning_rate=0.0, alpha=0.0), "primary"
     )

@@ -21,6 +21,9 @@ from assist_jax.storage import digest, remove
 from assist_jax.training.loop import Job, fit
 
 
+Summary = dict[str, Any]
+
+
 def embed(run: Run) -> Cache:
     """The slot/value cache, rebuilt if the encoder or the schema has changed."""
     vectors = run.config.model.value_vectors
@@ -84,14 +87,13 @@ def train(run: Run, stage: str) -> dict[str, Any]:
     )
     if not job.checkpoint.exists():
         run.write(lambda: list(map(remove, job.logs.glob("events.out.tfevents.*"))))
-    model, training = fit(model, data, job, run.devices)
+    trained, training = fit(model, data, job, run.devices)
     training |= lesson.account(training.pop("label_weights", None), run.schema.slots)
     training |= {"validation_trained_on": True} if seen else {}
-    if before:  # The speed and the alphas worth reporting are those of the noisy set.
-        chosen = {key: value for key, value in training.items() if key.startswith(("validation", "best_"))}
-        training = before | chosen | {"seconds": round(before["seconds"] + training["seconds"], 1), "finish": training}
+    if before:
+        trained, training = _after_finish(model, before, trained, training)
     record = {"id": digest(origin), "encoder": config.encoder, "origin": origin, "training": training}
-    run.write(lambda: model.save(folder, record))
+    run.write(lambda: trained.save(folder, record))
     run.write(lambda: remove(job.checkpoint))
     return training
 
@@ -144,6 +146,15 @@ def finished_training(run: Run, stage: str, origin: Origin) -> dict[str, Any] | 
         log.info(f"{stage}: {folder} is out of date, and is trained again")
         return None
     return dict(settings["training"])
+
+
+def _after_finish(start: Model, before: Summary, finished: Model, after: Summary) -> tuple[Model, Summary]:
+    """The finished model, unless it validates no better. The speed and the alphas stay those of the noisy set."""
+    summary = before | {"seconds": round(before["seconds"] + after["seconds"], 1), "finish": after}
+    if max(after["validation_scores"]) <= max(before["validation_scores"]):
+        log.info("finish: no epoch did better than the model before it, which is kept")
+        return start, summary
+    return finished, summary | {key: value for key, value in after.items() if key.startswith(("validation", "best_"))}
 
 
 def _warn_of_inputs(examples: Examples, model: Model, encoder: str) -> None:
