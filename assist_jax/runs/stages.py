@@ -20,7 +20,6 @@ from assist_jax.runs.run import Run
 from assist_jax.storage import digest, remove
 from assist_jax.training.loop import Job, fit
 
-
 Summary = dict[str, Any]
 
 
