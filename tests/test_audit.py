@@ -109,7 +109,7 @@ def test_a_fix_lasts_until_the_label_changes_or_another_decision(tmp_path):
     labels, fix = (None, None, None, "west", None), {"turn": 0, "label": None, "suggestion": "east"}
     assert applied(tmp_path, labels, fix) == ["east", "east", "east", "west", None]
     reject, clear = (
-        fix | {"turn": 2, "decision": "reject"},
+        fix | {"turn": 2.0, "decision": "reject"},
         {"turn": 3, "label": "west", "decision": "edit", "value": ""},
     )
     assert applied(tmp_path, labels, clear, reject, fix) == ["east", "east", None, None, None]

@@ -206,8 +206,8 @@ def test_the_primary_model_can_start_from_the_auxiliary_one_and_finish_on_the_cl
     assert_close(weights(run, "primary_start"), weights(run, "aux"), 0)
     assert (weights(run, "primary")["project"]["kernel"] != weights(run, "aux")["project"]["kernel"]).any()
     assert max(training["validation_scores"]) == evaluate(run, "primary", "heldout").report["jga"]
-    stages.train(reopen(**flags, finish_learning_rate=0.5), "primary")  # It does harm, and is not kept.
-    assert_close(weights(run, "primary"), weights(run, "aux"), 0)
+    no_better = training["finish"] | {"validation_scores": [1.0, max(training["validation_scores"])]}
+    assert stages._after_finish("start", training, "finished", no_better)[0] == "start"
     assert stage_origin(reopen(**flags, alpha=0.0), "primary") == stage_origin(
         reopen(primary_learning_rate=0.0, alpha=0.0), "primary"
     )

@@ -71,7 +71,8 @@ def mend(dialogues: Sequence[Dialogue], decisions: Sequence[Decision]) -> tuple[
 
 def _decision(where: str, line: dict[str, Any]) -> Decision:
     name, turn, slot = (text(part(line, key, str)) for key in ("id", "turn", "slot"))
-    version = part(line, "format_version", str, "1")
+    # A table library may have saved the numbers as 2.0.
+    turn, version = turn.removesuffix(".0"), part(line, "format_version", str, "1").removesuffix(".0")
     check_version(where, "decisions", int(version) if version.isdecimal() and len(version) < 9 else version)
     if not turn.isdecimal() or len(turn) > 9 or not slot.strip():
         raise Malformed('"turn" must be a number from 0, and "slot" a name')

@@ -51,9 +51,10 @@ def scores_table(results: Mapping[str, Any]) -> str:
         title = "auxiliary" if stage == "aux" else f"{stage} (alpha={alpha_title(report['alpha'])})"
         rows.append([title, *(report[metric] for metric in _METRICS)])
     last = list(reports.values())[-1]
+    beyond = "lack a value in {:.2f}% of turns" if last.get("open_vocabulary") else "put {:.2f}% of turns out of reach"
     lines = [
         f"{last['split']}: {last['dialogues']} {'generated ' * last['generated']}dialogues, {last['turns']} turns; "
-        f"candidates from {last['candidates']}, which put {last['unreachable_share']:.2f}% of turns out of reach",
+        f"candidates from {last['candidates']}, which {beyond.format(last['unreachable_share'])}",
         Table(["model", *map(str.upper, _METRICS)], rows).text(),
         *noise_note(last.get("label_noise")),
     ]

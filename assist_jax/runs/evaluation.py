@@ -78,6 +78,7 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         "fga_lambda": run.config.fga_lambda,
         "candidates": model.schema.candidates,
         "unreachable_share": round(model.schema.unreachable_share(gold), 4),
+        "open_vocabulary": model.architecture.open_vocabulary,
         "generated": all(dialogue.id.startswith(demo.ID_PREFIX) for dialogue in gold),
         "label_noise": run.data.schema.label_noise,
         "predictions": file_digest(path),
