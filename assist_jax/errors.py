@@ -12,6 +12,11 @@ class Preempted(BaseException):
     """SIGTERM has stopped a stage. Like KeyboardInterrupt, it passes through `except Exception`."""
 
 
+def in_brief(error: BaseException) -> str:
+    """A library's exception, for a message that must stay on one line."""
+    return f"{type(error).__name__}: {error}".splitlines()[0][:160]
+
+
 def some(names: Iterable[str], limit: int = 5) -> str:
     """The first few names, for a message that must stay on one line."""
     head = list(islice(names, limit + 1))

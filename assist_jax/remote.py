@@ -16,7 +16,7 @@ from typing import Any
 import fsspec
 
 from assist_jax.console import log
-from assist_jax.errors import UserError
+from assist_jax.errors import UserError, in_brief
 from assist_jax.storage import remove, replacing
 
 LEASE_SECONDS = 15.0
@@ -164,7 +164,7 @@ class Bucket:
         except UserError:
             raise
         except Exception as error:  # Each of fsspec's stores raises its own kinds.
-            reason = f"{type(error).__name__}: {error}".splitlines()[0][:160]
+            reason = in_brief(error)
             raise UserError(
                 f"{self.url} could not be read or written ({reason}); check the name, your rights and the network"
             ) from error

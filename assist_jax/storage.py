@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from assist_jax.errors import UserError, some
+from assist_jax.errors import UserError, in_brief, some
 
 # One version for each stored format. Raise it when a format changes, and migrate the older ones where it is read.
 FORMAT_VERSIONS = {
@@ -108,8 +108,7 @@ def reading(path: Path, cure: str) -> Iterator[None]:
     except UserError:
         raise
     except Exception as error:  # Orbax, tokenizers and safetensors raise many kinds, bare Exception included.
-        reason = f"{type(error).__name__}: {error}".splitlines()[0][:160]
-        raise UserError(f"{path} is damaged or incomplete ({reason}); {cure}") from error
+        raise UserError(f"{path} is damaged or incomplete ({in_brief(error)}); {cure}") from error
 
 
 def digest(*parts: Any) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from assist_jax.auditing.opinions import Beliefs, Opinions, compared
-from assist_jax.batching.wording import value_words
+from assist_jax.batching.wording import letters_of, value_words
 from assist_jax.corpus.dialogue import DONTCARE, Dialogue
 
 _FLOOR = 2e-3
@@ -51,7 +51,7 @@ def disputes_in(dialogue: Dialogue, opinions: Opinions, slots: Sequence[str]) ->
     """Those of one dialogue, for the slots that the trackers know."""
     said, heard = "", []
     for turn in dialogue.turns:
-        said += _letters(f"{turn.system} {turn.user}")
+        said += letters_of(f"{turn.system} {turn.user}")
         heard.append(said)
     touched = set[str]().union(*dialogue.states, *opinions.free)
     found = [dispute for slot in slots if slot in touched for dispute in _of_slot(dialogue, opinions, slot, heard)]
@@ -97,8 +97,4 @@ def _margin(beliefs: Beliefs, slot: str, guess: str | None, label: str | None) -
 
 def _unsaid(value: str | None, heard: str) -> bool:
     """Values such as yes and dontcare are meant rather than said."""
-    return value is not None and value not in (DONTCARE, "yes", "no") and _letters(value_words(value)) not in heard
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))
+    return value is not None and value not in (DONTCARE, "yes", "no") and letters_of(value_words(value)) not in heard

@@ -13,6 +13,7 @@ import numpy as np
 from assist_jax.batching.examples import Arrays, Context, Examples, is_spoken
 from assist_jax.batching.history_inputs import HistoryInputs
 from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.batching.wording import letters_of
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import DONTCARE, NONE, State, Turn, canonical_value
 from assist_jax.corpus.schema import Schema
@@ -39,7 +40,7 @@ class OpenInputs(HistoryInputs):
         self.key += "-open"
         self._open = open_slots(schema)
         self._spelling = lru_cache(maxsize=2**16)(lambda value: np.array(tokenizer.encode([value]), np.int32).tobytes())
-        self._by_letters = {slot: {_letters(v): v for v in reversed(schema.values[slot])} for slot in self._open}
+        self._by_letters = {slot: {letters_of(v): v for v in reversed(schema.values[slot])} for slot in self._open}
         self._lower_case = {slot for slot, values in schema.values.items() if all(v == v.lower() for v in values)}
 
     def constants(self) -> Arrays:
@@ -80,11 +81,11 @@ class OpenInputs(HistoryInputs):
             return str(context.previous[name])
         words = self._words(context, *outputs["span"][turn, slot].tolist())
         words = self._known(name, words) or (words.lower() if name in self._lower_case else words)
-        return canonical_value(words) if _letters(words) and canonical_value(words) != NONE else None
+        return canonical_value(words) if letters_of(words) and canonical_value(words) != NONE else None
 
     def _known(self, slot: str, words: str) -> str | None:
         """The candidate that `words` spell, allowing a name about one slip in ten letters, and a number none."""
-        letters, known = _letters(words), self._by_letters[slot]
+        letters, known = letters_of(words), self._by_letters[slot]
         near = get_close_matches(letters, known, 1, _ALIKE) if letters.isalpha() else [letters]
         return known.get(near[0]) if near else None
 
@@ -108,7 +109,3 @@ class OpenInputs(HistoryInputs):
 def history_inputs(tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> HistoryInputs:
     """The host side of AUX-DST and STAR under these settings."""
     return (OpenInputs if config.open_values else HistoryInputs)(tokenizer, schema, config)
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text.casefold()))

@@ -18,6 +18,11 @@ def value_words(value: str) -> str:
     return "do not care" if value == DONTCARE else value
 
 
+def letters_of(text: str) -> str:
+    """Only the letters and digits, without case: what two spellings of a name have in common."""
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
 def pair_words(slot: str, value: str) -> str:
     """A filled slot as it stands in the input: `hotel price range cheap`."""
     return f"{slot_title(slot).replace('-', ' ')} {value_words(value)}"

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec
 
 from assist_jax.console import log
 from assist_jax.devices import Devices
-from assist_jax.errors import UserError
+from assist_jax.errors import UserError, in_brief
 from assist_jax.models.attention import self_attention
 from assist_jax.models.dropout import Dropout
 from assist_jax.models.turnwise import turnwise_attention
@@ -156,7 +156,7 @@ def _fault(kernel: Kernel, case: Case) -> str | None:
     try:
         error = disagreement(kernel, replace(case, tokens=min(case.tokens, 128)) if kernel.name == "turnwise" else case)
     except Exception as failure:  # Compilers, drivers and missing libraries each raise their own kinds.
-        return f"it failed here ({f'{type(failure).__name__}: {failure}'.splitlines()[0][:160]})"
+        return f"it failed here ({in_brief(failure)})"
     return None if error <= case.tolerance else f"it is off the plain kernel's result by {error:.2g}"
 
 
