@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from assist_jax import aliases
 from assist_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["Tracker", "UserError", "__version__", "score_states"]
+
+aliases.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -10,16 +10,16 @@ from typing import Any
 
 from assist_jax import cli
 from assist_jax.auditing.corpora import Audited
-from assist_jax.auditing.mending import mend, read_decisions
+from assist_jax.auditing.fixes import apply_fixes, read_decisions
 from assist_jax.config import RunConfig
-from assist_jax.console import log
 from assist_jax.corpus.dialogue import count_turns
 from assist_jax.errors import UserError
 from assist_jax.reports.review import audit_table, write_review
+from assist_jax.runtime.console import log
 
 
 def main() -> None:
-    """Finds suspects; or with --apply, writes the mended corpus."""
+    """Finds suspects; or with --apply, writes the corrected corpus."""
     config, flags = cli.run_config(), cli.FLAGS
     split = flags.split if flags["split"].present else None
     if cli.own_input():
@@ -40,20 +40,20 @@ def main() -> None:
 
 def _apply(audited: Audited, file: Path, out: Path, overwrite: bool) -> dict[str, Any]:
     decisions = read_decisions(file)
-    dialogues, labels = mend(audited.dialogues, decisions)
-    audited.write_mended(out, dialogues, overwrite)
+    dialogues, labels = apply_fixes(audited.dialogues, decisions)
+    audited.write_corrected(out, dialogues, overwrite)
     return {"out": str(out), "fixes": sum(d.value != d.label for d in decisions), "labels": labels}
 
 
 def _find(audited: Audited, config: RunConfig, outputs: dict[str, Path]) -> dict[str, Any]:
     if any(path.is_dir() for path in outputs.values()) or len({p.resolve() for p in outputs.values()}) < len(outputs):
         raise UserError("--out and --report must each name a file of its own")
-    from assist_jax.auditing.judges import judges_of
+    from assist_jax.auditing.models import audit_models
     from assist_jax.auditing.suspects import find_suspects, worth_cleaning, write_suspects
-    from assist_jax.devices import Devices, keep_compilations
-    from assist_jax.models.model import Model
-    from assist_jax.remote import local_model
     from assist_jax.runs.opening import open_run
+    from assist_jax.runtime.devices import Devices, keep_compilations
+    from assist_jax.storage.buckets import local_model
+    from assist_jax.trackers.model import Model
 
     keep_compilations()
     if cli.FLAGS.model:
@@ -61,7 +61,7 @@ def _find(audited: Audited, config: RunConfig, outputs: dict[str, Path]) -> dict
             models, clean = [Model.load(folder)], []  # type: ignore[var-annotated]
     else:
         with open_run(config, exclusive=False) as run:
-            models, clean = judges_of(run)
+            models, clean = audit_models(run)
     suspects = find_suspects(models, audited.dialogues, clean, Devices())
     account = {
         "corpus": audited.title,

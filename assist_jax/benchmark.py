@@ -4,18 +4,23 @@ assist-jax benchmark --encoder=google/bert_uncased_L-2_H-128_A-2 --batch_size=32
 assist-jax benchmark --encoder=scratch:L-12_H-768_A-12 --baselines= --profile
 """
 
-import json
-
-from assist_jax import cli
+from assist_jax import commands
+from assist_jax.api.timing import measure_speed
+from assist_jax.config import BenchmarkConfig, ModelConfig, TrainingConfig
 from assist_jax.reports.speed_tables import speed_table
-from assist_jax.timing.harness import run_benchmark
+
+OWN_FLAGS = {
+    "Common": "recipe encoder batch_size data json",
+    "Timing": BenchmarkConfig,
+    "Training": TrainingConfig,
+    "The tracker": ModelConfig,
+}
 
 
 def main() -> None:
     """Prints the speeds."""
-    results = run_benchmark(cli.run_config(), cli.benchmark_config())
-    print(json.dumps(results, indent=1) if cli.FLAGS.json else speed_table(results))
+    commands.show(measure_speed(**commands.given_flags()), speed_table)
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    commands.run(main, own_flags=OWN_FLAGS)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -357,6 +358,30 @@ def model_flag(text: str) -> tuple[str, Any]:
     if name not in kinds or name == "seed":
         raise ValueError(name)
     return name, bool(["false", "true"].index(value.lower())) if kinds[name] is bool else kinds[name](value)
+
+
+def kind_of(spec: dataclasses.Field[Any]) -> Any:
+    """Returns the type of a setting's values, leaving out the None that means unset."""
+    return spec.type if spec.type == float | str else (*get_args(spec.type), spec.type)[0]
+
+
+def typed_value(spec: dataclasses.Field[Any], value: Any) -> Any:
+    """Converts a setting's value, given as text or as a Python object, to the type that the command line gives it.
+
+    Model ids are digests of settings, so `alpha=1` must become the same float as `--alpha=1`. A list stands for its
+    items with commas between them, and a dict for `key=value` pairs.
+    """
+    kind = kind_of(spec)
+    if isinstance(value, Mapping):
+        value = [f"{key}={item}" for key, item in value.items()]
+    text = ",".join(map(str, value)) if kind is str and isinstance(value, list | tuple) else str(value)
+    try:
+        if kind is bool:
+            return ["false", "true", "0", "1", "f", "t"].index(text.lower()) % 2 == 1
+        return number_or_name(text) if kind == float | str else kind(text)
+    except ValueError:
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
+        raise UserError(f"--{spec.name}={text[:80]} cannot be read; give {wanted}") from None
 
 
 def all_settings(*groups: type) -> list[dataclasses.Field[Any]]:

@@ -9,10 +9,10 @@ from assist_jax import cli
 def main() -> None:
     """Builds the cache, or finds it up to date."""
     config = cli.run_config()
-    from assist_jax.runs import stages
+    from assist_jax.runs import executor
 
-    with stages.open_run(config) as run:
-        cache = stages.embed(run)
+    with executor.open_run(config) as run:
+        cache = executor.embed(run)
     print(f"{run.shown(run.cache_path)}: {len(cache.slots)} slots and {len(cache.values)} distinct values")
 
 

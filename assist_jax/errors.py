@@ -5,7 +5,7 @@ from itertools import islice
 
 
 class UserError(ValueError):
-    """Bad input. The message names the cause and the cure; commands print it and exit with status 2."""
+    """Bad input. The message names the cause and what to do about it; commands print it and exit with status 2."""
 
 
 class Preempted(BaseException):

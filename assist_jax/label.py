@@ -9,10 +9,10 @@ from assist_jax import cli
 def main() -> None:
     """Writes the pseudo labels, unless they are up to date."""
     config = cli.run_config()
-    from assist_jax.runs import stages
+    from assist_jax.runs import executor
 
-    with stages.open_run(config) as run:
-        agreement = stages.label(run)["agreement"]
+    with executor.open_run(config) as run:
+        agreement = executor.label(run)["agreement"]
     agreeing = f"{agreement['jga']:.2f}% of {agreement['turns']} turns"
     print(f"{run.shown(run.pseudo_path)}: {agreeing} agree with the noisy labels")
 

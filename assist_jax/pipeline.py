@@ -15,9 +15,9 @@ def main() -> None:
     config = cli.run_config()
     prepare_if_given(config)
     from assist_jax.reports.run_tables import scores_table
-    from assist_jax.runs import assist, stages
+    from assist_jax.runs import assist, executor
 
-    with stages.open_run(config) as run:
+    with executor.open_run(config) as run:
         results = assist.run_assist(run)
     print(json.dumps(results, indent=1) if cli.FLAGS.json else scores_table(results))
 

@@ -6,8 +6,8 @@ assist-jax serve --model=runs/cpu/primary --port=8000
 import socket
 
 from assist_jax import cli
-from assist_jax.console import log
 from assist_jax.errors import UserError
+from assist_jax.runtime.console import log
 
 
 def main() -> None:
@@ -19,8 +19,8 @@ def main() -> None:
         from assist_jax.serving.app import build_app
     except ModuleNotFoundError as error:
         raise UserError(f"serve needs {error.name}; install the extra, as in: pip install '.[serve]'") from None
-    from assist_jax.devices import keep_compilations
     from assist_jax.inference.tracker import Tracker
+    from assist_jax.runtime.devices import keep_compilations
 
     keep_compilations()
     app = build_app(Tracker.load(folder))

@@ -7,8 +7,8 @@ assist-jax study --recipe=cpu_study --input=multiwoz2.4 --study=main
 import json
 
 from assist_jax import cli
-from assist_jax.console import log
 from assist_jax.prepare import prepare_if_given
+from assist_jax.runtime.console import log
 from assist_jax.studies.config import STUDIES
 
 
@@ -17,10 +17,10 @@ def main() -> None:
     name = cli.required("study", f"NAME, one of {', '.join(STUDIES)}")
     config, study = cli.run_config(), cli.study_config()
     prepare_if_given(config)
-    from assist_jax.runs import stages
+    from assist_jax.runs import executor
     from assist_jax.studies.catalogue import run_study
 
-    with stages.open_run(config) as run:
+    with executor.open_run(config) as run:
         findings, record = run_study(run, study)
     print(json.dumps(record, indent=1) if cli.FLAGS.json else findings.text())
     log.info(f"wrote table.json, table.md and plot.svg to {run.shown(run.folder / 'studies' / name)}")

@@ -10,10 +10,10 @@ from assist_jax import cli
 def main() -> None:
     """Trains the stage, unless it is done."""
     config, stage = cli.run_config(), cli.required("stage", "aux or --stage=primary")
-    from assist_jax.runs import stages
+    from assist_jax.runs import executor
 
-    with stages.open_run(config) as run:
-        training = stages.train(run, stage)
+    with executor.open_run(config) as run:
+        training = executor.train(run, stage)
     best = f"{training['validation_metric'].upper()} {max(training['validation_scores']):.2f}"
     print(f"{run.shown(run.folder / stage)}: {training['validation']} {best} at epoch {training['best_epoch']}")
 

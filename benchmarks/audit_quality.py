@@ -14,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-from assist_jax.auditing.opinions import Opinions, compared, opinions_of
+from assist_jax.auditing.predictions import Predictions, compared, predictions_of
 from assist_jax.auditing.suspects import Suspect
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.intake import read_split
-from assist_jax.devices import Devices, keep_compilations
 from assist_jax.inference.rollout import Predictor
-from assist_jax.models.model import Model
 from assist_jax.reports.table import Cell, Table
+from assist_jax.runtime.devices import Devices, keep_compilations
+from assist_jax.trackers.model import Model
 
 Errors = dict[tuple[str, int, str], str | None]
 """The true value at each (dialogue, turn, slot) where an error begins."""
@@ -50,14 +50,14 @@ def measures(suspects: Sequence[Suspect], errors: Errors) -> Iterator[Cell]:
 
 
 def cleanlab_suspects(
-    noisy: Sequence[Dialogue], opinions: Sequence[Opinions], slots: Sequence[str], method: str, guided: int
+    noisy: Sequence[Dialogue], predictions: Sequence[Predictions], slots: Sequence[str], method: str, guided: int
 ) -> list[Suspect]:
     """Each slot as a classification of turns. Like ours, a disagreement is listed once, where it begins."""
     from cleanlab.rank import get_label_quality_scores
 
     suspects = []
     cells = [
-        (d.id, turn, state, o) for d, o in zip(noisy, opinions, strict=True) for turn, state in enumerate(d.states)
+        (d.id, turn, state, o) for d, o in zip(noisy, predictions, strict=True) for turn, state in enumerate(d.states)
     ]
     for slot in slots:
         beliefs = [own.about(turn, slot)[guided] for _, turn, _, own in cells]
@@ -86,11 +86,11 @@ def main() -> None:
     if run:
         keep_compilations()
         judges = [Predictor(Model.load(Path(run[0], stage)), Devices(), ranked=True) for stage in ("primary", "aux")]
-        opinions = opinions_of(judges, noisy)
+        predictions = predictions_of(judges, noisy)
         for guided, view in enumerate(("rollout", "given the last label")):
             for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):
                 rankings[f"cleanlab {method}, {view}"] = cleanlab_suspects(
-                    noisy, opinions, judges[0].slots, method, guided
+                    noisy, predictions, judges[0].slots, method, guided
                 )
     header = [f"{name} {top}" for top in (*TOPS, "all") for name in ("precision", "recall", "right")]
     print(f"{len(errors)} errors begin in {len(noisy)} dialogues")

@@ -13,20 +13,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from assist_jax.devices import Devices
-from assist_jax.models.dropout import NO_DROPOUT
-from assist_jax.models.kernels import BY_PLATFORM, Case, Kernel, disagreement
+from assist_jax.nn.dropout import NO_DROPOUT
+from assist_jax.nn.kernels import BY_PLATFORM, Case, Kernel, disagreement
+from assist_jax.runtime.devices import Devices
 
 
 def milliseconds(kernel: Kernel, case: Case, rows: int) -> float:
     """Of the forward and the backward pass, over rows of three turns."""
     qkv = jax.random.normal(jax.random.key(0), (3, rows, case.tokens, case.heads, case.depth))
-    place = jnp.tile(jnp.arange(case.tokens) * 3 // case.tokens, (rows, 1))
-    step = jax.jit(jax.grad(lambda x, place: jnp.square(kernel(x[0], x[1], x[2], place, NO_DROPOUT, case.dtype)).sum()))
+    segment_ids = jnp.tile(jnp.arange(case.tokens) * 3 // case.tokens, (rows, 1))
+    step = jax.jit(
+        jax.grad(lambda x, segment_ids: jnp.square(kernel(x[0], x[1], x[2], segment_ids, NO_DROPOUT, case.dtype)).sum())
+    )
     times = []
     for _ in range(8):
         began = time.perf_counter()
-        step(qkv, place).block_until_ready()
+        step(qkv, segment_ids).block_until_ready()
         times.append(time.perf_counter() - began)
     return round(1e3 * float(np.median(times[1:])), 2)
 

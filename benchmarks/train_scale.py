@@ -10,10 +10,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-from assist_jax.allocator import keep_freed_memory
 from assist_jax.config import RunConfig
-from assist_jax.devices import keep_compilations
 from assist_jax.reports.table import Table
+from assist_jax.runtime.allocator import keep_freed_memory
+from assist_jax.runtime.devices import keep_compilations
 from assist_jax.timing.jax_side import JaxSide
 from assist_jax.timing.workers import peak_bytes
 from assist_jax.timing.workload import build_workload

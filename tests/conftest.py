@@ -18,8 +18,8 @@ from support import small_config, small_run
 
 from assist_jax.corpus import demo
 from assist_jax.corpus.prepared import read_splits, write_prepared
-from assist_jax.devices import keep_compilations
 from assist_jax.runs.assist import run_assist
+from assist_jax.runtime.devices import keep_compilations
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -14,12 +14,12 @@ from assist_jax import UserError
 from assist_jax.config import ModelConfig, RunConfig
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import build_schema
-from assist_jax.devices import Devices
+from assist_jax.encoders.cache import build_cache
+from assist_jax.encoders.loading import load_encoder
 from assist_jax.inference.rollout import tokenize
-from assist_jax.models.cache import build_cache
-from assist_jax.models.encoders import load_encoder
-from assist_jax.models.model import Model
 from assist_jax.runs.run import Run
+from assist_jax.runtime.devices import Devices
+from assist_jax.trackers.model import Model
 from assist_jax.training.labels import training_set
 
 ROOT = Path(__file__).parents[1]

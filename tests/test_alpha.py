@@ -10,18 +10,18 @@ import pytest
 from support import assert_close, labelled, random_model, small_config, small_run
 
 from assist_jax import UserError
-from assist_jax.batching.packing import Layout, gather, pack
+from assist_jax.batching.packing import Layout, build_batch, pack
 from assist_jax.config import META_SCHEMES, RunConfig
 from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.readers import read_file
 from assist_jax.metrics.label_errors import estimate_alpha
-from assist_jax.models.dropout import NO_DROPOUT
-from assist_jax.models.model import Model
+from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.reports.run_tables import scores_table
-from assist_jax.runs import stages
+from assist_jax.runs import executor
 from assist_jax.runs.assist import run_assist
-from assist_jax.runs.lessons import plan_lesson
+from assist_jax.runs.training_data import plan_lesson
+from assist_jax.trackers.model import Model
 from assist_jax.training.meta import Lookahead, Meta, initial_meta_state, label_weights
 from assist_jax.training.step import Controls, TrainState, initial_state
 
@@ -90,7 +90,7 @@ def test_the_gradient_through_the_virtual_step_matches_finite_differences():
         np.random.default_rng(0),
     )
     own, clean = labelled(model, noisy, blank(true)).examples, labelled(model, true).examples
-    batch, guide = (gather(examples, pack(examples.lengths, layout), layout) for examples in (own, clean))
+    batch, guide = (build_batch(examples, pack(examples.lengths, layout), layout) for examples in (own, clean))
     # Adam's very first step is the gradient's sign, which has no slope; this state is some way into training.
     moments = (jax.tree.map(lambda x, c=c: np.full_like(x, c), model.params) for c in (0.0, 1e-3))
     state = TrainState(model.params, optax.ScaleByAdamState(np.int32(50), *moments))
@@ -144,14 +144,14 @@ def test_a_meta_scheme_learns_which_labels_to_trust_and_resumes_to_the_same_bits
     flags = {"alpha": "meta_s1", "meta_learning_rate": 0.1, "overwrite": True, "checkpoint_secs": 0, "log_steps": 40}
     run = small_run(small_config(data, run_copy, **flags))
     jsonl.write(run.pseudo_path, blank(run.dialogues("train")))
-    alphas = stages.train(run, "primary")["alphas"]
+    alphas = executor.train(run, "primary")["alphas"]
     assert np.mean([*alphas.values()]) < 0.35, "pseudo labels that are all empty deserve little weight"
 
-    whole, scores = Model.load(run_copy / "primary").params, iter([stages.score])
+    whole, scores = Model.load(run_copy / "primary").params, iter([executor.score])
     (run_copy / "primary").rename(run_copy / "whole")
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(stages, "score", lambda *arguments: next(scores)(*arguments))
-        stages.train(run, "primary")
+        patch.setattr(executor, "score", lambda *arguments: next(scores)(*arguments))
+        executor.train(run, "primary")
     assert any((run_copy / "checkpoints").iterdir())
-    assert stages.train(run, "primary")["alphas"] == alphas
+    assert executor.train(run, "primary")["alphas"] == alphas
     assert_close(Model.load(run_copy / "primary").params, whole, 0)

@@ -13,17 +13,17 @@ from support import command, dialogue, small_flags
 from assist_jax import UserError
 from assist_jax.auditing.calibration import PRIOR, fit_weights, scores
 from assist_jax.auditing.corpora import Audited
-from assist_jax.auditing.disputes import Dispute, Evidence, disputes_in
-from assist_jax.auditing.mending import mend, read_decisions
-from assist_jax.auditing.opinions import Opinions
+from assist_jax.auditing.disagreements import Disagreement, Evidence, disagreements_in
+from assist_jax.auditing.fixes import apply_fixes, read_decisions
+from assist_jax.auditing.predictions import Predictions
 from assist_jax.auditing.suspects import Suspect, find_suspects, worth_cleaning
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file
-from assist_jax.devices import Devices
-from assist_jax.models.model import Model
 from assist_jax.reports.review import write_review
+from assist_jax.runtime.devices import Devices
+from assist_jax.trackers.model import Model
 
 
 def areas(*values):
@@ -41,7 +41,7 @@ def areas(*values):
 )
 def test_a_dispute_is_listed_once_where_it_begins(labels, tracked, begins):
     beliefs = [{"area": {value: 0.9}} for value in tracked]
-    found = disputes_in(areas(*labels), Opinions(beliefs, beliefs), ["area"])
+    found = disagreements_in(areas(*labels), Predictions(beliefs, beliefs), ["area"])
     assert [(d.turn, d.label, d.suggestion) for d in found] == begins
 
 
@@ -50,12 +50,14 @@ def test_scores_are_calibrated_without_any_known_error():
 
     def draw(count):
         evidence = np.column_stack([np.ones(count), rng.normal(size=(count, len(PRIOR) - 1))])
-        return [Dispute("d", 0, "s", None, "x", Evidence(*row)) for row in evidence], expit(evidence @ weights)
+        return [Disagreement("d", 0, "s", None, "x", Evidence(*row)) for row in evidence], expit(evidence @ weights)
 
     (audited, chance), (others, other_chance) = draw(12000), draw(6000)
-    false_alarms = [dispute for dispute, p in zip(others, other_chance, strict=True) if rng.random() > p]
+    false_alarms = [disagreement for disagreement, p in zip(others, other_chance, strict=True) if rng.random() > p]
     assert np.abs(scores(audited, fit_weights(audited, 2000, false_alarms, 1000)) - chance).mean() < 0.05
-    assert np.mean(scores(audited, fit_weights(audited, 2000, others, 1000))) < 0.1, "no more disputes than if clean"
+    assert np.mean(scores(audited, fit_weights(audited, 2000, others, 1000))) < 0.1, (
+        "no more disagreements than if clean"
+    )
 
 
 def test_the_command_finds_a_planted_error_and_apply_undoes_it(finished, data, tmp_path):
@@ -88,11 +90,13 @@ def test_a_runs_training_set_is_audited_and_mended_into_a_prepared_folder(finish
     first = audited.dialogues[0]
     edit = {"id": first.id, "turn": 0, "slot": "hotel-area", "label": first.states[0].get("hotel-area")}
     (tmp_path / "d.jsonl").write_text(json.dumps(edit | {"decision": "edit", "value": "Uptown"}))
-    audited.write_mended(tmp_path / "new", mend(audited.dialogues, read_decisions(tmp_path / "d.jsonl"))[0], False)
-    mended = Prepared(tmp_path / "new")
-    assert mended.split("train")[0].states[0]["hotel-area"] == "Uptown" == mended.schema.values["hotel-area"][-1]
-    assert mended.split("train")[1:] == audited.dialogues[1:]
-    assert mended.fingerprint("test") == finished.data.fingerprint("test")
+    audited.write_corrected(
+        tmp_path / "new", apply_fixes(audited.dialogues, read_decisions(tmp_path / "d.jsonl"))[0], False
+    )
+    corrected = Prepared(tmp_path / "new")
+    assert corrected.split("train")[0].states[0]["hotel-area"] == "Uptown" == corrected.schema.values["hotel-area"][-1]
+    assert corrected.split("train")[1:] == audited.dialogues[1:]
+    assert corrected.fingerprint("test") == finished.data.fingerprint("test")
 
 
 def test_labels_for_other_slots_are_refused(finished):
@@ -102,7 +106,9 @@ def test_labels_for_other_slots_are_refused(finished):
 
 def applied(tmp_path, labels, *lines):
     (tmp_path / "d.jsonl").write_text("\n".join(json.dumps({"id": "d", "slot": "area", **line}) for line in lines))
-    return [state.get("area") for state in mend([areas(*labels)], read_decisions(tmp_path / "d.jsonl"))[0][0].states]
+    return [
+        state.get("area") for state in apply_fixes([areas(*labels)], read_decisions(tmp_path / "d.jsonl"))[0][0].states
+    ]
 
 
 def test_a_fix_lasts_until_the_label_changes_or_another_decision(tmp_path):
@@ -161,5 +167,5 @@ def test_a_review_by_keyboard_outlasts_a_reload_and_its_export_applies(tmp_path)
             page.keyboard.type("x")
         download.value.save_as(tmp_path / "d.jsonl")
         assert page.evaluate("window.broken") is None
-    [mended], _ = mend(corpus, read_decisions(tmp_path / "d.jsonl"))
-    assert mended.states == [state | {"day": "saturday"} | ({"area": "(west"} if state else {}) for state in states]
+    [corrected], _ = apply_fixes(corpus, read_decisions(tmp_path / "d.jsonl"))
+    assert corrected.states == [state | {"day": "saturday"} | ({"area": "(west"} if state else {}) for state in states]

@@ -18,10 +18,10 @@ from support import (
 )
 
 from assist_jax.batching.examples import Role
-from assist_jax.batching.packing import Layout, gather, pack
+from assist_jax.batching.packing import Layout, build_batch, pack
 from assist_jax.corpus import demo
-from assist_jax.models.aux_dst import distances
-from assist_jax.models.dropout import NO_DROPOUT
+from assist_jax.nn.dropout import NO_DROPOUT
+from assist_jax.trackers.aux_dst import distances
 from assist_jax.training.step import mixed_loss
 
 SIZES = {"train": 3}
@@ -79,7 +79,7 @@ def plain_log_probabilities(model, encode, tokens, previous):
 
 def loss_and_gradients(model, data, plan, layout, dtype=jnp.float32):
     graph, _ = model.architecture.split(dtype)
-    batch = gather(data.examples, plan, layout)
+    batch = build_batch(data.examples, plan, layout)
     return jax.jit(
         jax.value_and_grad(lambda p, c: mixed_loss(nnx.merge(graph, p), batch, c, data.weights, NO_DROPOUT))
     )(model.params, model.constants)
@@ -92,7 +92,7 @@ def test_predictions_and_the_mixed_loss_follow_the_formulas(model):
     assert (targets[:, 0] != targets[:, 1]).any()
     graph, encode = model.architecture.split()[0], plain_encoder(model)
     outputs = jax.jit(lambda b, c: nnx.merge(graph, model.params).predict(b, c))(
-        gather(examples, plan, PACKED), model.constants
+        build_batch(examples, plan, PACKED), model.constants
     )
     expected_loss = 0.0
     for turn, tokens in enumerate(turn_tokens(examples)):

@@ -13,7 +13,7 @@ from flax import nnx
 from support import hub_encoder
 
 from assist_jax import UserError
-from assist_jax.models.encoders import load_encoder, params_from_torch, split_bert
+from assist_jax.encoders.loading import load_encoder, params_from_torch, split_bert
 
 PAIRS = [("i need a cheap hotel in the north", "for 3 nights from friday"), ("a taxi to the café", "by 17:15 , please")]
 

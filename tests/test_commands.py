@@ -14,8 +14,8 @@ from support import ROOT, assert_close, command, small_flags
 from assist_jax import cli
 from assist_jax.config import METRICS
 from assist_jax.corpus import jsonl
-from assist_jax.models.model import Model
 from assist_jax.runs import results
+from assist_jax.trackers.model import Model
 
 
 def succeed(*arguments, **options):

@@ -10,8 +10,8 @@ import pytest
 from support import assert_close, command, small_flags, states_of
 
 from assist_jax.corpus.readers import read_file
-from assist_jax.models.model import Model
 from assist_jax.runs import results
+from assist_jax.trackers.model import Model
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ from assist_jax.batching.examples import Context
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.readers import read_file
-from assist_jax.devices import Devices
 from assist_jax.inference import rollout
 from assist_jax.inference.rollout import Predictor
-from assist_jax.models.model import Model
+from assist_jax.runtime.devices import Devices
+from assist_jax.trackers.model import Model
 
 
 @pytest.fixture(scope="module")

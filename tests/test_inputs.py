@@ -5,12 +5,12 @@ import pytest
 from support import hub_encoder
 
 from assist_jax.batching.examples import Context, Role
-from assist_jax.batching.history_inputs import HistoryInputs
 from assist_jax.batching.mentions import Mentions
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import Turn
 from assist_jax.corpus.schema import Schema, build_schema
+from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
 
 WORDS = "a b c d e f g h i j k l none hotel price range area cheap do not care guest house guesthouse pizza hut city"
 TOKENIZER = Tokenizer.from_texts([WORDS, ": 17 15"])

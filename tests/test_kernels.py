@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import pytest
 
 from assist_jax import UserError
-from assist_jax.devices import Devices
-from assist_jax.models import kernels, turnwise
-from assist_jax.models.kernels import Case, Kernel, choose_kernel, disagreement
+from assist_jax.nn import kernels, turnwise
+from assist_jax.nn.kernels import Case, Kernel, choose_kernel, disagreement
+from assist_jax.runtime.devices import Devices
 
 
 @pytest.fixture

@@ -13,11 +13,11 @@ from support import ADDITIONS, labelled, random_model
 
 from assist_jax.config import ModelConfig, TrainingConfig
 from assist_jax.corpus import demo
-from assist_jax.devices import Devices
+from assist_jax.encoders.bert import BertShape
 from assist_jax.inference.rollout import predict_step
-from assist_jax.models.bert import BertShape
-from assist_jax.models.kernels import Execution, Kernel
-from assist_jax.models.model import Architecture
+from assist_jax.nn.kernels import Execution, Kernel
+from assist_jax.runtime.devices import Devices
+from assist_jax.trackers.model import Architecture
 from assist_jax.training.batches import Batches
 from assist_jax.training.meta import Meta, initial_meta_state, meta_step
 from assist_jax.training.step import Controls, TrainState, initial_state, train_step
@@ -38,7 +38,7 @@ def test_bert_base_lowers_in_bfloat16_with_a_fused_kernel_on_four_devices(platfo
         "aux_dst", BertShape(30522, 768, 12, 12, 3072), ModelConfig(**ADDITIONS, open_values=True)
     )
     params, number = architecture.split()[1], shaped(dtype=np.float32)
-    batch = dict.fromkeys(("token", "role", "mention", "position", "place"), shaped(8, 512))
+    batch = dict.fromkeys(("token", "role", "mention", "position", "segment_ids"), shaped(8, 512))
     batch |= {"real": shaped(8, 6, dtype=bool), "previous": shaped(8, 6, 30), "targets": shaped(8, 6, 2, 30)}
     batch |= {"spans": shaped(8, 6, 2, 30, 2)}
     batch = {name: x.update(sharding=devices.by_rows) for name, x in batch.items()}

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from support import hub_encoder
 
 from assist_jax.batching.examples import Examples
-from assist_jax.batching.history_inputs import HistoryInputs
-from assist_jax.batching.packing import Layout, gather, pack, training_layout
+from assist_jax.batching.packing import Layout, build_batch, pack, training_layout
 from assist_jax.batching.prefetch import prefetch
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.schema import build_schema
 from assist_jax.inference.rollout import tokenize
+from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
 from assist_jax.training.labels import training_set
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=80).map(np.array)
@@ -24,11 +24,11 @@ def test_every_turn_comes_out_whole_exactly_once(lengths, tokens, turns, seed):
     examples = Examples(lengths, {"token": np.arange(lengths.sum())}, {"number": np.arange(len(lengths))})
     plan = pack(lengths, Layout(0, tokens, turns), np.random.default_rng(seed))
     assert len(plan) == len(pack(lengths, Layout(0, tokens, turns))), "every epoch must have as many steps"
-    batch = gather(examples, plan, Layout(len(plan) + 1, tokens, turns))
+    batch = build_batch(examples, plan, Layout(len(plan) + 1, tokens, turns))
     assert sorted(batch["number"][batch["real"]]) == list(range(len(lengths)))
-    assert (batch["place"] >= 0).sum() == lengths.sum()
+    assert (batch["segment_ids"] >= 0).sum() == lengths.sum()
     for row, place in np.argwhere(batch["real"]):
-        own, number = batch["place"][row] == place, batch["number"][row, place]
+        own, number = batch["segment_ids"][row] == place, batch["number"][row, place]
         assert batch["position"][row, own].tolist() == list(range(lengths[number]))
         assert (batch["token"][row, own] == examples.starts[number] + np.arange(lengths[number])).all()
 

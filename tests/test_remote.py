@@ -10,14 +10,14 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from support import assert_close, small_config
 
-from assist_jax import Tracker, UserError, remote
-from assist_jax.devices import Devices
-from assist_jax.models.model import Model
-from assist_jax.remote import Bucket, local_model
-from assist_jax.runs import opening, stages
+from assist_jax import Tracker, UserError
+from assist_jax.runs import executor, opening
 from assist_jax.runs import run as run_module
 from assist_jax.runs.assist import run_assist
-from assist_jax.storage import replacing
+from assist_jax.runtime.devices import Devices
+from assist_jax.storage import buckets, replacing
+from assist_jax.storage.buckets import Bucket, local_model
+from assist_jax.trackers.model import Model
 from assist_jax.training.loop import Monitor
 
 
@@ -35,7 +35,7 @@ def test_a_stopped_run_goes_on_from_the_bucket_alone(finished, data, url, monkey
     config = small_config(data, url, checkpoint_secs=0.0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), opening.open_run(config) as run:
         patch.setattr(Monitor, "end_epoch", stop)
-        stages.train(run, "aux")
+        executor.train(run, "aux")
     assert not run.folder.exists()
     with opening.open_run(config.changed(checkpoint_secs=600.0)) as run:
         run_assist(run)
@@ -48,7 +48,7 @@ def test_a_stopped_run_goes_on_from_the_bucket_alone(finished, data, url, monkey
         pytest.raises(UserError, match=f"{url}/aux was made with --seed=0"),
         opening.open_run(config.changed(seed=1)) as run,
     ):
-        stages.train(run, "aux")
+        executor.train(run, "aux")
     with pytest.raises(UserError, match="nope is not a model folder"):
         Tracker.load(f"{url}/nope")
 
@@ -92,7 +92,7 @@ def test_a_model_that_was_copied_into_a_bucket_by_hand_loads(finished, url):
 
 
 def test_a_live_lease_is_refused_and_a_dead_one_taken_over(url, tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "LEASE_SECONDS", 0.6)
+    monkeypatch.setattr(buckets, "LEASE_SECONDS", 0.6)
     first, second = Bucket(url, tmp_path), Bucket(url, tmp_path)
     with first.lease(), pytest.raises(UserError, match="another process"), second.lease():
         pass

@@ -7,18 +7,18 @@ import pytest
 from support import assert_close, labelled, small_config, small_run, states_of
 
 from assist_jax import UserError
-from assist_jax.batching.history_inputs import HistoryInputs
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn, count_turns
 from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.inference.rollout import Predictor
-from assist_jax.models.model import Model
-from assist_jax.runs import labelling, results, stages
+from assist_jax.runs import executor, labelling, results
 from assist_jax.runs.assist import run_assist
 from assist_jax.runs.evaluation import evaluate
-from assist_jax.runs.lessons import plan_lesson
-from assist_jax.runs.origins import stage_origin
+from assist_jax.runs.provenance import stage_origin
+from assist_jax.runs.training_data import plan_lesson
+from assist_jax.trackers.model import Model
+from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_results_hold_scores_settings_versions_and_the_data(finished, corpus):
 
 
 def test_a_repeated_pipeline_computes_nothing(finished, reopen, monkeypatch):
-    for owner, name in ((stages, "fit"), (stages, "build_cache"), (Predictor, "advance")):
+    for owner, name in ((executor, "fit"), (executor, "build_cache"), (Predictor, "advance")):
         monkeypatch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} ran again"))
     again, stored = run_assist(reopen(log_steps=7)), results.read(finished)
     assert (again["aux"], again["primary"]) == (stored["aux"], stored["primary"])
@@ -89,19 +89,24 @@ def test_other_settings_are_refused(reopen, change, message):
 def test_other_data_is_refused_by_every_stage(reopen, corpus, tmp_path):
     write_prepared(tmp_path / "other", corpus | {"train": corpus["train"][1:]})
     run = reopen(tmp_path / "other")
-    for stage in (run_assist, stages.label, lambda r: stages.train(r, "primary"), lambda r: evaluate(r, "aux", "test")):
+    for stage in (
+        run_assist,
+        executor.label,
+        lambda r: executor.train(r, "primary"),
+        lambda r: evaluate(r, "aux", "test"),
+    ):
         with pytest.raises(UserError, match=r"other (training )?data"):
             stage(run)
 
 
 def test_a_new_auxiliary_model_outdates_what_came_from_the_old(finished, reopen):
     run = reopen(aux_epochs=1, overwrite=True)
-    stages.train(run, "aux")
+    executor.train(run, "aux")
     with pytest.raises(UserError, match="earlier auxiliary model"):
-        stages.train(run, "primary")
-    stages.label(run)
+        executor.train(run, "primary")
+    executor.label(run)
     with pytest.raises(UserError, match="other pseudo labels"):
-        stages.train(reopen(), "primary")
+        executor.train(reopen(), "primary")
     assert run_assist(run)["primary"]["model_id"] != results.read(finished)["primary"]["model_id"]
 
 
@@ -113,19 +118,19 @@ def test_a_model_used_under_other_flags_says_so(reopen, caplog):
 
 
 def test_the_cache_is_rebuilt_only_when_it_must_be(reopen, corpus, tmp_path, caplog):
-    first = stages.embed(reopen())
+    first = executor.embed(reopen())
     assert "embed" not in caplog.text
     (tmp_path / "schema.json").write_text('{"hotel-area": ["east", "north east"]}')
     write_prepared(tmp_path / "wider", corpus, schema_file=str(tmp_path / "schema.json"))
-    assert len(stages.embed(reopen(tmp_path / "wider")).values) == len(first.values) + 1
-    assert stages.embed(reopen(encoder="scratch:L-1_H-16_A-2")).values.shape[1] == 16
+    assert len(executor.embed(reopen(tmp_path / "wider")).values) == len(first.values) + 1
+    assert executor.embed(reopen(encoder="scratch:L-1_H-16_A-2")).values.shape[1] == 16
     reopen().cache_path.write_bytes(b"broken")
-    assert_close(stages.embed(reopen()).values, first.values, 0)
+    assert_close(executor.embed(reopen()).values, first.values, 0)
 
 
 def test_the_baseline_is_alpha_zero_and_needs_no_pseudo_labels(finished, data, tmp_path, reopen):
     alone = small_run(small_config(data, tmp_path / "alone", alpha=0.0))
-    stages.train(alone, "primary")
+    executor.train(alone, "primary")
     both = run_assist(reopen(baseline=True))
     assert_close(weights(reopen(), "baseline"), weights(alone, "primary"), 0)
     assert (weights(finished, "primary")["project"]["kernel"] != weights(alone, "primary")["project"]["kernel"]).any()
@@ -134,13 +139,13 @@ def test_the_baseline_is_alpha_zero_and_needs_no_pseudo_labels(finished, data, t
 
 def test_the_auxiliary_model_can_start_from_the_baseline(data, tmp_path):
     run = small_run(small_config(data, tmp_path, aux_init="baseline", aux_epochs=1, aux_learning_rate=0.0))
-    stages.train(run, "aux")
+    executor.train(run, "aux")
     assert_close(weights(run, "aux"), weights(run, "baseline"), 0)
 
 
 def test_any_metric_can_choose_the_epoch(data, tmp_path):
     run = small_run(small_config(data, tmp_path, select_metric="fga", fga_lambda=2.0))
-    best = max(stages.train(run, "aux")["validation_scores"])
+    best = max(executor.train(run, "aux")["validation_scores"])
     report = evaluate(run, "aux", "heldout").report
     assert best == report["fga"] > report["jga"]
 
@@ -157,20 +162,20 @@ def test_edited_pseudo_labels_are_kept_and_checked(reopen):
     run = reopen()
     edited = read_file(run.pseudo_path)[1:]
     jsonl.write(run.pseudo_path, edited)
-    stages.label(run)
+    executor.label(run)
     assert read_file(run.pseudo_path) == edited
     with pytest.raises(UserError, match="lacks dialogue generated-train-0000"):
-        stages.train(reopen(overwrite=True), "primary")
-    stages.train(reopen(aux_epochs=1, overwrite=True), "aux")
+        executor.train(reopen(overwrite=True), "primary")
+    executor.train(reopen(aux_epochs=1, overwrite=True), "aux")
     with pytest.raises(UserError, match="labels of your own"):
-        stages.label(reopen(aux_epochs=1))
+        executor.label(reopen(aux_epochs=1))
 
 
 def test_a_language_that_the_encoder_lacks_is_named(finished, caplog):
     model = Model.load(finished.folder / "aux")
     for text, warned in (("i need a hotel", False), ("我想找一家酒店", True)):
         examples = labelled(model, [Dialogue("d", (Turn("", text, {}),))]).examples
-        stages._warn_of_inputs(examples, model, "mine")
+        executor._warn_of_inputs(examples, model, "mine")
         assert ("unknown to --encoder=mine" in caplog.text) == warned
 
 
@@ -180,7 +185,7 @@ def test_stopped_labelling_goes_on_to_the_same_file(reopen, monkeypatch, caplog)
 
     def relabel():
         run.pseudo_path.unlink(missing_ok=True)
-        stages.label(run)
+        executor.label(run)
         return run.pseudo_path.read_bytes()
 
     def stopping(self, tokens, done):
@@ -202,12 +207,12 @@ def test_stopped_labelling_goes_on_to_the_same_file(reopen, monkeypatch, caplog)
 def test_the_primary_model_can_start_from_the_auxiliary_one_and_finish_on_the_clean_set(reopen):
     flags = {"primary_init": "aux", "primary_learning_rate": 0.0, "finish_epochs": 4, "overwrite": True}
     run = reopen(**flags)
-    training = stages.train(run, "primary")
+    training = executor.train(run, "primary")
     assert_close(weights(run, "primary_start"), weights(run, "aux"), 0)
     assert (weights(run, "primary")["project"]["kernel"] != weights(run, "aux")["project"]["kernel"]).any()
     assert max(training["validation_scores"]) == evaluate(run, "primary", "heldout").report["jga"]
     no_better = training["finish"] | {"validation_scores": [1.0, max(training["validation_scores"])]}
-    assert stages._after_finish("start", training, "finished", no_better)[0] == "start"
+    assert executor._after_finish("start", training, "finished", no_better)[0] == "start"
     assert stage_origin(reopen(**flags, alpha=0.0), "primary") == stage_origin(
         reopen(primary_learning_rate=0.0, alpha=0.0), "primary"
     )
@@ -222,7 +227,7 @@ def test_aux_flags_reach_the_auxiliary_model_alone(finished, reopen):
     assert stage_origin(run, "primary")["encoder_content"] != finished.encoder.fingerprint
     assert run.aux_start().place("baseline") == "aux_start"
     with pytest.raises(UserError, match="--aux_flags=alpha=1 cannot be read"):
-        stages.train(reopen(aux_flags="alpha=1"), "aux")
+        executor.train(reopen(aux_flags="alpha=1"), "aux")
 
 
 def test_ways_of_computing_are_no_part_of_a_models_identity(finished):
@@ -239,5 +244,5 @@ def test_inputs_can_hold_the_pseudo_labels_previous_state(finished):
 
 def test_a_second_writer_is_refused(data, run_copy):
     config = small_config(data, run_copy)
-    with stages.open_run(config), pytest.raises(UserError, match="another process"), stages.open_run(config):
+    with executor.open_run(config), pytest.raises(UserError, match="another process"), executor.open_run(config):
         pass

@@ -21,16 +21,16 @@ from support import (
 
 from assist_jax import UserError
 from assist_jax.batching.examples import Context
-from assist_jax.batching.memory_inputs import MemoryInputs, Operation, shuffle_slots
-from assist_jax.batching.packing import Layout, gather, pack
+from assist_jax.batching.packing import Layout, build_batch, pack
 from assist_jax.config import ModelConfig
 from assist_jax.corpus import demo
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import Schema
-from assist_jax.models.cache import build_cache
-from assist_jax.models.dropout import Dropout
-from assist_jax.models.model import Model
-from assist_jax.models.sparse import where_needed
+from assist_jax.encoders.cache import build_cache
+from assist_jax.nn.dropout import Dropout
+from assist_jax.nn.sparse import where_needed
+from assist_jax.trackers.model import Model
+from assist_jax.trackers.turn_by_turn.memory_inputs import MemoryInputs, Operation, shuffle_slots
 from assist_jax.training.step import mixed_loss
 
 SIZES = {"train": 3}
@@ -112,7 +112,7 @@ def test_both_mixed_losses_and_the_written_values_follow_the_formulas(kind):
         loss = mixed_loss(network, batch, constants, data.weights, Dropout(jax.random.key(0)))
         return loss, network.predict(batch, constants)
 
-    loss, outputs = jax.device_get(run(gather(data.examples, plan, PACKED), model.constants))
+    loss, outputs = jax.device_get(run(build_batch(data.examples, plan, PACKED), model.constants))
     turns = [Plain(model, encode, tokens) for tokens in turn_tokens(data.examples)]
     previous, expected, seen = [state for d in NOISY for state in [{}, *d.states][:-1]], 0, set()
     for weight, labels in ((0.7, NOISY), (0.3, PSEUDO)):
@@ -236,11 +236,11 @@ def test_a_written_value_keeps_its_spelling(tiny, written, value):
 def test_slots_are_shuffled_whole_in_every_other_epoch():
     model = random_model(NOISY, "som_dst", som_dst_length=128)
     examples = labelled(model, NOISY).examples
-    batch, rng = gather(examples, pack(examples.lengths, PACKED), PACKED), np.random.default_rng(0)
+    batch, rng = build_batch(examples, pack(examples.lengths, PACKED), PACKED), np.random.default_rng(0)
     assert shuffle_slots(batch, model.architecture.config, 1, rng) is batch
     shuffled = shuffle_slots(batch, model.architecture.config, 0, rng)["position"]
     for row, place in np.argwhere(batch["real"]):
-        own = batch["place"][row] == place
+        own = batch["segment_ids"][row] == place
         slot, old, new = batch["slot"][row, own], batch["position"][row, own], shuffled[row, own]
         assert sorted(new) == list(old) != list(new)
         assert (new == old)[slot == 0].all()

@@ -9,7 +9,7 @@ from support import small_config, small_run, states_of
 
 from assist_jax import Tracker
 from assist_jax.corpus.readers import read_file
-from assist_jax.runs import stages
+from assist_jax.runs import executor
 from assist_jax.runs.assist import run_assist
 from assist_jax.storage import clear_drafts, replacing
 
@@ -45,7 +45,7 @@ def test_a_stored_run_opens_predicts_the_same_and_is_not_trained_again(stored, t
     expected = read_file(folder / "run" / "predictions" / "primary_test.jsonl")
     assert any(state for states in states_of(expected) for state in states)
     assert states_of(Tracker.load(folder / "run" / "primary").track(expected)) == states_of(expected)
-    monkeypatch.setattr(stages, "fit", lambda *_: pytest.fail("it was trained again"))
+    monkeypatch.setattr(executor, "fit", lambda *_: pytest.fail("it was trained again"))
     config = small_config(
         folder / "data", folder / "run", encoder="scratch:L-1_H-8_A-2", aux_epochs=30, primary_epochs=30
     )

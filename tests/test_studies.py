@@ -11,7 +11,7 @@ from support import command, small_config, small_flags, small_run
 from assist_jax import UserError
 from assist_jax.corpus import demo
 from assist_jax.corpus.folds import clean_subset, domains_of
-from assist_jax.runs import results, stages
+from assist_jax.runs import executor, results
 from assist_jax.studies.catalogue import BY_NAME, run_study
 from assist_jax.studies.config import STUDIES, StudyConfig
 
@@ -24,12 +24,12 @@ def home(finished, tmp_path_factory):
 
 @pytest.fixture
 def study(data, home, monkeypatch):
-    fit = stages.fit
+    fit = executor.fit
 
     def run(name, flags=None, **settings):
         run.trained = []
         monkeypatch.setattr(
-            stages,
+            executor,
             "fit",
             lambda model, data, job, devices: run.trained.append((job, data)) or fit(model, data, job, devices),
         )
@@ -64,7 +64,7 @@ def test_main_uses_the_runs_own_models_and_sets_published_figures_beside_ours(st
 def test_alpha_goes_on_after_an_interruption_and_picks_its_reference_on_the_fold(study, monkeypatch):
     study("alpha", alphas="0,0.4,1")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("assist_jax.runs.lessons.auto_alpha", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("assist_jax.runs.training_data.auto_alpha", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         study("alpha", alphas="0,0.4,0.7,auto,1")
     assert len(study.trained) == 1
     rows, by_slot = study("alpha", alphas="0,0.4,0.7,auto,1")
@@ -125,7 +125,7 @@ def test_data_mix_adds_the_clean_set_and_says_what_chose_the_epoch(study, finish
 
 def test_a_clean_set_that_trains_and_chooses_is_named(data, tmp_path, caplog):
     run = small_run(small_config(data, tmp_path, train_on_clean=True, heldout_share=0.0, primary_epochs=1))
-    assert stages.train(run, "baseline")["validation_trained_on"]
+    assert executor.train(run, "baseline")["validation_trained_on"]
     assert "both trains this model and chooses its epoch" in caplog.text
 
 

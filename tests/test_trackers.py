@@ -12,9 +12,9 @@ from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.readers import read_file
-from assist_jax.runs import pseudo_labels, stages
+from assist_jax.runs import executor, pseudo_labels
 from assist_jax.runs.evaluation import evaluate
-from assist_jax.runs.origins import stage_origin
+from assist_jax.runs.provenance import stage_origin
 
 CORPUS = demo.generate({"train": 20, "dev": 800, "test": 40})
 QUICK = {
@@ -41,7 +41,7 @@ def run(request, tmp_path_factory):
     run = small_run(
         small_config(folder / "data", folder / "run", aux_model=request.param, **QUICK | OWN[request.param])
     )
-    stages.train(run, "aux")
+    executor.train(run, "aux")
     return run
 
 
@@ -63,7 +63,7 @@ def test_predict_and_tracker_load_it(run, tmp_path):
 @pytest.mark.parametrize("run", ["som_dst"], indirect=True)
 def test_a_noisy_label_stands_in_for_a_pseudo_label_that_is_no_candidate(run, caplog):
     caplog.set_level(logging.INFO, "assist_jax")
-    stages.label(run)
+    executor.label(run)
     first, *rest = read_file(run.pseudo_path)
     [(slot, noisy), *_] = CORPUS["train"][0].states[-1].items()
     odd = replace(first.turns[-1], state={slot: "a new name", "train-day": "someday"})
@@ -82,6 +82,6 @@ def test_the_flags_of_one_tracker_outdate_no_other(finished):
 
 def test_an_auxiliary_model_of_another_kind_starts_from_a_baseline_of_its_own_kind(data, tmp_path):
     run = small_run(small_config(data, tmp_path, aux_init="baseline", primary_model="star", aux_epochs=1))
-    stages.train(run, "aux")
+    executor.train(run, "aux")
     assert json.loads((tmp_path / "aux_start" / "settings.json").read_text())["architecture"]["kind"] == "aux_dst"
     assert not (tmp_path / "baseline").exists()

@@ -17,12 +17,12 @@ from support import ADDITIONS, assert_close, labelled, random_model
 
 from assist_jax import UserError
 from assist_jax.batching.examples import Role
-from assist_jax.batching.packing import gather, pack, training_layout
+from assist_jax.batching.packing import build_batch, pack, training_layout
 from assist_jax.config import TrainingConfig
 from assist_jax.corpus import demo
-from assist_jax.devices import Devices
 from assist_jax.errors import Preempted
-from assist_jax.models.dropout import NO_DROPOUT, Dropout
+from assist_jax.nn.dropout import NO_DROPOUT, Dropout
+from assist_jax.runtime.devices import Devices
 from assist_jax.training import checkpoints, loop, trainer, used_words
 from assist_jax.training.step import drop_words, learning_rates, mixed_loss, train_step
 
@@ -78,7 +78,7 @@ def test_the_loop_equals_plain_adamw_on_the_whole_word_table(model, tmp_path, mo
     for epoch in range(2):
         plan = pack(data.examples.lengths, layout, np.random.default_rng([0, epoch]))
         for rows in np.array_split(plan, summary["steps"] // 2):
-            params, state = step(params, state, gather(data.examples, rows, layout), model.constants)
+            params, state = step(params, state, build_batch(data.examples, rows, layout), model.constants)
     assert_close(trained.params, params, 1e-4)
 
 

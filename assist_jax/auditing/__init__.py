@@ -1,1 +1,1 @@
-"""`audit`: suspect labels, and the corpus with the reviewed ones mended."""
+"""`audit`: suspect labels, and the corpus with the reviewed ones corrected."""

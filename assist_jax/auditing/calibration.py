@@ -1,9 +1,9 @@
-"""The probability that a dispute is the label's fault, learned without a single label that is known to be wrong.
+"""The probability that a disagreement is the label's fault, learned without any label that is known to be wrong.
 
-On the held-out fold the labels are right, so every dispute there is a false alarm. The audited dialogues raise false
-alarms at the same rate a turn, and true ones on top. If a dispute with evidence x is true with probability s(x), it
-comes from the audited side with probability `audited / (audited + clean * (1 - s(x)))`, in turns. s is a logistic
-function, fitted to that by maximum likelihood.
+On the held-out fold the labels are right, so every disagreement there is a false alarm. The audited dialogues raise
+false alarms at the same rate a turn, and true ones on top. If a disagreement with evidence x is true with probability
+s(x), it comes from the audited side with probability `audited / (audited + clean * (1 - s(x)))`, in turns. s is a
+logistic function, fitted to that by maximum likelihood.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from assist_jax.auditing.disputes import Dispute, Evidence
+from assist_jax.auditing.disagreements import Disagreement, Evidence
 
 PRIOR = Evidence(
     constant=-2.5,
@@ -32,7 +32,9 @@ PRIOR = Evidence(
 _SPREAD = 1.0
 
 
-def fit_weights(audited: Sequence[Dispute], turns: int, clean: Sequence[Dispute], clean_turns: int) -> np.ndarray:
+def fit_weights(
+    audited: Sequence[Disagreement], turns: int, clean: Sequence[Disagreement], clean_turns: int
+) -> np.ndarray:
     """The weight of each kind of `Evidence`."""
     prior = np.array(PRIOR)
     if not (audited and clean_turns):
@@ -49,10 +51,10 @@ def fit_weights(audited: Sequence[Dispute], turns: int, clean: Sequence[Dispute]
     return np.asarray(minimize(cost, prior, jac=True, method="L-BFGS-B").x)
 
 
-def scores(disputes: Sequence[Dispute], weights: np.ndarray) -> list[float]:
-    """For each dispute, the probability that the label is wrong."""
-    return list(map(float, expit(_matrix(disputes) @ weights)))
+def scores(disagreements: Sequence[Disagreement], weights: np.ndarray) -> list[float]:
+    """For each disagreement, the probability that the label is wrong."""
+    return list(map(float, expit(_matrix(disagreements) @ weights)))
 
 
-def _matrix(disputes: Sequence[Dispute]) -> np.ndarray:
-    return np.array([dispute.evidence for dispute in disputes], float).reshape(-1, len(PRIOR))
+def _matrix(disagreements: Sequence[Disagreement]) -> np.ndarray:
+    return np.array([disagreement.evidence for disagreement in disagreements], float).reshape(-1, len(PRIOR))

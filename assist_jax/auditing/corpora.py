@@ -1,4 +1,4 @@
-"""The labels that `audit` looks at, and where their mended copy goes."""
+"""The labels that `audit` looks at, and where their corrected copy goes."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ class Audited:
 
     @property
     def beside(self) -> Path:
-        """Where the mended copy goes: a whole prepared folder, or one split as JSON Lines."""
+        """Where the corrected copy goes: a whole prepared folder, or one split as JSON Lines."""
         path = self.path.resolve()
         if self.prepared:
             return path.with_name(f"{path.name}.corrected")
@@ -57,8 +57,8 @@ class Audited:
         if path.exists() and any(other.exists() and path.samefile(other) for other in own):
             raise UserError(f"--{flag}={path} is one of the inputs; name a new file")
 
-    def write_mended(self, out: Path, dialogues: list[Dialogue], overwrite: bool) -> None:
-        """Stores the mended copy, all or nothing."""
+    def write_corrected(self, out: Path, dialogues: list[Dialogue], overwrite: bool) -> None:
+        """Stores the corrected copy, all or nothing."""
         if out.exists() and not overwrite:
             raise UserError(f"{out} exists; name another with --out, or add --overwrite")
         if out.exists() and out.is_dir() != bool(self.prepared):

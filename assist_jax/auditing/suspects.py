@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from assist_jax.auditing.calibration import fit_weights, scores
-from assist_jax.auditing.disputes import Dispute, disputes_in
-from assist_jax.auditing.opinions import opinions_of
-from assist_jax.console import log, progress_bar
+from assist_jax.auditing.disagreements import Disagreement, disagreements_in
+from assist_jax.auditing.predictions import predictions_of
 from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
-from assist_jax.devices import Devices
 from assist_jax.errors import UserError, some
 from assist_jax.inference.rollout import Predictor
-from assist_jax.models.model import Model
+from assist_jax.runtime.console import log, progress_bar
+from assist_jax.runtime.devices import Devices
 from assist_jax.storage import replacing
+from assist_jax.trackers.model import Model
 
 _DIALOGUES_AT_ONCE = 1000
 
@@ -45,9 +45,9 @@ def find_suspects(
         log.warning(f"the tracker lacks {len(unknown)} slot(s), which are not audited: {some(unknown)}")
     if not clean:
         log.warning("there is no held-out fold to calibrate on, so the scores only rank the suspects")
-    disputes, false_alarms = _disputes(predictors, dialogues, "audit"), _disputes(predictors, clean, "")
-    weights = fit_weights(disputes, count_turns(dialogues), false_alarms, count_turns(clean))
-    scored = sorted(zip(scores(disputes, weights), disputes, strict=True), key=lambda pair: -pair[0])
+    disagreements, false_alarms = _disagreements(predictors, dialogues, "audit"), _disagreements(predictors, clean, "")
+    weights = fit_weights(disagreements, count_turns(dialogues), false_alarms, count_turns(clean))
+    scored = sorted(zip(scores(disagreements, weights), disagreements, strict=True), key=lambda pair: -pair[0])
     return [Suspect(d.id, d.turn, d.slot, d.label, d.suggestion, round(score, 4)) for score, d in scored]
 
 
@@ -68,12 +68,12 @@ def write_suspects(path: Path, suspects: Sequence[Suspect]) -> None:
         file.writelines(json.dumps(suspect._asdict(), ensure_ascii=False) + "\n" for suspect in suspects)
 
 
-def _disputes(predictors: Sequence[Predictor], dialogues: Sequence[Dialogue], title: str) -> list[Dispute]:
-    disputes = []
+def _disagreements(predictors: Sequence[Predictor], dialogues: Sequence[Dialogue], title: str) -> list[Disagreement]:
+    disagreements = []
     with progress_bar(title, count_turns(dialogues)) as bar:
         for first in range(0, len(dialogues), _DIALOGUES_AT_ONCE):
             part = dialogues[first : first + _DIALOGUES_AT_ONCE]
-            for dialogue, opinions in zip(part, opinions_of(predictors, part), strict=True):
-                disputes += disputes_in(dialogue, opinions, predictors[0].slots)
+            for dialogue, predictions in zip(part, predictions_of(predictors, part), strict=True):
+                disagreements += disagreements_in(dialogue, predictions, predictors[0].slots)
             bar.update(count_turns(part))
-    return disputes
+    return disagreements

@@ -65,10 +65,10 @@ def training_layout(lengths: np.ndarray, batch_size: int, row_tokens: int | None
     return replace(layout, turns=turns)
 
 
-def gather(examples: Examples, plan: np.ndarray, layout: Layout) -> Arrays:
+def build_batch(examples: Examples, plan: np.ndarray, layout: Layout) -> Arrays:
     """The batch for up to `layout.rows` rows of a plan. Missing rows are left empty.
 
-    Arrays a token have shape [rows, tokens]: the examples' own, `position` within the turn, and `place`, which
+    Arrays a token have shape [rows, tokens]: the examples' own, `position` within the turn, and `segment_ids`, which
     says whose token it is (-1 for padding). Arrays a turn have shape [rows, turns, ...], and `real` marks the
     places that hold one.
     """
@@ -88,7 +88,7 @@ def gather(examples: Examples, plan: np.ndarray, layout: Layout) -> Arrays:
 
     batch = {name: spread(values[source]) for name, values in examples.per_token.items()}
     batch |= {name: values[np.maximum(plan, 0)] for name, values in examples.per_turn.items()}
-    return batch | {"position": spread(position), "place": spread(np.repeat(place, counts), -1), "real": real}
+    return batch | {"position": spread(position), "segment_ids": spread(np.repeat(place, counts), -1), "real": real}
 
 
 def _greedy_rows(lengths: np.ndarray, order: np.ndarray, layout: Layout, short_middle: bool) -> np.ndarray:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from assist_jax.console import log
 from assist_jax.corpus import discovery
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.downloads import locate
@@ -13,6 +12,7 @@ from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.readers import distinct, recognise, required_format, uncollected
 from assist_jax.corpus.sources import Source, list_sources
 from assist_jax.errors import UserError, some
+from assist_jax.runtime.console import log
 
 UNSPLIT = ""
 _TEXT_ENDINGS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".gz")

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from assist_jax.console import log, progress_bar
 from assist_jax.corpus.sources import MAX_FILE_BYTES
 from assist_jax.errors import UserError
+from assist_jax.runtime.console import log, progress_bar
 from assist_jax.storage import cache_folder, replacing
 
 HOST = "https://raw.githubusercontent.com"

@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from assist_jax.console import log
 from assist_jax.corpus import demo
 from assist_jax.corpus.collection import Collection, Part
 from assist_jax.corpus.dialogue import Dialogue, require_states
@@ -17,6 +16,7 @@ from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import SplitOptions, TableOptions
 from assist_jax.corpus.readers import only_source
 from assist_jax.errors import UserError, some
+from assist_jax.runtime.console import log
 
 SPLITS = ("train", "dev", "test")
 _TEST_SHARE = 0.3

@@ -52,9 +52,14 @@ def records(source: Source) -> Iterator[tuple[str, str, list[Any]]]:
 def write(path: Path, dialogues: Iterable[Dialogue]) -> None:
     """Stores dialogues, all or nothing."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
-        for dialogue in dialogues:
-            record = {"id": dialogue.id, "turns": [turn_record(turn) for turn in dialogue.turns]}
-            file.write(json.dumps(record, ensure_ascii=False) + "\n")
+        file.writelines(lines(dialogues))
+
+
+def lines(dialogues: Iterable[Dialogue]) -> Iterator[str]:
+    """Yields each dialogue as the line that is stored for it."""
+    for dialogue in dialogues:
+        record = {"id": dialogue.id, "turns": [turn_record(turn) for turn in dialogue.turns]}
+        yield json.dumps(record, ensure_ascii=False) + "\n"
 
 
 def turn_record(turn: Turn) -> dict[str, Any]:

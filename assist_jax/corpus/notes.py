@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from typing import Any
 
-from assist_jax.console import log
 from assist_jax.errors import some
+from assist_jax.runtime.console import log
 
 _EXAMPLES = 6
 

@@ -6,7 +6,6 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from assist_jax.console import log
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.collection import Part
 from assist_jax.corpus.declared import for_multiwoz, read_declared
@@ -18,9 +17,9 @@ from assist_jax.corpus.multiwoz_rules import usual_id
 from assist_jax.corpus.readers import only_source, read_file
 from assist_jax.corpus.schema import Schema, build_schema
 from assist_jax.errors import UserError, some
+from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest, replacing
-
-_FILES = (*(f"{split}.jsonl" for split in SPLITS), "schema.json")
+from assist_jax.storage.ownership import Inputs, check_prepared_folder
 
 Splits = dict[str, list[Dialogue]]
 
@@ -39,6 +38,13 @@ def write_prepared(
     label_noise: float = 0.0,
 ) -> Schema:
     """Writes a prepared folder, all or nothing. Other data at `out` is replaced only with `overwrite`."""
+    schema = corpus_schema(splits, candidates, schema_file, label_noise)
+    save_prepared(out, splits, schema, overwrite, [schema_file])
+    return schema
+
+
+def corpus_schema(splits: Splits, candidates: str, schema_file: str | None, label_noise: float) -> Schema:
+    """Returns the slots and candidates of a corpus, and warns of dialogues that two of its splits share."""
     declared = read_declared(only_source(Path(schema_file))) if schema_file else {}
     if declared and are_its_ids(dialogue.id for dialogue in splits["train"]):
         used = {slot for slot, _ in labelled_pairs(splits["train"])}
@@ -53,17 +59,32 @@ def write_prepared(
         log.warning(f"the labels use slots that {schema_file} lacks, which are added: {some(extra)}")
     for (first, second), names in shared_dialogues(splits).items():
         log.warning(f"{len(names)} dialogue(s) are in both {first} and {second}: {some(names)}")
-    if out.exists() and (not out.is_dir() or any(file.name not in _FILES for file in _visible(out))):
-        raise UserError(f"{out} holds something other than a prepared corpus; name a new folder with --out")
+    return schema
+
+
+def save_prepared(out: Path, splits: Splits, schema: Schema, overwrite: bool = False, inputs: Inputs = ()) -> None:
+    """Writes a prepared folder, all or nothing. One that already holds this very corpus is left as it is.
+
+    Args:
+        out: The folder.
+        splits: The dialogues of each split.
+        schema: Their slots and candidates.
+        overwrite: Whether to replace another prepared corpus at `out`.
+        inputs: The files and folders that the corpus was read from, which are never replaced.
+    """
+    if _holds(out, splits, schema):
+        return
+    check_prepared_folder(out, inputs)
     if out.resolve() == Path.cwd():
         raise UserError(f"--out={out} is the current folder, which cannot be replaced; name a folder inside it")
+    if (out / "schema.json").exists() and not overwrite:
+        raise UserError(f"{out} holds another corpus; name a new folder with --out, or add --overwrite")
     with replacing(out) as draft:
         for split, dialogues in splits.items():
             jsonl.write(draft / f"{split}.jsonl", dialogues)
-        schema.save(draft / "schema.json")
-        if out.exists() and not overwrite and _digests(out) not in ({}, _digests(draft)):
-            raise UserError(f"{out} holds another corpus; name a new folder with --out, or add --overwrite")
-    return schema
+        schema.save(
+            draft / "schema.json", {f"{split}.jsonl": file_digest(draft / f"{split}.jsonl") for split in splits}
+        )
 
 
 class Prepared:
@@ -71,12 +92,12 @@ class Prepared:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        cure = f"make it with: assist-jax prepare --input=CORPUS --out={folder}"
+        advice = f"make it with: assist-jax prepare --input=CORPUS --out={folder}"
         if not folder.is_dir():
             raise UserError(
                 f"--data={folder} is not a prepared folder; make one with: assist-jax prepare --input=CORPUS --out=DIR"
             )
-        self.schema = Schema.load(folder / "schema.json", cure)
+        self.schema = Schema.load(folder / "schema.json", advice)
         self._splits: Splits = {}
 
     def has(self, split: str) -> bool:
@@ -124,12 +145,18 @@ def describe(parts: Mapping[str, Part], schema: Schema) -> dict[str, Any]:
     }
 
 
-def _visible(folder: Path) -> list[Path]:
-    return [file for file in folder.iterdir() if file.name != ".DS_Store"]
-
-
-def _digests(folder: Path) -> dict[str, str]:
-    return {file.name: file_digest(file) for file in _visible(folder)}
+def _holds(folder: Path, splits: Splits, schema: Schema) -> bool:
+    """Tells whether `folder` is a prepared folder of exactly these splits and this schema."""
+    try:
+        stored = Prepared(folder)
+    except UserError:
+        return False
+    if stored.schema != schema or set(filter(stored.has, SPLITS)) != splits.keys():
+        return False
+    return all(
+        (folder / f"{split}.jsonl").read_bytes() == "".join(jsonl.lines(dialogues)).encode()
+        for split, dialogues in splits.items()
+    )
 
 
 def shared_dialogues(splits: Splits) -> dict[tuple[str, str], list[str]]:

@@ -65,16 +65,17 @@ class Schema:
         )
         return 100 * unreachable / max(1, count_turns(dialogues))
 
-    def save(self, path: Path) -> None:
-        """Writes schema.json."""
+    def save(self, path: Path, files: Mapping[str, str] | None = None) -> None:
+        """Writes schema.json. In a prepared folder it also lists the digests of the other `files`."""
         record = {"candidates": self.candidates, "slots": self.values, "declared": self.declared}
-        write_json(path, "schema", record | ({"label_noise": self.label_noise} if self.label_noise else {}))
+        optional = {"label_noise": self.label_noise, "files": files}
+        write_json(path, "schema", record | {key: value for key, value in optional.items() if value})
 
     @classmethod
-    def load(cls, path: Path, cure: str) -> "Schema":
+    def load(cls, path: Path, advice: str) -> "Schema":
         """Reads schema.json."""
-        record = read_json(path, "schema", cure)
-        with reading(path, cure):
+        record = read_json(path, "schema", advice)
+        with reading(path, advice):
             slots, declared = (declared_values(record[key], str(path)) for key in ("slots", "declared"))
             return cls(dict(sorted(slots.items())), record["candidates"], declared, record.get("label_noise", 0.0))
 

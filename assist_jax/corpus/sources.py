@@ -13,10 +13,10 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, TextIO
 
-from assist_jax.console import log
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
 from assist_jax.errors import UserError
+from assist_jax.runtime.console import log
 
 MAX_FILE_BYTES = 2 * 2**30
 MAX_ARCHIVE_BYTES = 16 * 2**30

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from assist_jax.batching.examples import Arrays, Context
-from assist_jax.batching.history_inputs import HistoryInputs
 from assist_jax.corpus.dialogue import State
 from assist_jax.inference.rollout import Predictor
+from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
 
 UNLIKELY = 1e-3
 """A runner-up with less than this probability is not listed."""

@@ -13,15 +13,15 @@ import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Arrays, Context
-from assist_jax.batching.packing import Layout, gather, pack
-from assist_jax.console import log, progress_bar
+from assist_jax.batching.packing import Layout, build_batch, pack
 from assist_jax.corpus.dialogue import Dialogue, State, Turn, count_turns
-from assist_jax.devices import Devices
-from assist_jax.hosts import gather as all_hosts
-from assist_jax.models.encoders import Params
-from assist_jax.models.interface import Inputs
-from assist_jax.models.kernels import PLAIN, Execution, choose_kernel
-from assist_jax.models.model import Architecture, Model
+from assist_jax.encoders.loading import Params
+from assist_jax.nn.kernels import PLAIN, Execution, choose_kernel
+from assist_jax.runtime.console import log, progress_bar
+from assist_jax.runtime.devices import Devices
+from assist_jax.runtime.hosts import gather as all_hosts
+from assist_jax.trackers.interface import Inputs
+from assist_jax.trackers.model import Architecture, Model
 
 Tokens = list[list[Any]]
 """For each dialogue, the tokens of each turn."""
@@ -105,7 +105,7 @@ class Predictor:
         """Compiles every shape now."""
         examples = self.inputs.examples([Context(self.inputs.tokenize([Turn()]), 0, {})])
         for layout in {self._full, self._small, self._short}:
-            batch = gather(examples, pack(examples.lengths, layout), layout)
+            batch = build_batch(examples, pack(examples.lengths, layout), layout)
             jax.block_until_ready(self._step(self.params, self._constants, self._devices.shard(batch)))
 
     def outputs(self, contexts: Sequence[Context]) -> tuple[Arrays, int]:
@@ -120,7 +120,7 @@ class Predictor:
             rows = plan[start : start + layout.rows]
             if layout is self._small and examples.lengths[rows[rows >= 0]].sum() <= self._short.tokens:
                 layout = self._short
-            batch = self._devices.shard(gather(examples, rows, layout))
+            batch = self._devices.shard(build_batch(examples, rows, layout))
             pending.append(self._step(self.params, self._constants, batch))
             start += layout.rows
             self.computed_tokens += layout.rows * layout.tokens

@@ -14,13 +14,13 @@ from assist_jax.batching.examples import Context
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, State, Turn
 from assist_jax.corpus.records import Malformed, each, part
-from assist_jax.devices import Devices
 from assist_jax.errors import UserError, some
 from assist_jax.inference.readings import Ranking, Reading, read
 from assist_jax.inference.rollout import Predictor, tokenize, warn_of_cuts, with_states
-from assist_jax.models.model import Model
-from assist_jax.remote import local_model
+from assist_jax.runtime.devices import Devices
 from assist_jax.storage import FORMAT_VERSIONS, check_version
+from assist_jax.storage.buckets import local_model
+from assist_jax.trackers.model import Model
 
 
 class Tracker:

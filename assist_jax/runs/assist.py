@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from assist_jax.console import log
 from assist_jax.runs import results
 from assist_jax.runs.evaluation import closing_split, evaluate
-from assist_jax.runs.lessons import check_lessons
+from assist_jax.runs.executor import label, train
 from assist_jax.runs.run import Run
-from assist_jax.runs.stages import label, train
+from assist_jax.runs.training_data import check_lessons
+from assist_jax.runtime.console import log
 
 
 def run_assist(run: Run) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from assist_jax.console import log
 from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.folds import split_clean
 from assist_jax.corpus.readers import read_file
@@ -12,10 +11,11 @@ from assist_jax.errors import UserError
 from assist_jax.inference.rollout import Predictor
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.scores import breakdowns, compare, measure
-from assist_jax.models.model import Model
-from assist_jax.runs.origins import trained_settings
+from assist_jax.runs.provenance import trained_settings
 from assist_jax.runs.run import Run
+from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest
+from assist_jax.trackers.model import Model
 
 
 class Outcome(NamedTuple):

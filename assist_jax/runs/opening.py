@@ -8,12 +8,12 @@ from pathlib import Path
 import filelock
 
 from assist_jax.config import RunConfig
-from assist_jax.devices import keep_compilations
 from assist_jax.errors import UserError
-from assist_jax.hosts import gather, is_leader, lead
-from assist_jax.remote import Bucket, in_use, is_url
 from assist_jax.runs.run import Run
+from assist_jax.runtime.devices import keep_compilations
+from assist_jax.runtime.hosts import gather, is_leader, lead
 from assist_jax.storage import clear_drafts
+from assist_jax.storage.buckets import Bucket, in_use, is_url
 
 
 @contextmanager

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from assist_jax.console import log
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, require_states
 from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
-from assist_jax.models.model import read_settings
-from assist_jax.runs.origins import data_origin, differences
+from assist_jax.runs.provenance import data_origin, differences
 from assist_jax.runs.run import Run
+from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest, read_json, replacing, write_json
+from assist_jax.trackers.model import read_settings
 
-_CURE = "write them again with: assist-jax label --overwrite"
+_ADVICE = "write them again with: assist-jax label --overwrite"
 
 
 def save(run: Run, labels: Sequence[Dialogue], record: dict[str, Any]) -> None:
@@ -30,7 +30,7 @@ def read_record(run: Run) -> dict[str, Any] | None:
     """The record, with `edited` set if the labels have changed since; None if either file is missing."""
     if not (run.pseudo_path.exists() and _record_path(run).exists()):
         return None
-    record = read_json(_record_path(run), "pseudo_labels", _CURE, ("aux_id", "file", "agreement"))
+    record = read_json(_record_path(run), "pseudo_labels", _ADVICE, ("aux_id", "file", "agreement"))
     return record | {"edited": record["file"] != file_digest(run.pseudo_path)}
 
 
@@ -45,9 +45,9 @@ def check_current(run: Run) -> None:
     if record is None:
         return
     if differences(record, data_origin(run)):
-        raise UserError(f"{run.pseudo_path} was made from other data than --data={run.data.folder}; {_CURE}")
+        raise UserError(f"{run.pseudo_path} was made from other data than --data={run.data.folder}; {_ADVICE}")
     if run.model_folder("aux").exists() and read_settings(run.model_folder("aux"))["id"] != record["aux_id"]:
-        raise UserError(f"{run.pseudo_path} comes from an earlier auxiliary model; {_CURE}")
+        raise UserError(f"{run.pseudo_path} comes from an earlier auxiliary model; {_ADVICE}")
 
 
 def load(run: Run) -> list[Dialogue]:
@@ -60,7 +60,7 @@ def load(run: Run) -> list[Dialogue]:
     labels = []
     for dialogue in run.dialogues("train"):
         if dialogue.id not in by_id or len(by_id[dialogue.id].turns) != len(dialogue.turns):
-            raise UserError(f"{run.pseudo_path} lacks dialogue {dialogue.id} or has other turns for it; {_CURE}")
+            raise UserError(f"{run.pseudo_path} lacks dialogue {dialogue.id} or has other turns for it; {_ADVICE}")
         labels.append(by_id[dialogue.id])
         for state, noisy in zip(labels[-1].states, dialogue.states, strict=True):
             for slot, value in [pair for pair in state.items() if pair not in run.schema.index]:

@@ -6,14 +6,14 @@ from importlib.metadata import version
 from typing import Any
 
 from assist_jax import __version__
-from assist_jax.console import log
 from assist_jax.corpus.prepared import SPLITS
 from assist_jax.errors import UserError
-from assist_jax.models.model import read_settings
 from assist_jax.runs import pseudo_labels
 from assist_jax.runs.evaluation import Outcome, closing_split
 from assist_jax.runs.run import Run
+from assist_jax.runtime.console import log
 from assist_jax.storage import digest, read_json, write_json
+from assist_jax.trackers.model import read_settings
 
 STAGES = ("aux", "baseline", "primary")
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "transformers", "tokenizers")

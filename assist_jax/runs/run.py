@@ -12,14 +12,14 @@ from assist_jax.corpus.dialogue import NONE, Dialogue
 from assist_jax.corpus.folds import clean_subset, run_schema, split_clean
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
-from assist_jax.devices import Devices
+from assist_jax.encoders.loading import Encoder, load_encoder
 from assist_jax.errors import UserError
-from assist_jax.hosts import is_leader, lead
 from assist_jax.inference.rollout import Tokens, tokenize
-from assist_jax.models.encoders import Encoder, load_encoder
-from assist_jax.models.interface import Inputs
-from assist_jax.models.trackers import TRACKERS
-from assist_jax.remote import Bucket
+from assist_jax.runtime.devices import Devices
+from assist_jax.runtime.hosts import is_leader, lead
+from assist_jax.storage.buckets import Bucket
+from assist_jax.trackers.interface import Inputs
+from assist_jax.trackers.registry import TRACKERS
 
 
 class Run:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from assist_jax.config import METRICS
-from assist_jax.console import log
+from assist_jax.runtime.console import log
 from assist_jax.scoring.systems import System
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax.config import ScoringConfig
-from assist_jax.console import log
 from assist_jax.corpus import multiwoz
 from assist_jax.corpus.dialogue import NONE
 from assist_jax.corpus.options import TableOptions
@@ -19,6 +18,7 @@ from assist_jax.metrics.reductions import Sums
 from assist_jax.metrics.scores import breakdowns, measure
 from assist_jax.metrics.states import States
 from assist_jax.metrics.values import Spelling
+from assist_jax.runtime.console import log
 from assist_jax.scoring.layouts import StateFile, read_states
 from assist_jax.scoring.matching import SlotNames, align, index_ids
 

@@ -10,9 +10,9 @@ from assist_jax.runs.run import Run
 from assist_jax.studies import comparisons, labels, theorem
 from assist_jax.studies.config import StudyConfig
 from assist_jax.studies.findings import Findings
-from assist_jax.studies.trials import Lab
+from assist_jax.studies.trials import Study
 
-BY_NAME: dict[str, Callable[[Lab], Findings]] = {
+BY_NAME: dict[str, Callable[[Study], Findings]] = {
     "main": comparisons.main,
     "alpha": comparisons.alpha,
     "clean_size": comparisons.clean_size,
@@ -27,7 +27,7 @@ BY_NAME: dict[str, Callable[[Lab], Findings]] = {
 
 def run_study(run: Run, config: StudyConfig) -> tuple[Findings, dict[str, Any]]:
     """Runs what is not done of a study, and writes RUN_DIR/studies/NAME. Returns the findings and their JSON."""
-    name, lab, split = str(config.study), Lab(run, config), closing_split(run)
+    name, lab, split = str(config.study), Study(run, config), closing_split(run)
     findings = BY_NAME[name](lab)
     findings.notes.insert(
         0,

@@ -9,10 +9,10 @@ from assist_jax.reports.run_tables import alpha_title
 from assist_jax.reports.study_plots import Chart
 from assist_jax.studies import published
 from assist_jax.studies.findings import Findings, Row, scored, series, slot_series
-from assist_jax.studies.trials import Lab, Measured, mean
+from assist_jax.studies.trials import Measured, Study, mean
 
 
-def main(lab: Lab) -> Findings:
+def main(lab: Study) -> Findings:
     """Each tracker on noisy labels, on pseudo labels and on both, under one auxiliary model."""
     rows, first = [], lab.config.tracker_list[0]
     measured: dict[tuple[str, str], Measured] = {}
@@ -28,7 +28,7 @@ def main(lab: Lab) -> Findings:
     return Findings({"Trackers by labels": rows, "The auxiliary model": auxiliary}, [chart], _notes(lab))
 
 
-def alpha(lab: Lab) -> Findings:
+def alpha(lab: Study) -> Findings:
     """Fixed and learned alphas, each against the fixed one that is best on the dialogues that choose epochs."""
     measured = {value: lab.primary(alpha=value) for value in lab.config.alpha_list}
     fixed = [value for value in measured if not isinstance(value, str)]
@@ -56,7 +56,7 @@ def alpha(lab: Lab) -> Findings:
     return findings
 
 
-def clean_size(lab: Lab) -> Findings:
+def clean_size(lab: Study) -> Findings:
     """Clean sets of several sizes, under every metric."""
     whole, rows = len(lab.run.dialogues("clean")), list[Row]()
     sizes = lab.config.size_list or sorted({max(1, round(whole * tenths / 10)) for tenths in range(5, 11)})
@@ -79,7 +79,7 @@ def clean_size(lab: Lab) -> Findings:
     return Findings({"Scores by the size of the clean set": rows}, charts, [*_notes(lab), published.AGREEMENT])
 
 
-def aux_model(lab: Lab) -> Findings:
+def aux_model(lab: Study) -> Findings:
     """Each auxiliary tracker, alone and under each primary one."""
     rows, teachers, assist = [], lab.config.aux_tracker_list, assist_alpha(lab)
     for tracker in (None, *lab.config.tracker_list):
@@ -97,7 +97,7 @@ def aux_model(lab: Lab) -> Findings:
     return Findings({"Scores by auxiliary model": rows}, [chart], _notes(lab))
 
 
-def domains(lab: Lab) -> Findings:
+def domains(lab: Study) -> Findings:
     """The clean set without the dialogues of one domain at a time, beside the whole set and none at all."""
     clean, assist, tracker = lab.run.dialogues("clean"), assist_alpha(lab), lab.run.config.primary_model
     left = {domain: sum(domain not in domains_of([d]) for d in clean) for domain in domains_of(clean)}
@@ -120,7 +120,7 @@ def domains(lab: Lab) -> Findings:
     return Findings({"Scores by the domain left out": rows}, [Chart("JGA", series(rows, "left out"))], notes)
 
 
-def data_mix(lab: Lab) -> Findings:
+def data_mix(lab: Study) -> Findings:
     """Training on the noisy Training set, with and without the Clean set and the Pseudo labels."""
     assist = assist_alpha(lab)
     measured = {
@@ -134,16 +134,16 @@ def data_mix(lab: Lab) -> Findings:
     return Findings({"Scores by training data": rows}, [Chart("JGA", series(rows, "trained on"))], notes)
 
 
-def assist_alpha(lab: Lab) -> float | str:
+def assist_alpha(lab: Study) -> float | str:
     """The alpha that ASSIST stands for in a study."""
     if lab.run.config.alpha == 0:
         raise UserError("this study sets ASSIST against --alpha=0; give another --alpha")
     return lab.run.config.alpha
 
 
-def _three_ways(lab: Lab) -> dict[str, float | str]:
+def _three_ways(lab: Study) -> dict[str, float | str]:
     return {"noisy": 0.0, "pseudo": 1.0, "ASSIST": assist_alpha(lab)}
 
 
-def _notes(lab: Lab) -> list[str]:
+def _notes(lab: Study) -> list[str]:
     return [f"ASSIST is --alpha={alpha_title(lab.run.config.alpha)}.", published.NOTE]

@@ -11,12 +11,12 @@ from assist_jax.storage import digest
 from assist_jax.studies import published
 from assist_jax.studies.comparisons import assist_alpha
 from assist_jax.studies.findings import Findings, Row, slot_series
-from assist_jax.studies.trials import Lab, mean
+from assist_jax.studies.trials import Study, mean
 
 _KINDS = ("only pseudo is filled", "only noisy is filled", "two values")
 
 
-def slots(lab: Lab) -> Findings:
+def slots(lab: Study) -> Findings:
     """Each slot's error rate, with and without pseudo labels. The worst slots come first."""
     measured = {"noisy": lab.primary(alpha=0.0), "ASSIST": lab.primary(alpha=assist_alpha(lab))}
     rows: list[Row] = []
@@ -36,7 +36,7 @@ def slots(lab: Lab) -> Findings:
     return Findings({"Error rate of each slot (%)": rows}, [chart], notes)
 
 
-def examples(lab: Lab) -> Findings:
+def examples(lab: Study) -> Findings:
     """How often noisy and pseudo labels agree, and a sample of the turns where they part."""
     teachers = lab.teachers()
     agreements = [teacher.label()["agreement"] for teacher in teachers]

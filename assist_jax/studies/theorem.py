@@ -14,14 +14,14 @@ from assist_jax.metrics.label_errors import differences
 from assist_jax.metrics.scores import rounded
 from assist_jax.reports.study_plots import Chart
 from assist_jax.runs import pseudo_labels
-from assist_jax.runs.lessons import auto_alpha, unseen_clean
+from assist_jax.runs.training_data import auto_alpha, unseen_clean
 from assist_jax.studies.findings import Findings, Row, slot_series
-from assist_jax.studies.trials import Lab, Trial
+from assist_jax.studies.trials import Study, Trial
 
 Labelled = list[Dialogue]
 
 
-def theorem(lab: Lab) -> Findings:
+def theorem(lab: Study) -> Findings:
     """The estimated alphas beside the true ones, the error of each mix, and a test of each assumption."""
     summary, assumptions, by_slot = list[Row](), list[Row](), list[Row]()
     for seed, teacher in zip(lab.seeds, lab.teachers(), strict=True):

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from assist_jax.console import log
 from assist_jax.errors import UserError
 from assist_jax.metrics.bootstrap import Bootstrap
-from assist_jax.models.model import read_settings
-from assist_jax.models.trackers import TRACKERS
-from assist_jax.runs import stages
+from assist_jax.runs import executor
 from assist_jax.runs.evaluation import Outcome, closing_split, evaluate
-from assist_jax.runs.origins import stage_origin
+from assist_jax.runs.provenance import stage_origin
 from assist_jax.runs.run import Run
+from assist_jax.runtime.console import log
 from assist_jax.storage import clear_drafts, digest, file_digest, read_json, write_json
 from assist_jax.studies.config import StudyConfig
+from assist_jax.trackers.model import read_settings
+from assist_jax.trackers.registry import TRACKERS
 
-_CURE = "delete it, and it is written anew"
+_ADVICE = "delete it, and it is written anew"
 
 
 class Trial(Run):
@@ -45,21 +45,21 @@ class Trial(Run):
         """Where this trial's auxiliary model's labels are, or will be."""
         own, aux = self._home.pseudo_path, self.place("aux")
         if own.exists() and own.with_suffix(".json").exists():
-            record = read_json(own.with_suffix(".json"), "pseudo_labels", _CURE, ("aux_id", "file"))
+            record = read_json(own.with_suffix(".json"), "pseudo_labels", _ADVICE, ("aux_id", "file"))
             if aux.endswith(record["aux_id"]) and record["file"] == file_digest(own):
                 return own
         return self.folder / "pseudo_labels" / f"{aux}.jsonl"
 
     def label(self) -> dict[str, Any]:
         """Trains the auxiliary model and writes its labels, unless that is done. Returns their record."""
-        stages.train(self, "aux")
-        return stages.label(self)
+        executor.train(self, "aux")
+        return executor.label(self)
 
     def outcome(self, stage: str) -> Outcome:
         """Trains the stage and scores it on the closing split, unless that is done."""
-        stages.train(self, stage)
+        executor.train(self, stage)
         path = self.folder / "scores" / f"{self.place(stage)}.json"
-        earlier = read_json(path, "results", _CURE).get(stage) if path.exists() else None
+        earlier = read_json(path, "results", _ADVICE).get(stage) if path.exists() else None
         outcome = evaluate(self, stage, closing_split(self), earlier)
         outcome.report["model"] = str(self.model_folder(stage))
         self.write(lambda: write_json(path, "results", {stage: outcome.report}))
@@ -98,7 +98,7 @@ class Measured:
         return str(training["validation"]) + (" (trained on)" if training.get("validation_trained_on") else "")
 
 
-class Lab:
+class Study:
     """Measures settings of one run, under each seed."""
 
     def __init__(self, run: Run, config: StudyConfig) -> None:

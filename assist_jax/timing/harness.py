@@ -8,8 +8,8 @@ from statistics import median
 from typing import Any
 
 from assist_jax.config import BenchmarkConfig, RunConfig
-from assist_jax.console import log
 from assist_jax.errors import UserError
+from assist_jax.runtime.console import log
 from assist_jax.timing.workers import Worker
 
 TASKS = ("train", "rollout")

@@ -11,11 +11,11 @@ import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Context
-from assist_jax.batching.packing import Layout, gather
+from assist_jax.batching.packing import Layout, build_batch
 from assist_jax.batching.prefetch import prefetch
-from assist_jax.devices import Devices
 from assist_jax.inference.rollout import Predictor, Tracked
-from assist_jax.models.dropout import NO_DROPOUT
+from assist_jax.nn.dropout import NO_DROPOUT
+from assist_jax.runtime.devices import Devices
 from assist_jax.timing.workload import LEARNING_RATE, Work, Workload
 from assist_jax.training.step import mixed_loss
 from assist_jax.training.trainer import Trainer
@@ -47,7 +47,7 @@ class JaxSide:
         """The mean loss of the first turns, in float32 and without dropout."""
         model, data = self._workload.model, self._workload.data
         layout = Layout(1, int(data.examples.lengths[:turns].sum()), turns)
-        graph, batch = model.architecture.split()[0], gather(data.examples, np.arange(turns)[None], layout)
+        graph, batch = model.architecture.split()[0], build_batch(data.examples, np.arange(turns)[None], layout)
         with jax.default_matmul_precision("highest"):
             loss = jax.jit(lambda p, b, c: mixed_loss(nnx.merge(graph, p), b, c, jnp.asarray(data.weights), NO_DROPOUT))
             return float(loss(model.params, batch, model.constants))

@@ -10,9 +10,9 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
-from assist_jax.models.aux_dst import HEADS
-from assist_jax.models.encoders import torch_name
-from assist_jax.models.model import Model
+from assist_jax.encoders.loading import torch_name
+from assist_jax.trackers.aux_dst import HEADS
+from assist_jax.trackers.model import Model
 
 Batch = dict[str, Any]
 """token, segment and mask: [turns, tokens], padded. targets: [turns, labels, slots]."""

@@ -11,10 +11,10 @@ from typing import Any
 
 import psutil
 
-from assist_jax.allocator import keep_freed_memory, release_freed_memory
 from assist_jax.config import RunConfig
-from assist_jax.console import show_messages
 from assist_jax.errors import UserError
+from assist_jax.runtime.allocator import keep_freed_memory, release_freed_memory
+from assist_jax.runtime.console import show_messages
 
 _held: dict[str, Any] = {}
 """In a worker: its workload and its side."""

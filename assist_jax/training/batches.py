@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from assist_jax.batching.examples import Arrays, Examples
-from assist_jax.batching.packing import gather, pack, training_layout
-from assist_jax.models.model import Architecture
-from assist_jax.models.trackers import TRACKERS
+from assist_jax.batching.packing import build_batch, pack, training_layout
+from assist_jax.trackers.model import Architecture
+from assist_jax.trackers.registry import TRACKERS
 
 
 class Batches:
@@ -40,9 +40,9 @@ class Batches:
         own = slice(host * rows, (host + 1) * rows)
         if vary := TRACKERS[self._architecture.kind].vary:  # Its draws must not depend on the number of hosts.
             rng = np.random.default_rng([self._seed, epoch, step + 1])
-            whole = vary(gather(self._examples, plan, self.padded), self._architecture.config, epoch, rng)
+            whole = vary(build_batch(self._examples, plan, self.padded), self._architecture.config, epoch, rng)
             return {name: values[own] for name, values in whole.items()}
-        return gather(self._examples, plan[own], replace(self.padded, rows=rows))
+        return build_batch(self._examples, plan[own], replace(self.padded, rows=rows))
 
     def turns(self, number: int) -> int:
         """How many turns a batch holds."""

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from assist_jax.errors import UserError
-from assist_jax.hosts import is_leader
-from assist_jax.models.arrays import load_arrays, save_arrays
+from assist_jax.runtime.hosts import is_leader
 from assist_jax.storage import read_json, replacing, write_json
+from assist_jax.storage.arrays import load_arrays, save_arrays
 
 
 @dataclass
@@ -42,9 +42,9 @@ def save_checkpoint(folder: Path, progress: Progress, arrays: Any) -> None:
 
 def load_checkpoint(folder: Path, like: Any) -> tuple[Progress, Any]:
     """The checkpoint in `folder`, as host arrays with the structure of `like`."""
-    cure = f"delete {folder} to start the stage again"
-    record = read_json(folder / "progress.json", "progress", cure, ("progress", "files"))
-    return Progress(**record["progress"]), load_arrays(folder / "arrays", record["files"], like, cure)
+    advice = f"delete {folder} to start the stage again"
+    record = read_json(folder / "progress.json", "progress", advice, ("progress", "files"))
+    return Progress(**record["progress"]), load_arrays(folder / "arrays", record["files"], like, advice)
 
 
 def all_finite(arrays: Any) -> bool:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from assist_jax.batching.examples import Context, Examples
-from assist_jax.batching.open_inputs import OpenInputs
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.inference.rollout import Tokens
-from assist_jax.models.interface import Inputs
+from assist_jax.trackers.interface import Inputs
+from assist_jax.trackers.turn_by_turn.open_inputs import OpenInputs
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import numpy as np
 
 from assist_jax.batching.prefetch import prefetch
 from assist_jax.config import TrainingConfig
-from assist_jax.console import log
-from assist_jax.devices import Devices
+from assist_jax.encoders.loading import Params
 from assist_jax.errors import Preempted
-from assist_jax.models.encoders import Params
-from assist_jax.models.model import Model
+from assist_jax.runtime.console import log
+from assist_jax.runtime.devices import Devices
+from assist_jax.trackers.model import Model
 from assist_jax.training.checkpoints import Checkpointer, Progress, all_finite, load_checkpoint
 from assist_jax.training.labels import TrainingSet
 from assist_jax.training.meta import Meta

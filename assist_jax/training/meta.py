@@ -13,9 +13,9 @@ from flax import nnx
 
 from assist_jax.batching.examples import Arrays, Examples
 from assist_jax.config import TrainingConfig
-from assist_jax.models.dropout import NO_DROPOUT, Dropout
-from assist_jax.models.encoders import Params
-from assist_jax.models.model import Architecture
+from assist_jax.encoders.loading import Params
+from assist_jax.nn.dropout import NO_DROPOUT, Dropout
+from assist_jax.trackers.model import Architecture
 from assist_jax.training.step import Controls, TrainState, adamw, drop_words, mixed_loss
 
 PUBLISHED_RATES = {"meta_s1": 5e-5, "meta_s2": 1e-5, "meta_s3": 3e-5}

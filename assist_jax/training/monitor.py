@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from assist_jax.console import log, progress_bar
 from assist_jax.errors import UserError
-from assist_jax.hosts import is_leader
+from assist_jax.runtime.console import log, progress_bar
+from assist_jax.runtime.hosts import is_leader
 
 _QUIET_SECONDS = 10
 _STEPS_AHEAD = 2

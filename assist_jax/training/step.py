@@ -12,12 +12,12 @@ from flax import nnx
 
 from assist_jax.batching.examples import Arrays, is_spoken
 from assist_jax.config import TrainingConfig
-from assist_jax.models.dropout import Dropout
-from assist_jax.models.encoders import Params
-from assist_jax.models.interface import Network
-from assist_jax.models.kernels import PLAIN, Execution
-from assist_jax.models.model import Architecture
-from assist_jax.models.trackers import TRACKERS
+from assist_jax.encoders.loading import Params
+from assist_jax.nn.dropout import Dropout
+from assist_jax.nn.kernels import PLAIN, Execution
+from assist_jax.trackers.interface import Network
+from assist_jax.trackers.model import Architecture
+from assist_jax.trackers.registry import TRACKERS
 
 
 class TrainState(NamedTuple):

@@ -7,11 +7,11 @@ import numpy as np
 
 from assist_jax.batching.examples import Arrays
 from assist_jax.config import TrainingConfig
-from assist_jax.devices import Devices
+from assist_jax.encoders.loading import Params
 from assist_jax.errors import UserError
-from assist_jax.models.encoders import Params
-from assist_jax.models.kernels import Execution, Kernel, choose_kernel
-from assist_jax.models.model import Model
+from assist_jax.nn.kernels import Execution, Kernel, choose_kernel
+from assist_jax.runtime.devices import Devices
+from assist_jax.trackers.model import Model
 from assist_jax.training.batches import Batches
 from assist_jax.training.labels import TrainingSet
 from assist_jax.training.meta import Meta, initial_meta_state, meta_step

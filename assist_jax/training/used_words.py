@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from assist_jax.batching.examples import Arrays, Examples
-from assist_jax.models.encoders import Params
+from assist_jax.encoders.loading import Params
 
 _ROUND_TO = 512
 

@@ -18,7 +18,7 @@ class Message(NamedTuple):
     state: dict[str, Any] | None = None
 
 
-def read_dialogues(source: Source, read: Callable[[Record], Dialogue], cure: str) -> Iterator[Dialogue]:
+def read_dialogues(source: Source, read: Callable[[Record], Dialogue], advice: str) -> Iterator[Dialogue]:
     """`read` of each record. A malformed one is refused by file, line and dialogue."""
     for record in read_records(source):
         try:
@@ -28,7 +28,7 @@ def read_dialogues(source: Source, read: Callable[[Record], Dialogue], cure: str
         except Malformed as error:
             place = [source.name, f"line {record.line}", *([f"dialogue {record.id}"] if record.id else [])]
             inner = str(error).startswith(("turn ", "message "))
-            raise UserError(f"{', '.join(place)}{', ' if inner else ': '}{error}; {cure}") from None
+            raise UserError(f"{', '.join(place)}{', ' if inner else ': '}{error}; {advice}") from None
         yield dialogue
 
 

@@ -1,0 +1,72 @@
+"""`score` as a function."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from assist_jax.api.corpora import Location
+from assist_jax.config import ScoringConfig
+from assist_jax.corpus.options import TableOptions
+from assist_jax.errors import UserError
+from assist_jax.reports.score_tables import TABLES
+from assist_jax.reports.table import exporter
+from assist_jax.runtime.console import log, shows_progress
+from assist_jax.settings import Settings
+from assist_jax.storage.ownership import writing_outputs
+
+
+@shows_progress
+def score_predictions(
+    predictions: Location | list[Location] | None = None,
+    gold: Location | None = None,
+    *,
+    recipe: Location | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Scores and compares any trackers' predictions, as `assist-jax score` does.
+
+    Args:
+        predictions: One file of predictions, or several.
+        gold: The gold states: a file, or a corpus with `split`. Without it, the predictions must hold them.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `score`, such as `lenient`, `report` and `export`.
+
+    Returns:
+        The leaderboard. Its `systems` holds each file's scores under the file's name.
+    """
+    settings = Settings(recipe, predictions=predictions, gold=gold, **flags)
+    config, command = settings.of(ScoringConfig), settings.command
+    files, exports = _paths(settings.required("predictions", "FILE[,FILE...]")), _paths(command.export)
+    labels, report = (Path(name).expanduser() if name else None for name in (command.gold, command.report))
+    if command.table not in TABLES:
+        raise UserError(f"--table={command.table} is not known; use one of {', '.join(TABLES)}")
+    for path in exports:
+        exporter(path)
+    with writing_outputs({"report": report, "export": exports}, [labels, *files]):
+        from assist_jax.runtime.devices import keep_compilations
+        from assist_jax.scoring.leaderboard import leaderboard
+        from assist_jax.scoring.systems import score_files
+
+        keep_compilations()
+        options, fga_lambda = settings.of(TableOptions), settings.run.fga_lambda
+        systems = score_files(files, labels, config, command.split, fga_lambda, report is not None, options)
+        board = leaderboard(systems)
+        for path in exports:
+            TABLES[command.table](board).export(path)
+            log.info(f"wrote {path}")
+        if report:
+            from assist_jax.reports.html import write_report
+
+            write_report(report, systems, board, config.report_dialogues)
+            log.info(f"wrote {report}")
+    return board
+
+
+def _paths(names: str | None) -> list[Path]:
+    """Names separated by commas, unless the whole is the name of a file."""
+    if names and os.path.exists(names):  # noqa: PTH110 (unlike Path.exists, it takes a name of any length)
+        return [Path(names)]
+    paths = [Path(name.strip()).expanduser() for name in (names or "").split(",") if name.strip()]
+    if names and not paths:
+        raise UserError(f"{names!r} names no file; give FILE[,FILE...]")
+    return paths

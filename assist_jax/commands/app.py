@@ -1,0 +1,94 @@
+"""What every command does around its `main`."""
+
+import io
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from absl import app, flags
+
+from assist_jax.commands.flags import define_flags, given_flags, parse_flags
+from assist_jax.commands.help import STAGE_FLAGS, FlagGroups, help_text
+from assist_jax.config import HostConfig
+from assist_jax.errors import Preempted, UserError
+from assist_jax.runtime.allocator import keep_freed_memory
+from assist_jax.runtime.console import log, show_messages
+from assist_jax.runtime.plugins import load_plugins
+from assist_jax.settings import Settings
+from assist_jax.storage.files import stops_cleanly
+
+
+def run(main: Callable[[], None], many_hosts: bool = False, own_flags: FlagGroups | None = None) -> NoReturn:
+    """Runs a command as an absl app. A user's mistake ends it with one line and status 2.
+
+    Args:
+        main: The command. It gets its flags from `given_flags`.
+        many_hosts: Whether the command can be one of several processes on a job.
+        own_flags: What `--help` shows. The command accepts every other flag too.
+    """
+    define_flags()
+    keep_freed_memory()
+    show_messages()
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would say that PyTorch is missing.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Slot names may be beyond the terminal's encoding.
+    if {"--help", "-help", "-h", "-?", "--helpshort"} & set(sys.argv[1:]):
+        print(help_text(sys.modules["__main__"].__doc__ or "", own_flags or STAGE_FLAGS))
+        sys.exit(0)
+    try:
+        app.run(lambda _: _on_hosts(main, many_hosts), flags_parser=parse_flags)
+    except UserError as error:
+        fail(str(error))
+    except BrokenPipeError:  # As in `assist-jax score ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except OSError as error:
+        fail(f"{error.filename or 'a file'}: {error.strerror or error}; check the path, its rights and the free space")
+    except KeyboardInterrupt:
+        print("\ninterrupted; the same command goes on from the last checkpoint", file=sys.stderr)
+        sys.exit(130)
+    except Preempted as stop:
+        saved = f"{stop}, and the same command goes on from there" if stop.args else "the same command goes on"
+        print(f"stopped by SIGTERM; {saved}", file=sys.stderr)
+        sys.exit(143)
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and not re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)):
+            raise
+        parts = 2 * flags.FLAGS.accumulate
+        fail(
+            f"out of memory ({str(error)[:120]}); split each step with --accumulate={parts}, compute "
+            "layers twice with --remat, or lower --batch_size. The first two go on from the last checkpoint"
+        )
+
+
+def _on_hosts(main: Callable[[], None], many_hosts: bool) -> None:
+    config = Settings(**given_flags()).of(HostConfig)
+    if config.coordinator:
+        if not many_hosts:
+            raise UserError("this command runs on one host; leave out --coordinator")
+        from assist_jax.runtime import hosts
+
+        # The library that connects CPU hosts prints to standard output, which is the result's alone.
+        sys.stdout = os.fdopen(os.dup(1), "w", buffering=1, errors="backslashreplace")
+        os.dup2(2, 1)
+        hosts.join(config)
+        if not hosts.is_leader():
+            log.disabled, sys.stdout = True, io.StringIO()
+    else:
+        stops_cleanly.set()  # Among several hosts the signal is JAX's.
+    load_plugins(flags.FLAGS.plugins)
+    main()
+
+
+def fail(message: str) -> NoReturn:
+    """Exits as a command does after a user's mistake."""
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(2)
+
+
+def show(result: Any, as_text: Callable[[Any], str]) -> None:
+    """Prints a command's result: as one JSON object under `--json`, and otherwise as `as_text` gives it."""
+    print(json.dumps(result, indent=1) if flags.FLAGS.json else as_text(result))

@@ -1,1 +1,0 @@
-"""BERT and the trackers built on it."""

@@ -1,0 +1,1 @@
+"""Layers and kernels that know nothing of dialogues."""

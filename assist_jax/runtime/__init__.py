@@ -1,0 +1,1 @@
+"""The process and its hardware: devices, hosts, memory and messages."""

@@ -1,0 +1,66 @@
+"""Messages and progress bars. Both go to standard error, which leaves standard output to results."""
+
+import logging
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from tqdm.auto import tqdm
+
+log = logging.getLogger("assist_jax")
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class _BarSafeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def show_messages() -> None:
+    """Turns on messages and progress bars for the rest of the process."""
+    log.handlers = [_BarSafeHandler()]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+def shows_progress(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Turns on messages and progress bars during a call, unless the program has set the level of our logger."""
+
+    @wraps(function)
+    def showing(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        if log.level != logging.NOTSET:
+            return function(*arguments, **named)
+        handler = logging.NullHandler() if log.hasHandlers() else _BarSafeHandler()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return function(*arguments, **named)
+        finally:
+            log.setLevel(logging.NOTSET)
+            log.removeHandler(handler)
+
+    return showing
+
+
+def progress_bar(title: str, turns: int, done: int = 0, unit: str = " turns") -> Any:
+    """Returns a bar that shows the turns done, their rate and the time left.
+
+    It is hidden if it has no title. It is a widget in a notebook, and is redrawn rarely in a log file.
+    """
+    return tqdm(
+        desc=title,
+        total=turns,
+        initial=done,
+        unit=unit,
+        unit_scale=unit == "B",
+        file=sys.stderr,
+        disable=not (title and log.isEnabledFor(logging.INFO)),
+        mininterval=0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 20,
+        maxinterval=60,
+        dynamic_ncols=True,
+        smoothing=0.1,
+    )

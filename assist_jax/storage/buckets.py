@@ -1,0 +1,203 @@
+"""Run folders in a bucket (`gs://`, or any URL that fsspec opens). Work goes on in a local copy, which is mirrored.
+
+A bucket cannot rename a folder, so a model or a checkpoint takes turns between two places, NAME and NAME.alt. It counts
+once its `.complete` marker is there, and the other place is emptied only then.
+"""
+
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import fsspec
+
+from assist_jax.errors import UserError, in_brief
+from assist_jax.runtime.console import log
+from assist_jax.storage import remove, replacing
+
+LEASE_SECONDS = 15.0
+_BEGUN, _COMPLETE, _LEASE, _ALT = ".begun", ".complete", ".lease", ".alt"
+_WHOLE = ("settings.json", "progress.json")
+"""A folder that holds one of these is all or nothing."""
+
+
+def is_url(location: str) -> bool:
+    """Whether a flag names a bucket rather than a local folder."""
+    return "://" in location
+
+
+class Bucket:
+    """A remote folder, and `local`, its copy."""
+
+    def __init__(self, url: str, local: Path) -> None:
+        self.url, self.local = url.rstrip("/"), local
+        with self._reaching():
+            self._fs, self._root = fsspec.core.url_to_fs(self.url)
+        self._mirrored: dict[str, Any] = {}
+        """Each local file or whole folder that the bucket has, with its stamp at that time."""
+        self._fetched: dict[str, Any] = {}
+        self._busy = threading.Lock()
+
+    def pull(self, only: str = "") -> None:
+        """Fetches what is new in the bucket, or `only` one whole folder of it."""
+        with self._busy, self._reaching():
+            files = self._list(only)
+            begun, complete, models = (
+                {name.removesuffix(f"/{last}") for name in files if name.endswith(f"/{last}")}
+                for last in (_BEGUN, _COMPLETE, "settings.json")
+            )
+            found: dict[str, tuple[Any, str]] = {}
+            for place in sorted(complete | (models - begun), key=self._generation):  # The latter were copied by hand.
+                found[place.removesuffix(_ALT)] = self._generation(place), place
+            inside = tuple(f"{place}/" for place in begun | models)
+            found |= {name: (str(files[name]), name) for name in files if not name.startswith((*inside, "."))}
+            for name, (version, place) in found.items():
+                if self._fetched.get(name) != version:
+                    with replacing(self.local / name) as draft:
+                        for file in (f for f in files if f == place or f.startswith(f"{place}/")):
+                            if not file.endswith((_BEGUN, _COMPLETE)):
+                                target = draft / PurePosixPath(file).relative_to(place)
+                                target.parent.mkdir(parents=True, exist_ok=True)
+                                self._fs.get_file(f"{self._root}/{file}", str(target))
+                    self._fetched[name], self._mirrored[name] = version, _stamp(self.local / name)
+            for name in self._fetched.keys() - found.keys():
+                remove(self.local / name)
+                del self._fetched[name], self._mirrored[name]
+
+    def push(self) -> None:
+        """Uploads what has changed here, and then deletes what has gone."""
+        with self._busy, self._reaching():
+            present = {path.relative_to(self.local).as_posix(): path for path in _entries(self.local)}
+            # Pseudo labels must not stand without their record, whose name sorts first.
+            for name, path in sorted(present.items()):
+                if self._mirrored.get(name) != (stamp := _stamp(path)):
+                    self._put_folder(name, path) if path.is_dir() else self._put(name, path)
+                    self._mirrored[name] = stamp
+            for name in self._mirrored.keys() - present.keys():
+                self._delete(name + _ALT)
+                self._delete(name)
+                del self._mirrored[name]
+
+    @contextmanager
+    def lease(self) -> Iterator[None]:
+        """Holds the folder by rewriting a file every few seconds. One that has stopped changing is taken over."""
+        path, stop = f"{self._root}/{_LEASE}", threading.Event()
+
+        def renew() -> None:
+            while not stop.wait(LEASE_SECONDS / 5):
+                with suppress(Exception):  # A passing fault of the network; the next upload reports a lasting one.
+                    self._fs.pipe_file(path, uuid.uuid4().bytes)
+
+        with self._reaching():
+            if (seen := self._read(path)) is not None:
+                log.info(f"{self.url} was left in use; watching for {LEASE_SECONDS:.0f} s whether it still is")
+                for _ in range(15):
+                    time.sleep(LEASE_SECONDS / 15)
+                    if self._read(path) not in (seen, None):
+                        raise in_use(self.url)
+                self._delete(_LEASE)
+            try:
+                self._fs.makedirs(self._root, exist_ok=True)
+                self._fs.pipe_file(path, uuid.uuid4().bytes, mode="create")
+            except FileExistsError:
+                raise in_use(self.url) from None
+        keeper = threading.Thread(target=renew, daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            keeper.join()
+            with suppress(Exception):  # It runs out by itself.
+                self._fs.rm_file(path)
+
+    def _put_folder(self, name: str, folder: Path) -> None:
+        (_, target), (newest, current) = sorted((self._generation(place), place) for place in (name, name + _ALT))
+        if not newest[0] and self._read(f"{self._root}/{name}/settings.json") is not None:
+            target, current = current, target
+        self._delete(target)
+        self._fs.makedirs(f"{self._root}/{target}", exist_ok=True)
+        self._fs.pipe_file(f"{self._root}/{target}/{_BEGUN}", b"")
+        for file in folder.rglob("*"):
+            if file.is_file():
+                self._put(f"{target}/{file.relative_to(folder).as_posix()}", file)
+        self._fs.pipe_file(f"{self._root}/{target}/{_COMPLETE}", f"{newest[0] + 1} {uuid.uuid4()}".encode())
+        self._delete(current)
+
+    def _put(self, name: str, file: Path) -> None:
+        self._fs.makedirs(f"{self._root}/{name}".rpartition("/")[0], exist_ok=True)
+        self._fs.put_file(str(file), f"{self._root}/{name}")
+
+    def _delete(self, name: str) -> None:
+        """What makes a folder count goes first."""
+        self._fs.invalidate_cache()
+        order = {_COMPLETE: -2, "settings.json": -1, _BEGUN: 1}
+        for file in sorted(self._fs.find(f"{self._root}/{name}"), key=lambda f: order.get(f.rpartition("/")[2], 0)):
+            self._fs.rm_file(file)
+
+    def _generation(self, place: str) -> tuple[int, str]:
+        number, _, unique = (self._read(f"{self._root}/{place}/{_COMPLETE}") or b"0").decode().partition(" ")
+        return int(number), unique
+
+    def _read(self, path: str) -> bytes | None:
+        try:
+            return bytes(self._fs.cat_file(path))
+        except FileNotFoundError:
+            return None
+
+    def _list(self, only: str) -> dict[str, Any]:
+        self._fs.invalidate_cache()
+        found: dict[str, Any] = {}
+        for top in (f"{self._root}/{only}", f"{self._root}/{only}{_ALT}") if only else (self._root,):
+            found |= self._fs.find(top, detail=True)
+        names = {path.removeprefix(f"{self._root}/"): details for path, details in found.items()}
+        return {name: details for name, details in names.items() if ".." not in name.split("/") and name[-1] != "/"}
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # Each of fsspec's stores raises its own kinds.
+            reason = in_brief(error)
+            raise UserError(
+                f"{self.url} could not be read or written ({reason}); check the name, your rights and the network"
+            ) from error
+
+
+@contextmanager
+def local_model(location: str) -> Iterator[Path]:
+    """A model's folder: the one that is named, or for a URL a copy that lasts as long as the block."""
+    if not is_url(location):
+        yield Path(location).expanduser()
+        return
+    parent, _, name = location.rstrip("/").rpartition("/")
+    with tempfile.TemporaryDirectory(prefix="assist-jax-") as copy:
+        Bucket(parent, Path(copy)).pull(name)
+        if not (Path(copy) / name).is_dir():
+            raise UserError(f"{location} is not a model folder; give one such as RUN_DIR/primary")
+        yield Path(copy) / name
+
+
+def in_use(folder: object) -> UserError:
+    """The refusal of a second process."""
+    return UserError(f"another process is using {folder}; wait for it, or name another --run_dir")
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    for path in folder.glob("[!.]*"):
+        if path.is_dir() and not any((path / name).exists() for name in _WHOLE):
+            yield from _entries(path)
+        else:
+            yield path
+
+
+def _stamp(path: Path) -> tuple[int, int, int]:
+    """Changes when the file or folder is replaced or grows."""
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns, status.st_size

@@ -1,0 +1,156 @@
+"""A tracker with everything it needs to run, and the self-contained folder that stores it."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from assist_jax.batching.examples import Arrays
+from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.config import ModelConfig
+from assist_jax.corpus.schema import Schema
+from assist_jax.encoders.bert import BertShape
+from assist_jax.encoders.cache import Cache
+from assist_jax.encoders.loading import Encoder, Params
+from assist_jax.errors import UserError
+from assist_jax.nn.kernels import PLAIN, Case, Execution
+from assist_jax.runtime.devices import Devices
+from assist_jax.storage import read_json, reading, replacing, write_json
+from assist_jax.storage.arrays import load_arrays, save_arrays
+from assist_jax.trackers.interface import Inputs
+from assist_jax.trackers.registry import TRACKERS
+
+_ADVICE = "copy the whole model folder again, or train it again with --overwrite"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that decides a tracker's compiled programs. Equal architectures share them."""
+
+    kind: str
+    shape: BertShape
+    config: ModelConfig
+
+    @property
+    def open_vocabulary(self) -> bool:
+        """Whether it can output a value that is no candidate."""
+        return TRACKERS[self.kind].open_vocabulary or self.config.open_values
+
+    def split(self, dtype: Any = jnp.float32, execution: Execution = PLAIN) -> tuple[Any, Params]:
+        """The network's structure for `nnx.merge`, and the shapes of its weights. Nothing is allocated."""
+        network = nnx.eval_shape(lambda: self._network(dtype, nnx.Rngs(0)))
+        network.encoder.execution = execution
+        graph, state = nnx.split(network)
+        return graph, nnx.to_pure_dict(state)
+
+    def attention(self, tokens: int, dtype: Any, dropout: float | None = None) -> Case:
+        """What the encoder asks of a kernel in rows of `tokens`: in training if there is a `dropout`, even of 0."""
+        heads = self.shape.num_attention_heads
+        return Case(tokens, heads, self.shape.hidden_size // heads, dtype, dropout or 0.0, dropout is not None)
+
+    def fresh_head(self, seed: int) -> Params:
+        """New weights for all but the encoder."""
+
+        def draw(key: jax.Array) -> Params:
+            params = nnx.to_pure_dict(nnx.state(self._network(jnp.float32, nnx.Rngs(key))))
+            return {name: weights for name, weights in params.items() if name != "encoder"}
+
+        head: Params = jax.device_get(jax.jit(draw)(jax.random.key(seed)))
+        return head
+
+    def _network(self, dtype: Any, rngs: nnx.Rngs) -> Any:
+        return TRACKERS[self.kind].network(self.shape, self.config, dtype, rngs)
+
+
+@dataclass(frozen=True)
+class Model:
+    """Weights, and what turns text into their inputs and their outputs into states."""
+
+    architecture: Architecture
+    params: Params
+    tokenizer: Tokenizer
+    schema: Schema
+    cache: Cache
+
+    @classmethod
+    def fresh(
+        cls, kind: str, config: ModelConfig, encoder: Encoder, schema: Schema, cache: Cache, seed: int
+    ) -> "Model":
+        """An untrained head on `encoder`."""
+        tracker = TRACKERS[kind]
+        encoder = encoder.with_new_tokens(tracker.new_tokens, seed) if tracker.new_tokens else encoder
+        window = min(getattr(config, tracker.length_flag), encoder.shape.max_position_embeddings)
+        architecture = Architecture(
+            kind, encoder.shape, dataclasses.replace(ModelConfig(**config.read_by(kind)), max_length=window)
+        )
+        params = architecture.fresh_head(seed) | {"encoder": encoder.params}
+        if "pooler" in params and encoder.pooler:
+            params["pooler"] = encoder.pooler
+        return cls(architecture, params, encoder.tokenizer, schema, cache)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """The tracker's host side."""
+        return TRACKERS[self.architecture.kind].inputs(self.tokenizer, self.schema, self.architecture.config)
+
+    @property
+    def constants(self) -> Arrays:
+        """The arrays that the network reads and training leaves alone."""
+        return self.cache.arrays() | self.inputs.constants()
+
+    def predictor(
+        self, devices: Devices, precision: str = "float32", attention: str = "auto", ranked: bool = False
+    ) -> Any:
+        """Puts the model on `devices`, ready to track."""
+        from assist_jax.inference.rollout import Predictor
+
+        return Predictor(self, devices, precision, attention, ranked)
+
+    def save(self, folder: Path, record: dict[str, Any]) -> None:
+        """Writes the model folder, all or nothing. `record` tells how the model was trained."""
+        with replacing(folder) as draft:
+            files = save_arrays(draft / "checkpoint", self.params)
+            config = self.architecture.config.read_by(self.architecture.kind)
+            architecture = dataclasses.asdict(self.architecture) | {"config": config}
+            settings = {"architecture": architecture, **record, "checkpoint_files": files}
+            write_json(draft / "settings.json", "model", settings)
+            self.schema.save(draft / "schema.json")
+            self.cache.save(draft / "cache.safetensors")
+            (draft / "tokenizer.json").write_text(self.tokenizer.to_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        """Reads a model folder, whatever devices wrote it."""
+        settings = read_settings(folder)
+        with reading(folder / "settings.json", _ADVICE):
+            stored = settings["architecture"]
+            architecture = Architecture(stored["kind"], BertShape(**stored["shape"]), ModelConfig(**stored["config"]))
+        if architecture.kind not in TRACKERS:
+            raise UserError(
+                f"{folder} holds a {architecture.kind} tracker, which this release lacks; upgrade assist-jax"
+            )
+        with reading(folder / "tokenizer.json", _ADVICE):
+            tokenizer = Tokenizer.from_json((folder / "tokenizer.json").read_text(encoding="utf-8"))
+        schema = Schema.load(folder / "schema.json", _ADVICE)
+        cache = Cache.load(folder / "cache.safetensors", _ADVICE)
+        if [len(values) + 1 for values in schema.values.values()] != (cache.rows >= 0).sum(axis=1).tolist():
+            raise UserError(f"{folder / 'schema.json'} does not match the model's cache; {_ADVICE}")
+        params = load_arrays(folder / "checkpoint", settings["checkpoint_files"], architecture.split()[1], _ADVICE)
+        return cls(architecture, params, tokenizer, schema, cache)
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    """A model folder's settings.json."""
+    if not (folder / "settings.json").is_file():
+        raise UserError(f"{folder} is not a model folder (it has no settings.json); give one such as RUN_DIR/primary")
+    return read_json(
+        folder / "settings.json",
+        "model",
+        _ADVICE,
+        ("architecture", "checkpoint_files", "id", "encoder", "origin", "training"),
+    )
