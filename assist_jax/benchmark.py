@@ -9,7 +9,7 @@ from assist_jax.api.timing import measure_speed
 from assist_jax.config import BenchmarkConfig, ModelConfig, TrainingConfig
 from assist_jax.reports.speed_tables import speed_table
 
-OWN_FLAGS = {
+OWN_FLAGS: commands.FlagGroups = {
     "Common": "recipe encoder batch_size data json",
     "Timing": BenchmarkConfig,
     "Training": TrainingConfig,

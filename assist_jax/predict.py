@@ -8,7 +8,11 @@ from assist_jax.api.predicting import predict_states
 from assist_jax.corpus.options import TableOptions
 from assist_jax.settings import Settings
 
-OWN_FLAGS = {"Common": "model input out split plugins", "Reading files": TableOptions, **commands.HOST_FLAGS}
+OWN_FLAGS: commands.FlagGroups = {
+    "Common": "model input out split plugins",
+    "Reading files": TableOptions,
+    **commands.HOST_FLAGS,
+}
 
 
 def main() -> None:

@@ -10,7 +10,10 @@ from assist_jax.api.corpora import load_corpus
 from assist_jax.reports.run_tables import intake_table
 from assist_jax.settings import Settings
 
-OWN_FLAGS = {"Common": "input train dev test clean_ids out overwrite json recipe plugins", **commands.CORPUS_FLAGS}
+OWN_FLAGS: commands.FlagGroups = {
+    "Common": "input train dev test clean_ids out overwrite json recipe plugins",
+    **commands.CORPUS_FLAGS,
+}
 
 
 def main() -> None:

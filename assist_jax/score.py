@@ -12,7 +12,7 @@ from assist_jax.config import ScoringConfig
 from assist_jax.corpus.options import TableOptions
 from assist_jax.reports.score_tables import TABLES, overview, remarks
 
-OWN_FLAGS = {
+OWN_FLAGS: commands.FlagGroups = {
     "Common": "predictions gold split lenient report json",
     "Tables": "table export fga_lambda",
     "Matching": ScoringConfig,

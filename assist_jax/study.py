@@ -7,8 +7,10 @@ assist-jax study --recipe=cpu_study --input=multiwoz2.4 --study=main
 import json
 
 from assist_jax import cli
-from assist_jax.prepare import prepare_if_given
+from assist_jax.api.training import prepare_if_given
+from assist_jax.commands import given_flags
 from assist_jax.runtime.console import log
+from assist_jax.settings import Settings
 from assist_jax.studies.config import STUDIES
 
 
@@ -16,7 +18,7 @@ def main() -> None:
     """Trains the models that no earlier study has, and prints the tables."""
     name = cli.required("study", f"NAME, one of {', '.join(STUDIES)}")
     config, study = cli.run_config(), cli.study_config()
-    prepare_if_given(config)
+    prepare_if_given(Settings(**given_flags()), config)
     from assist_jax.runs import executor
     from assist_jax.studies.catalogue import run_study
 

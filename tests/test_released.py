@@ -15,15 +15,15 @@ from pathlib import Path
 import jax
 import pytest
 from absl.testing import flagsaver
+from assist_jax.auditing.mending import mend, read_decisions
+from assist_jax.devices import Devices
+from assist_jax.runs.origins import stage_origin
 
 from assist_jax import Tracker, cli
 from assist_jax.__main__ import COMMANDS
-from assist_jax.auditing.mending import mend, read_decisions
 from assist_jax.config import RunConfig
 from assist_jax.corpus.readers import read_file
-from assist_jax.devices import Devices
 from assist_jax.runs import stages
-from assist_jax.runs.origins import stage_origin
 from assist_jax.runs.run import Run
 from assist_jax.serving.app import build_app
 from assist_jax.storage import digest
@@ -56,7 +56,9 @@ def open_stored(run_dir, **flags):
 def assert_predicts(model, predictions, tolerance=2e-4):
     lines = [json.loads(line) for line in predictions.read_text().splitlines()]
     tracked = Tracker.load(model).track(read_file(predictions))
-    assert len({str(turn["state"]) for line in lines for turn in line["turns"]}) > 1, "the states must depend on the input"
+    assert len({str(turn["state"]) for line in lines for turn in line["turns"]}) > 1, (
+        "the states must depend on the input"
+    )
     for line, dialogue in zip(lines, tracked, strict=True):
         assert dialogue.states == [turn["state"] for turn in line["turns"]]
         for stored, turn in zip(line["turns"], dialogue.turns, strict=True):

@@ -2,6 +2,6 @@
 
 from assist_jax.commands.app import run, show
 from assist_jax.commands.flags import given_flags
-from assist_jax.commands.help import CORPUS_FLAGS, HOST_FLAGS, STAGE_FLAGS
+from assist_jax.commands.help import CORPUS_FLAGS, HOST_FLAGS, STAGE_FLAGS, FlagGroups
 
-__all__ = ["CORPUS_FLAGS", "HOST_FLAGS", "STAGE_FLAGS", "given_flags", "run", "show"]
+__all__ = ["CORPUS_FLAGS", "HOST_FLAGS", "STAGE_FLAGS", "FlagGroups", "given_flags", "run", "show"]
