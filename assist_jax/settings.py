@@ -77,12 +77,13 @@ class Settings:
         **flags: Flags by name. A value of None leaves the flag as the recipe has it.
 
     Attributes:
+        own: The flags that the caller set, as they were passed.
         given: The flags that the recipe or the caller set, each converted to its own type.
     """
 
     def __init__(self, recipe: str | os.PathLike[str] | None = None, **flags: Any) -> None:
-        flags = {name: value for name, value in flags.items() if value is not None}
-        flags = (read_recipe(recipe) if recipe else {}) | flags
+        self.own = {name: value for name, value in flags.items() if value is not None}
+        flags = (read_recipe(recipe) if recipe else {}) | self.own
         self.given = {name: typed_value(_field_of(name), value) for name, value in flags.items()}
 
     def of(self, group: type[Group]) -> Group:

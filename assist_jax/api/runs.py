@@ -1,0 +1,71 @@
+"""Finds the prepared folder that a call works on, and writes it first if the corpus is only in memory."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from assist_jax.api.corpora import Corpus, load_corpus
+from assist_jax.config import RunConfig
+from assist_jax.errors import UserError
+from assist_jax.reports.run_tables import intake_table
+from assist_jax.runtime.console import log
+from assist_jax.settings import Settings
+
+
+def run_config(settings: Settings, corpus: Any = None) -> RunConfig:
+    """Returns the settings of a run whose `data` is the prepared folder of `corpus`.
+
+    Args:
+        settings: The call's flags.
+        corpus: A `Corpus`, a prepared folder, or anything that `load_corpus` reads. One that has no folder yet is
+            written to the caller's own `data`, or else to `RUN_DIR/data`. None leaves `data` as the flags have it.
+    """
+    if corpus is None:
+        return settings.run
+    if _is_prepared(corpus):
+        return settings.run.changed(data=os.fspath(corpus))
+    if not isinstance(corpus, Corpus):
+        corpus = load_corpus(corpus, **{k: v for k, v in settings.given.items() if k not in ("input", "out")})
+    if corpus.folder is None or "data" in settings.own:
+        folder = settings.own.get("data") or f"{settings.required('run_dir', 'DIR')}/data"
+        if "://" in str(folder):
+            raise UserError("a run in a bucket needs a local folder for its corpus; name one with data=DIR")
+        try:
+            corpus = corpus.save(folder, settings.run.overwrite)
+        except UserError as error:
+            raise UserError(str(error).replace("a new folder with --out", "another run_dir")) from None
+    return settings.run.changed(data=str(corpus.folder))
+
+
+def names_corpus(settings: Settings) -> bool:
+    """Tells whether the flags name a corpus that is to be prepared into `data` before any training."""
+    command = settings.command
+    # The demo recipe names its corpus, which must not stand in the way of a --data of the user's own.
+    has_own_data = command.input == "demo" and (Path(settings.run.data).expanduser() / "schema.json").exists()
+    return bool(command.train or command.dev or command.test or (command.input and not has_own_data))
+
+
+def prepare_if_named(settings: Settings) -> None:
+    """Prepares `data` if the flags name a corpus. Among several hosts, it is prepared once on each disk."""
+    if not names_corpus(settings):
+        return
+    data = settings.required("data", "DIR, where the prepared corpus goes")
+
+    def prepare() -> None:
+        for line in intake_table(load_corpus(**settings.given | {"out": data}).summary).splitlines():
+            log.info(line)
+
+    if not settings.given.get("coordinator"):
+        prepare()
+        return
+    from assist_jax.runtime.hosts import lead
+
+    lead(prepare)
+    if not Path(data).expanduser().is_dir():
+        prepare()
+
+
+def _is_prepared(corpus: Any) -> bool:
+    if not isinstance(corpus, str | os.PathLike):
+        return False
+    return all((Path(corpus).expanduser() / name).is_file() for name in ("schema.json", "train.jsonl", "dev.jsonl"))
