@@ -113,12 +113,18 @@ ALIASES: dict[str, Any] = {
     "commands.app:table_options": _flag_group("corpus.options:TableOptions"),
     "prepare:prepare_if_given": lambda config: _find("api.training:prepare_if_given")(_settings(), config),
     # Auditing.
-    "auditing.corpora:Audited.write_mended": "write_corrected",
+    "auditing.corpora:Audited.check_output": lambda self, flag, path, *inputs: _find("storage.ownership:check_file")(
+        path, [*self.inputs, *inputs], f"--{flag}={path}"
+    ),
+    "auditing.corpora:Audited.write_mended": lambda self, out, dialogues, overwrite: _find(
+        "auditing.corrected:write_corrected"
+    )(self, out, dialogues, overwrite),
     "auditing.calibration:scores(disputes)": "disagreements",
     "auditing.disagreements:Dispute": "Disagreement",
     "auditing.disagreements:disputes_in": "disagreements_in",
     "auditing.disagreements:disagreements_in(opinions)": "predictions",
     "auditing.fixes:mend": "apply_fixes",
+    "auditing.fixes:read_decisions": "auditing.decisions:read_decisions",
     "auditing.models:judges_of": "audit_models",
     "auditing.predictions:Opinions": "Predictions",
     "auditing.predictions:opinions_of": "predictions_of",

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from assist_jax.auditing.options import AuditOptions
 from assist_jax.config import (
     BenchmarkConfig,
     Checked,
@@ -64,7 +65,16 @@ class CommandConfig(Checked):
 
 
 _RUN_GROUPS = (RunConfig, ModelConfig, TrainingConfig)
-_OTHER_GROUPS = (ScoringConfig, StudyConfig, HostConfig, BenchmarkConfig, TableOptions, SplitOptions, CommandConfig)
+_OTHER_GROUPS = (
+    ScoringConfig,
+    StudyConfig,
+    HostConfig,
+    BenchmarkConfig,
+    TableOptions,
+    SplitOptions,
+    AuditOptions,
+    CommandConfig,
+)
 FLAGS = {spec.name: spec for spec in all_settings(*_RUN_GROUPS, *_OTHER_GROUPS)}
 """The dataclass field behind each flag."""
 

@@ -13,8 +13,9 @@ from support import command, dialogue, small_flags
 from assist_jax import UserError
 from assist_jax.auditing.calibration import PRIOR, fit_weights, scores
 from assist_jax.auditing.corpora import Audited
+from assist_jax.auditing.decisions import read_decisions
 from assist_jax.auditing.disagreements import Disagreement, Evidence, disagreements_in
-from assist_jax.auditing.fixes import apply_fixes, read_decisions
+from assist_jax.auditing.fixes import apply_fixes
 from assist_jax.auditing.predictions import Predictions
 from assist_jax.auditing.suspects import Suspect, find_suspects, worth_cleaning
 from assist_jax.corpus import jsonl
@@ -90,7 +91,7 @@ def test_a_runs_training_set_is_audited_and_mended_into_a_prepared_folder(finish
     first = audited.dialogues[0]
     edit = {"id": first.id, "turn": 0, "slot": "hotel-area", "label": first.states[0].get("hotel-area")}
     (tmp_path / "d.jsonl").write_text(json.dumps(edit | {"decision": "edit", "value": "Uptown"}))
-    audited.write_corrected(
+    audited.write_mended(
         tmp_path / "new", apply_fixes(audited.dialogues, read_decisions(tmp_path / "d.jsonl"))[0], False
     )
     corrected = Prepared(tmp_path / "new")
@@ -130,7 +131,7 @@ def test_a_fix_lasts_until_the_label_changes_or_another_decision(tmp_path):
         ({"decision": "maybe"}, "not accept, reject or edit"),
         ({"decision": "edit"}, '"value" is missing'),
         ({"turn": 0, "suggestion": "south"}, "line 2 contradicts"),
-        ({"format_version": 2}, "upgrade assist-jax"),
+        ({"format_version": 3}, "upgrade assist-jax"),
     ],
 )
 def test_a_bad_decision_is_refused_by_its_line(tmp_path, change, message):

@@ -1,80 +1,117 @@
-"""The labels that `audit` looks at, and where their corrected copy goes."""
+"""The labels that `audit` looks at."""
 
-import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
 from assist_jax.corpus.intake import read_split
 from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.prepared import SPLITS, Prepared
-from assist_jax.corpus.schema import build_schema
+from assist_jax.corpus.prepared import SPLITS, Prepared, Splits
+from assist_jax.corpus.schema import Schema, Values, build_schema
 from assist_jax.errors import UserError
-from assist_jax.storage import replacing
 
 
 @dataclass(frozen=True)
 class Audited:
-    """A split of a prepared folder, or the dialogues of any labelled file."""
+    """One split of a prepared corpus, or the dialogues of any labelled file.
+
+    Attributes:
+        path: The prepared folder or the file. Dialogues that came from Python have a name here instead.
+        split: The split's name. It is empty for a file, unless the user chose one.
+        dialogues: The labelled dialogues.
+        prepared: The prepared folder that holds them, if there is one.
+        unsaved: The splits and the schema of the corpus that holds them, if that exists in memory only.
+        on_disk: Whether the dialogues were read from `path`.
+    """
 
     path: Path
     split: str
     dialogues: list[Dialogue]
     prepared: Prepared | None = None
+    unsaved: tuple[Splits, Schema] | None = None
+    on_disk: bool = True
 
     @classmethod
     def of_folder(cls, folder: Path, split: str) -> "Audited":
-        """A prepared split."""
-        if split not in SPLITS:
-            raise UserError(f"--split={split} cannot be audited; use one of {', '.join(SPLITS)}")
+        """Reads `split` of the prepared folder `folder`."""
+        _check_split(split)
         prepared = Prepared(folder)
         return cls(folder, split, prepared.split(split), prepared)
 
     @classmethod
-    def of_file(cls, name: str, split: str | None, options: TableOptions) -> "Audited":
-        """A file in any layout. Of several splits it takes `split`, or test."""
+    def of_splits(cls, splits: Splits, schema: Schema, split: str) -> "Audited":
+        """Takes `split` of a corpus that has not been saved."""
+        _check_split(split)
+        if split not in splits:
+            raise UserError(f"the corpus has no {split} split; use one of {', '.join(splits)}")
+        return cls(Path("corpus"), split, splits[split], unsaved=(splits, schema), on_disk=False)
+
+    @classmethod
+    def of_file(cls, name: Any, split: str | None, options: TableOptions) -> "Audited":
+        """Reads labelled dialogues in any layout.
+
+        Args:
+            name: A path, the name of a public corpus, a list of dicts or a DataFrame.
+            split: The split to take if there are several. The default is test.
+            options: How a spreadsheet is read.
+        """
         part = read_split(name, split or "test", options, keep_empty=True)
         require_states(part.dialogues, part.name)
-        return cls(Path(name).expanduser(), split or "", part.dialogues)
+        if isinstance(name, str | Path):
+            return cls(Path(name).expanduser(), split or "", part.dialogues)
+        return cls(Path("dialogues"), split or "", part.dialogues, on_disk=False)
+
+    @property
+    def schema(self) -> Schema | None:
+        """The schema of the whole corpus. A lone file has none."""
+        return self.prepared.schema if self.prepared else self.unsaved[1] if self.unsaved else None
+
+    @property
+    def splits(self) -> Splits:
+        """All splits of the corpus. The dialogues of a lone file count as its training split."""
+        if self.prepared:
+            return {split: self.prepared.split(split) for split in SPLITS if self.prepared.has(split)}
+        return self.unsaved[0] if self.unsaved else {"train": self.dialogues}
+
+    @cached_property
+    def values(self) -> Values:
+        """Each slot's values in the schema and in the audited labels, with the most used first."""
+        if self.schema is None and not any(labelled_pairs(self.dialogues)):
+            return {}
+        return build_schema(self.dialogues, (), "", self.schema.values if self.schema else {}).values
 
     @property
     def title(self) -> str:
-        """For messages and the review page."""
+        """The name of the audited labels in messages and on the review page."""
         return self.path.resolve().name + (f" ({self.split})" if self.split else "")
 
     @property
     def beside(self) -> Path:
-        """Where the corrected copy goes: a whole prepared folder, or one split as JSON Lines."""
+        """The default place of the corrected copy, which is a prepared folder or a JSON Lines file."""
         path = self.path.resolve()
-        if self.prepared:
+        if self.schema:
             return path.with_name(f"{path.name}.corrected")
         return path.with_name(".".join(filter(None, (path.stem, self.split, "corrected.jsonl"))))
 
-    def check_output(self, flag: str, path: Path, *inputs: Path) -> None:
-        """Refuses to write over what is being read."""
-        own = [self.path, *inputs, *(self.path.glob("*.json*") if self.prepared else ())]
-        if path.exists() and any(other.exists() and path.samefile(other) for other in own):
-            raise UserError(f"--{flag}={path} is one of the inputs; name a new file")
+    @property
+    def inputs(self) -> list[Path]:
+        """The files and folders that were read, which no output may replace."""
+        if self.prepared:
+            return [self.path / name for name in ("schema.json", *(f"{split}.jsonl" for split in SPLITS))]
+        return [self.path] if self.on_disk else []
 
-    def write_corrected(self, out: Path, dialogues: list[Dialogue], overwrite: bool) -> None:
-        """Stores the corrected copy, all or nothing."""
-        if out.exists() and not overwrite:
-            raise UserError(f"{out} exists; name another with --out, or add --overwrite")
-        if out.exists() and out.is_dir() != bool(self.prepared):
-            raise UserError(f"--out={out} must be a {'folder' if self.prepared else 'file'}; name another")
-        if self.prepared is None:
-            jsonl.write(out, dialogues)
-            return
-        kept = {f"{split}.jsonl" for split in SPLITS} | {"schema.json"}
-        if out.exists() and any(file.name not in kept for file in out.iterdir()):
-            raise UserError(f"{out} holds something other than a prepared corpus; name a new folder with --out")
-        old = self.prepared.schema
-        added = labelled_pairs(dialogues if self.split != "test" or old.candidates == "all" else [])
-        train = dialogues if self.split == "train" else self.prepared.split("train")
-        schema = build_schema(train, {*old.index, *added}, old.candidates, old.declared)
-        with replacing(out) as draft:
-            jsonl.write(draft / f"{self.split}.jsonl", dialogues)
-            for split in filter(self.prepared.has, set(SPLITS) - {self.split}):
-                shutil.copyfile(self.path / f"{split}.jsonl", draft / f"{split}.jsonl")
-            replace(schema, label_noise=old.label_noise).save(draft / "schema.json")
+
+def is_prepared(path: Path) -> bool:
+    """Tells whether `path` is a prepared folder, as opposed to a corpus in some other layout."""
+    try:
+        Prepared(path)
+    except UserError:
+        return False
+    return True
+
+
+def _check_split(split: str) -> None:
+    if split not in SPLITS:
+        raise UserError(f"--split={split} cannot be audited; use one of {', '.join(SPLITS)}")

@@ -35,7 +35,7 @@ def find_suspects(
     models: Sequence[Model], dialogues: Sequence[Dialogue], clean: Sequence[Dialogue], devices: Devices
 ) -> list[Suspect]:
     """The most suspect first. `clean` has right labels that no model has trained on, and calibrates the scores."""
-    predictors = [Predictor(model, devices, ranked=True) for model in models]
+    predictors = [model.predictor(devices, ranked=True) for model in models]
     used, known = {slot for slot, _ in labelled_pairs(dialogues)}, set(predictors[0].slots)
     if used and not used & known:
         raise UserError(

@@ -8,7 +8,9 @@ from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.schema import Values
 from assist_jax.reports.pages import write_page
 from assist_jax.reports.table import Table
-from assist_jax.storage import FORMAT_VERSIONS, digest
+from assist_jax.storage import digest
+
+MOST_DIALOGUES = 2000
 
 
 def audit_table(account: Mapping[str, Any]) -> str:
@@ -24,6 +26,15 @@ def audit_table(account: Mapping[str, Any]) -> str:
     return "\n".join([head, top.text(), "", "Most worth cleaning next:", worst.text()])
 
 
+def applied_text(summary: Mapping[str, Any]) -> str:
+    """Returns what `audit --apply` prints, given the `summary` of the corrected corpus."""
+    lines = ["Wrote {out}: {fixes} fix(es) changed {labels} label(s)"]
+    lines += ["{kept} label(s) were kept, and a later audit will not list them"] * bool(summary["kept"])
+    lines += ["{moved_to_dev} checked dialogue(s) moved from train to the clean set"] * bool(summary["moved_to_dev"])
+    lines += ["{checked} dialogue(s) are checked; --clean_ids={clean_ids} names them"] * bool(summary["clean_ids"])
+    return "\n".join(lines).format(**summary)
+
+
 def write_review(
     path: Path,
     account: Mapping[str, Any],
@@ -31,6 +42,7 @@ def write_review(
     dialogues: Sequence[Dialogue],
     values: Values,
     most_dialogues: int,
+    command: str = "",
 ) -> None:
     """The page, with the dialogues of the highest-ranked `Suspect`s."""
     names = list(dict.fromkeys([*(row["id"] for row in account["clean_next"]), *(s.id for s in suspects)]))
@@ -38,7 +50,7 @@ def write_review(
     data = {
         # The browser keeps decisions under this name, so they outlast a new audit of the same labels.
         "key": digest([(dialogue.id, dialogue.states) for dialogue in dialogues]),
-        "version": FORMAT_VERSIONS["decisions"],
+        "version": 1,
         "suspects": [suspect._asdict() for suspect in suspects if suspect.id in shown],
         "dialogues": [
             [d.id, [[turn.system, turn.user, list((turn.state or {}).items())] for turn in d.turns]]
@@ -48,4 +60,4 @@ def write_review(
         "values": list(values.items()),
         "worst": [row for row in account["clean_next"] if row["id"] in shown],
     }
-    write_page(path, "review.html", account=account, data=data)
+    write_page(path, "review.html", account=account, command=command, data=data)

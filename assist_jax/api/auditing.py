@@ -1,0 +1,267 @@
+"""`audit` as two functions: one finds suspect labels, and the other applies a review of them."""
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from assist_jax.api.corpora import Corpus, Location
+from assist_jax.api.runs import run_config
+from assist_jax.auditing import corrected
+from assist_jax.auditing.corpora import Audited, is_prepared
+from assist_jax.auditing.decisions import Review, read_review, review_of
+from assist_jax.auditing.fixes import apply_fixes, require_checked
+from assist_jax.auditing.history import (
+    checked_ids,
+    read_history,
+    records_beside,
+    records_of,
+    settled_in,
+    updated_history,
+)
+from assist_jax.auditing.new_values import check_new_values
+from assist_jax.auditing.options import AuditOptions
+from assist_jax.config import all_settings
+from assist_jax.corpus import jsonl
+from assist_jax.corpus.dialogue import Dialogue, count_turns
+from assist_jax.corpus.options import TableOptions
+from assist_jax.errors import UserError
+from assist_jax.reports.review import MOST_DIALOGUES, write_review
+from assist_jax.runtime.console import log, shows_progress
+from assist_jax.settings import Settings
+from assist_jax.storage.ownership import writing_outputs
+
+if TYPE_CHECKING:
+    from assist_jax.trackers.model import Model
+
+
+@dataclass(frozen=True, repr=False)
+class CorrectedCorpus(Corpus):
+    """A corpus with a review applied, which `fit` and `find_label_errors` take like any other.
+
+    Its `summary` is what `audit --apply --json` prints. The dialogues of a lone file are its `train` split, and those
+    of them that were checked are its `dev` split.
+
+    Attributes:
+        dialogues: The audited dialogues with their fixes, as dicts in our file format.
+        history: The labels and dialogues that reviews have found right. A later audit does not list them.
+    """
+
+    dialogues: list[dict[str, Any]] = field(default_factory=list)
+    history: Review = field(default_factory=Review)
+
+    def save(self, folder: Location, overwrite: bool = False) -> "CorrectedCorpus":
+        """Writes the corpus as a prepared folder, with the record of its reviews, and returns it with that `folder`.
+
+        Args:
+            folder: Where to write it. A folder that holds this very corpus is left as it is.
+            overwrite: Whether to replace another prepared corpus that is there.
+        """
+        path = Path(folder).expanduser()
+        corrected.save_folder(path, self.splits, self.schema, self.history, overwrite, self.inputs)
+        return replace(self, folder=path)
+
+
+def find_label_errors(
+    corpus: Corpus | Location | None = None, *, recipe: Location | None = None, **flags: Any
+) -> list[dict[str, Any]]:
+    """Ranks the labels that a run's trackers disagree with, as `assist-jax audit` does.
+
+        fit(corpus, recipe="demo", run_dir="runs/mine")
+        suspects = find_label_errors(corpus, recipe="demo", run_dir="runs/mine", report="review.html")
+
+    Args:
+        corpus: What `load_corpus` returned, a prepared folder, or a labelled file. The default is the `data` flag.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `audit`. `run_dir` or `model` names the trackers, and `split` the labels, which
+            are by default the training split's. `input` gives other labels instead: a path, a list of dicts or a
+            DataFrame. `out` and `report` name the files to write.
+
+    Returns:
+        A dict for each suspect, with the likeliest error first. It has the dialogue's `id`, the `turn` at which the
+        error begins, the `slot`, its `label`, the trackers' `suggestion` and a `score` from 0 to 1. None stands for
+        an empty slot.
+    """
+    return audit_labels(corpus, recipe=recipe, **flags)[0]
+
+
+@shows_progress
+def audit_labels(
+    corpus: Corpus | Location | None = None, *, recipe: Location | None = None, **flags: Any
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Does what `find_label_errors` does, and returns its suspects with the summary that `audit --json` prints."""
+    settings, corpus, source = _arguments(corpus, recipe, flags)
+    if corpus is not None and not settings.command.model:
+        corpus = replace(corpus, folder=Path(run_config(settings, corpus).data).expanduser())
+        settings = Settings(recipe, **settings.own | {"data": corpus.folder})
+    audited, command = _audited(settings, corpus, source), settings.command
+    records = [*records_of(audited, also_beside=True), *filter(None, [_path(settings.of(AuditOptions).reviewed)])]
+    history = read_history(records, _history_of(corpus, source))
+    outputs = {"out": _path(command.out), "report": _path(command.report)}
+    with writing_outputs(outputs, [*audited.inputs, *records, command.model, *(corpus.inputs if corpus else ())]):
+        from assist_jax.auditing.suspects import find_suspects, worth_cleaning, write_suspects
+        from assist_jax.runtime.devices import Devices
+
+        models, clean = _trackers(settings)
+        found, is_settled = find_suspects(models, audited.dialogues, clean, Devices()), settled_in(history, audited)
+        suspects = [s for s in found if not is_settled(s.id, s.turn, s.slot, s.label)]
+        summary = {
+            "corpus": audited.title,
+            "dialogues": len(audited.dialogues),
+            "turns": count_turns(audited.dialogues),
+            "suspects": len(suspects),
+            "settled": len(found) - len(suspects),
+            "calibrated": bool(clean),
+            "expected_errors": round(sum(suspect.score for suspect in suspects), 1),
+            "top": [suspect._asdict() for suspect in suspects[:10]],
+            "clean_next": worth_cleaning(suspects),
+        }
+        if outputs["out"]:
+            write_suspects(outputs["out"], suspects)
+        if outputs["report"]:
+            most = settings.given.get("report_dialogues", MOST_DIALOGUES)
+            hint = _apply_command(audited, settings)
+            write_review(outputs["report"], summary, suspects, audited.dialogues, audited.values, most, hint)
+    if written := [str(path) for path in outputs.values() if path]:
+        log.info(f"wrote {' and '.join(written)}")
+    return [suspect._asdict() for suspect in suspects], summary
+
+
+@shows_progress
+def apply_review(
+    decisions: Location | Iterable[Mapping[str, Any]],
+    corpus: Corpus | Location | None = None,
+    *,
+    recipe: Location | None = None,
+    save: bool = False,
+    **flags: Any,
+) -> CorrectedCorpus:
+    """Applies a review to a copy of the corpus, as `assist-jax audit --apply` does. It needs no model.
+
+        better = apply_review([suspect for suspect in suspects if suspect["score"] > 0.8], corpus)
+        fit(better, recipe="demo", run_dir="runs/better")
+
+    Args:
+        decisions: The file that the review page exported, or its lines as a list of dicts or a DataFrame. The records
+            of `find_label_errors` count as accepted.
+        corpus: The corpus that was audited, given as to `find_label_errors`.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        save: Whether to write the corrected copy beside the original if `out` names no other place.
+        **flags: The other flags of `audit`, such as `split`, `input`, `out`, `overwrite` and `allow_new`.
+
+    Returns:
+        The corrected corpus, in which the checked training dialogues have moved to the clean set.
+    """
+    settings, corpus, source = _arguments(corpus, recipe, flags)
+    audited, review = _audited(settings, corpus, source), _review(decisions)
+    if not (review.decisions or review.checked):
+        log.warning("the review holds no decision, so the corrected copy has the same labels as the original")
+    dialogues, labels = apply_fixes(audited.dialogues, review.decisions)
+    require_checked(audited.dialogues, review.checked)
+    check_new_values(audited, review.decisions, settings.of(AuditOptions).allow_new)
+    records = records_of(audited, also_beside=False)
+    history = updated_history(read_history(records, _history_of(corpus, source)), review, audited, dialogues)
+    checked = checked_ids(history, dialogues)
+    splits = corrected.corrected_splits(audited, dialogues, checked)
+    out, overwrite = _path(settings.command.out) or (audited.beside if save else None), settings.run.overwrite
+    summary = {
+        "out": out and str(out),
+        "fixes": sum(decision.value != decision.label for decision in review.decisions),
+        "labels": labels,
+        "kept": sum(decision.value == decision.label for decision in review.decisions),
+        "checked": len(checked),
+        "moved_to_dev": len(audited.splits["train"]) - len(splits["train"]) if audited.schema else 0,
+        "clean_ids": str(corrected.clean_ids_path(out)) if out and checked and not audited.schema else None,
+    }
+    read = [decisions] if isinstance(decisions, str | os.PathLike) else []
+    inputs = (*audited.inputs, *records, *read, *(corpus.inputs if corpus else ()))
+    result = CorrectedCorpus(
+        splits,
+        corrected.corrected_schema(audited, splits),
+        summary,
+        inputs=inputs,
+        dialogues=[{"id": d.id, "turns": list(map(jsonl.turn_record, d.turns))} for d in dialogues],
+        history=history,
+    )
+    if out and audited.schema:
+        corrected.check_destination(audited, out, overwrite, inputs)
+        return result.save(out, overwrite)
+    if out:
+        corrected.save_file(out, dialogues, [d.id for d in dialogues if d.id in checked], history, overwrite, inputs)
+    return result
+
+
+def _arguments(
+    corpus: Corpus | Location | None, recipe: Location | None, flags: dict[str, Any]
+) -> tuple[Settings, Corpus | None, Any]:
+    """Returns the settings, the corpus if it is an object, and the labels to audit if they are not the corpus's."""
+    source = flags.pop("input", None)
+    if isinstance(corpus, str | os.PathLike) and (source is not None or is_prepared(Path(corpus).expanduser())):
+        corpus, flags = None, flags | {"data": corpus}
+    elif corpus is not None and not isinstance(corpus, Corpus):
+        corpus, source = None, corpus
+    settings = Settings(recipe, **flags)
+    if source is None and corpus is None and "data" not in settings.own:
+        source = settings.command.input
+    source = os.fspath(source) if isinstance(source, os.PathLike) else source
+    # The demo recipe names its generated corpus as the input, and means the prepared folder that was made from it.
+    return settings, corpus, None if isinstance(source, str) and source in ("", "demo") else source
+
+
+def _audited(settings: Settings, corpus: Corpus | None, source: Any) -> Audited:
+    split = settings.given.get("split")
+    if source is not None:
+        return Audited.of_file(source, split, settings.of(TableOptions))
+    if corpus is not None and corpus.folder is None:
+        return Audited.of_splits(corpus.splits, corpus.schema, split or "train")
+    folder = (corpus and corpus.folder) or settings.required("data", "DIR, or --input=FILE")
+    return Audited.of_folder(Path(folder).expanduser(), split or "train")
+
+
+def _history_of(corpus: Corpus | None, source: Any) -> Review | None:
+    """Returns what reviews have settled in a corpus object, or in the files that it was loaded from."""
+    if corpus is None or source is not None:
+        return None
+    return corpus.history if isinstance(corpus, CorrectedCorpus) else read_history(records_beside(corpus.inputs))
+
+
+def _review(decisions: Any) -> Review:
+    if isinstance(decisions, str | os.PathLike):
+        return read_review(Path(decisions).expanduser())
+    if isinstance(decisions, Mapping) or not isinstance(decisions, Iterable):
+        raise UserError("the decisions must be the path of a file, a list of dicts or a DataFrame")
+    return review_of(decisions.to_dict("records") if hasattr(decisions, "to_dict") else decisions)
+
+
+def _trackers(settings: Settings) -> "tuple[list[Model], list[Dialogue]]":
+    """Returns the trackers that the flags name, and the clean dialogues that none of them trained on."""
+    from assist_jax.auditing.models import audit_models
+    from assist_jax.inference.loading import load_model
+    from assist_jax.runs.opening import open_run
+    from assist_jax.runtime.devices import keep_compilations
+
+    keep_compilations()
+    if settings.command.model:
+        return [load_model(settings.command.model)], []
+    with open_run(settings.run, exclusive=False) as run:
+        return audit_models(run)
+
+
+def _apply_command(audited: Audited, settings: Settings) -> str:
+    """Returns the command that applies a review of these labels from any folder, but for its `--apply` flag."""
+    if not audited.on_disk:
+        return ""
+    flags: dict[str, Any] = {
+        "data" if audited.prepared else "input": audited.path.absolute() if audited.path.exists() else audited.path,
+        "split": audited.split,
+    }
+    if not audited.prepared:
+        names = ["plugins", *(spec.name for spec in all_settings(TableOptions))]
+        flags |= {name: settings.given.get(name) for name in names}
+    return shlex.join(["assist-jax", "audit", *(f"--{name}={value}" for name, value in flags.items() if value)])
+
+
+def _path(name: str | None) -> Path | None:
+    return Path(name).expanduser() if name else None

@@ -1,0 +1,145 @@
+"""Builds and stores the corrected copy of a corpus, in which the checked dialogues belong to the clean set."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from assist_jax.auditing.corpora import Audited
+from assist_jax.auditing.decisions import Review
+from assist_jax.auditing.history import RECORD_NAME, record_lines, record_path
+from assist_jax.corpus import jsonl
+from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
+from assist_jax.corpus.prepared import Splits, save_prepared
+from assist_jax.corpus.schema import Schema, build_schema
+from assist_jax.errors import UserError, some
+from assist_jax.runtime.console import log
+from assist_jax.storage import file_digest, replacing
+from assist_jax.storage.ownership import Inputs, check_prepared_folder, writing_outputs
+
+
+def corrected_splits(audited: Audited, dialogues: list[Dialogue], checked: Collection[str] = ()) -> Splits:
+    """Returns all splits of the corrected corpus.
+
+    Args:
+        audited: The corpus as it was audited.
+        dialogues: The audited dialogues with their fixes.
+        checked: The ids of those that were checked in full. They move from the training split to dev.
+    """
+    split = audited.split if audited.schema else "train"
+    splits = audited.splits | {split: dialogues}
+    if split != "train" or not checked:
+        return splits
+    if all(dialogue.id in checked for dialogue in dialogues):
+        log.warning("every dialogue is checked, so none is moved to the clean set: that would leave none to train on")
+        return splits
+    dev = splits.get("dev", [])
+    moved = _with_free_ids([dialogue for dialogue in dialogues if dialogue.id in checked], dev)
+    return splits | {"train": [dialogue for dialogue in dialogues if dialogue.id not in checked], "dev": dev + moved}
+
+
+def corrected_schema(audited: Audited, splits: Splits) -> Schema:
+    """Returns the audited corpus's schema with the values that the corrected `splits` add to it."""
+    old = audited.schema or Schema({})
+    others = splits.get("dev", []) + (splits.get("test", []) if old.candidates == "all" else [])
+    pairs = {*old.index, *labelled_pairs(others)}
+    if not (pairs or any(labelled_pairs(splits["train"]))):
+        return old
+    return replace(build_schema(splits["train"], pairs, old.candidates, old.declared), label_noise=old.label_noise)
+
+
+def save_folder(out: Path, splits: Splits, schema: Schema, history: Review, overwrite: bool, inputs: Inputs) -> None:
+    """Writes a corrected prepared folder, with the record of what its reviews have settled.
+
+    Args:
+        out: The folder.
+        splits: The corrected splits.
+        schema: Their slots and candidates.
+        history: What the reviews have settled.
+        overwrite: Whether to replace another prepared corpus at `out`.
+        inputs: The files and folders that were read, which are never replaced.
+    """
+    save_prepared(out, splits, schema, overwrite, inputs)
+    record, text = out / RECORD_NAME, "".join(record_lines(history))
+    if text == (record.read_text(encoding="utf-8") if record.is_file() else ""):
+        return
+    check_prepared_folder(out, inputs)
+    _write_or_remove(record, text)
+    # The schema lists the files of the folder that are ours to replace.
+    names = [*(f"{split}.jsonl" for split in splits), *[RECORD_NAME] * bool(text)]
+    schema.save(out / "schema.json", {name: file_digest(out / name) for name in names})
+
+
+def save_file(
+    out: Path, dialogues: Sequence[Dialogue], checked: Sequence[str], history: Review, overwrite: bool, inputs: Inputs
+) -> None:
+    """Writes corrected dialogues as JSON Lines, and beside them the checked ids and the record of the reviews.
+
+    Args:
+        out: The file.
+        dialogues: The corrected dialogues.
+        checked: The ids of those that were checked in full.
+        history: What the reviews have settled.
+        overwrite: Whether to replace a file that `audit` wrote before.
+        inputs: The files and folders that were read, which are never replaced.
+    """
+    companions = {
+        clean_ids_path(out): json.dumps(checked, indent=0, ensure_ascii=False) + "\n" if checked else "",
+        record_path(out, is_folder=False): "".join(record_lines(history)),
+    }
+    if out.exists() and not out.is_file():  # Nothing can lie beside a pipe or a device.
+        companions = {}
+    with writing_outputs({"out": [out, *companions]}, inputs):
+        _require_free(out, overwrite)
+        jsonl.write(out, dialogues)
+        for path, text in companions.items():
+            _write_or_remove(path, text)
+
+
+def check_destination(audited: Audited, out: Path, overwrite: bool, inputs: Inputs) -> None:
+    """Refuses to write the corrected copy of a prepared corpus at `out`, if that would lose anything."""
+    if audited.schema:
+        check_prepared_folder(out, inputs)
+        _require_free(out, overwrite)
+
+
+def write_corrected(audited: Audited, out: Path, dialogues: list[Dialogue], overwrite: bool) -> None:
+    """Stores a copy of the `audited` corpus at `out`, with `dialogues` in place of those that were audited."""
+    check_destination(audited, out, overwrite, audited.inputs)
+    if audited.schema:
+        splits = corrected_splits(audited, dialogues)
+        save_folder(out, splits, corrected_schema(audited, splits), Review(), overwrite, audited.inputs)
+    else:
+        save_file(out, dialogues, [], Review(), overwrite, audited.inputs)
+
+
+def clean_ids_path(out: Path) -> Path:
+    """Returns the file for `--clean_ids` that belongs to the corrected file `out`."""
+    return out.with_name(f"{out.stem}.clean_ids.json")
+
+
+def _require_free(out: Path, overwrite: bool) -> None:
+    if not overwrite and (out.is_file() or (out / "schema.json").exists()):
+        raise UserError(f"{out} exists; name another with --out, or add --overwrite")
+
+
+def _write_or_remove(path: Path, text: str) -> None:
+    if not text:
+        path.unlink(missing_ok=True)
+        return
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def _with_free_ids(moved: list[Dialogue], dev: list[Dialogue]) -> list[Dialogue]:
+    """Renames the dialogues whose id dev already uses, as happens when each file numbers its own from 1."""
+    in_dev = {dialogue.id for dialogue in dev}
+    taken, names = in_dev | {dialogue.id for dialogue in moved}, dict[str, str]()
+    for old in (dialogue.id for dialogue in moved if dialogue.id in in_dev):
+        names[old] = old
+        while names[old] in taken:
+            names[old] = f"train-{names[old]}"
+        taken.add(names[old])
+    if names:
+        log.warning(f"dev already uses {len(names)} of the checked dialogues' ids; they become {some(names.values())}")
+    return [replace(dialogue, id=names.get(dialogue.id, dialogue.id)) for dialogue in moved]

@@ -1,0 +1,13 @@
+"""The flags that only `audit` reads."""
+
+from dataclasses import dataclass
+
+from assist_jax.config import Checked, setting
+
+
+@dataclass(frozen=True)
+class AuditOptions(Checked):
+    """What an audit leaves out and writes, and what a review may add to a corpus."""
+
+    reviewed: str = setting("", "An earlier review's decisions. The labels that it kept are not listed again.")
+    allow_new: bool = setting(False, "Let --apply write values and slots that the corpus does not have yet.")
