@@ -7,7 +7,7 @@ assist-jax prepare --input=turns.csv --clean_ids=checked.txt --out=data/mine
 
 from assist_jax import commands
 from assist_jax.api.corpora import load_corpus
-from assist_jax.reports.run_tables import intake_table
+from assist_jax.reports.corpus_tables import intake_table
 from assist_jax.settings import Settings
 
 OWN_FLAGS: commands.FlagGroups = {

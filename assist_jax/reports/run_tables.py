@@ -1,41 +1,14 @@
-"""What `prepare`, `evaluate` and `pipeline` print."""
+"""What `evaluate` and `pipeline` print."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from assist_jax.corpus.collection import Part
-from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.prepared import describe
-from assist_jax.corpus.schema import Schema
-from assist_jax.errors import some
+from assist_jax.reports.corpus_tables import corpus_table as corpus_table
+from assist_jax.reports.corpus_tables import intake_table as intake_table
+from assist_jax.reports.corpus_tables import noise_note as noise_note
 from assist_jax.reports.table import Cell, Table
 
 _METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca")
-
-
-def corpus_table(splits: Mapping[str, Sequence[Dialogue]], schema: Schema) -> str:
-    """`intake_table` for splits that are already in memory."""
-    return intake_table(describe({split: Part(list(own), split, "") for split, own in splits.items()}, schema))
-
-
-def intake_table(account: Mapping[str, Any]) -> str:
-    """What `prepare` read."""
-    columns, slots = ("format", "dialogues", "turns", "slots"), account["slots"]
-    rows = [[split, *(about[column] for column in columns)] for split, about in account["splits"].items()]
-    lines = [
-        Table(["split", *columns], rows).text(),
-        f"{len(slots)} slots, {sum(slots.values())} candidates (--candidates={account['candidates']}): "
-        + some(("".join(filter(str.isprintable, slot)) for slot in slots), 40),
-        *(f"{len(names)} dialogue(s) are in both {pair}" for pair, names in account["shared"].items()),
-    ]
-    if account["unreachable_share"] is not None:
-        lines.append(f"{account['unreachable_share']:.2f}% of test turns hold a value that is no candidate")
-    return "\n".join([*lines, *noise_note(account["label_noise"])])
-
-
-def noise_note(share: float | None) -> list[str]:
-    """The line that says that noise was injected, if it was."""
-    return [f"Noise was injected into the training labels (--label_noise={share:g})."] if share else []
 
 
 def alpha_title(alpha: float | str) -> str:
