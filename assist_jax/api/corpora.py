@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from assist_jax.corpus.in_memory import Data, take_in_memory
 from assist_jax.corpus.intake import SPLITS, read_corpus
 from assist_jax.corpus.options import SplitOptions, TableOptions
 from assist_jax.corpus.prepared import Splits, corpus_schema, describe, save_prepared
@@ -14,6 +15,8 @@ from assist_jax.runtime.console import shows_progress
 from assist_jax.settings import Settings
 
 Location = str | os.PathLike[str]
+DATA_FLAGS = ("input", *SPLITS, "schema", "clean_ids", "test_ids")
+"""The flags of `load_corpus` that take data in memory as well as a path."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,24 +54,33 @@ class Corpus:
 
 
 @shows_progress
-def load_corpus(input: Location | None = None, *, recipe: Location | None = None, **flags: Any) -> Corpus:
+def load_corpus(input: Data | None = None, *, recipe: Location | None = None, **flags: Any) -> Corpus:
     """Reads a corpus in any supported layout, as `assist-jax prepare` does.
 
+    Wherever it takes dialogues, it takes a path, a pandas DataFrame, a list of dicts (dialogues in any JSON layout, or
+    the rows of a table) or a list of `Dialogue`.
+
     Args:
-        input: A corpus that holds its splits: a file, a folder, a zip, or a name such as `multiwoz2.4` or `demo`.
+        input: A corpus that holds its splits, or that `clean_ids` divides; or a name such as `multiwoz2.4` or `demo`.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
-        **flags: The other flags of `prepare`, such as `train`, `dev`, `test`, `clean_ids` and `schema`. With `out`,
-            the corpus is also written to that folder.
+        **flags: The other flags of `prepare`. `train`, `dev` and `test` give one split each. `clean_ids` and
+            `test_ids` may be lists, and `schema` a dict of each slot's values. With `out`, the corpus is also written
+            to that folder.
+
+    Example:
+        corpus = load_corpus(train=frame, dev="checked.csv")
     """
-    settings = Settings(recipe, input=input, **flags)
+    flags, held = take_in_memory({"input": input, **flags}, *DATA_FLAGS)
+    settings = Settings(recipe, **flags)
     command, options = settings.command, settings.of(SplitOptions)
-    files = {split: path for split in SPLITS if (path := getattr(command, split))}
+    files = {split: held.get(split, path) for split in SPLITS if (path := getattr(command, split))}
     if not files:
         settings.required("input", "CORPUS, or --train=FILE and --dev=FILE")
     with uncollected():
-        parts = read_corpus(command.input, files, settings.of(TableOptions), options)
+        parts = read_corpus(held.get("input", command.input), files, settings.of(TableOptions), options, held)
         splits = {split: part.dialogues for split, part in parts.items()}
-        schema = corpus_schema(splits, settings.run.candidates or "train_dev", command.schema, options.label_noise)
-        inputs = (command.input, *files.values(), command.schema, options.clean_ids, options.test_ids)
+        candidates, declared = settings.run.candidates or "train_dev", held.get("schema", command.schema)
+        schema = corpus_schema(splits, candidates, declared, options.label_noise)
+        inputs = tuple(settings.given.get(flag) for flag in DATA_FLAGS if flag not in held)
         corpus = Corpus(splits, schema, describe(parts, schema), inputs=inputs)
         return corpus.save(command.out, settings.run.overwrite) if command.out else corpus

@@ -6,6 +6,7 @@ from typing import Any
 from assist_jax.api.corpora import Location
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import count_turns
+from assist_jax.corpus.in_memory import Data, take_in_memory
 from assist_jax.corpus.intake import read_split
 from assist_jax.corpus.options import TableOptions
 from assist_jax.runtime.console import log, shows_progress
@@ -15,24 +16,27 @@ from assist_jax.storage.ownership import writing_outputs
 
 @shows_progress
 def predict_states(
-    model: Location | None = None, input: Location | None = None, *, recipe: Location | None = None, **flags: Any
+    model: Location | None = None, input: Data | None = None, *, recipe: Location | None = None, **flags: Any
 ) -> list[dict[str, Any]]:
     """Tracks dialogues with a trained model, as `assist-jax predict` does.
 
     Args:
         model: A model folder, such as `RUN_DIR/primary`.
-        input: The dialogues, in any layout. Their labels, if they have any, are not read.
+        input: The dialogues, in any layout: a path, a DataFrame, or a list of dicts or of `Dialogue`. Their labels, if
+            they have any, are not used.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
         **flags: The other flags of `predict`. With `out`, the result is also written to that file.
 
     Returns:
         The dialogues in our file format, with a `state` and its `confidence` at every turn.
     """
-    settings = Settings(recipe, model=model, input=input, **flags)
+    flags, held = take_in_memory({"input": input, **flags}, "input")
+    settings = Settings(recipe, model=model, **flags)
     folder, source = settings.required("model", "RUN_DIR/primary"), settings.required("input", "FILE.jsonl")
     out = Path(settings.command.out).expanduser() if settings.command.out else None
     with writing_outputs({"out": out}, [source, folder]):
-        dialogues = read_split(source, settings.command.split, settings.of(TableOptions), keep_empty=True).dialogues
+        split, options = settings.command.split, settings.of(TableOptions)
+        dialogues = read_split(held.get("input", source), split, options, keep_empty=True).dialogues
         from assist_jax.inference.loading import load_model
         from assist_jax.runtime.devices import Devices, keep_compilations
         from assist_jax.runtime.hosts import lead

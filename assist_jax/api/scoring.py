@@ -1,12 +1,15 @@
 """`score` as a function."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from assist_jax.api.corpora import Location
 from assist_jax.config import ScoringConfig
+from assist_jax.corpus.in_memory import Data, is_in_memory, take_in_memory
 from assist_jax.corpus.options import TableOptions
+from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
 from assist_jax.reports.score_tables import TABLES
 from assist_jax.reports.table import exporter
@@ -17,8 +20,8 @@ from assist_jax.storage.ownership import writing_outputs
 
 @shows_progress
 def score_predictions(
-    predictions: Location | list[Location] | None = None,
-    gold: Location | None = None,
+    predictions: Data | None = None,
+    gold: Data | None = None,
     *,
     recipe: Location | None = None,
     **flags: Any,
@@ -26,18 +29,26 @@ def score_predictions(
     """Scores and compares any trackers' predictions, as `assist-jax score` does.
 
     Args:
-        predictions: One file of predictions, or several.
-        gold: The gold states: a file, or a corpus with `split`. Without it, the predictions must hold them.
+        predictions: A file of predictions, or a list of files. Or one tracker's predictions in memory: a DataFrame, or
+            a list of dicts or of `Dialogue`, such as the result of `predict_states`.
+        gold: The gold states: a file, a corpus with `split`, or data in memory. Without it, the predictions must
+            hold them.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
         **flags: The other flags of `score`, such as `lenient`, `report` and `export`.
 
     Returns:
-        The leaderboard. Its `systems` holds each file's scores under the file's name.
+        The leaderboard. Its `systems` holds each file's scores under the file's name, and those of
+        predictions in memory under `predictions`.
     """
-    settings = Settings(recipe, predictions=predictions, gold=gold, **flags)
+    are_paths = isinstance(predictions, list | tuple) and not any(map(is_in_memory, predictions))
+    data_flags = ("gold",) if are_paths else ("gold", "predictions")
+    flags, held = take_in_memory({"predictions": predictions, "gold": gold, **flags}, *data_flags)
+    settings = Settings(recipe, **flags)
     config, command = settings.of(ScoringConfig), settings.command
-    files, exports = _paths(settings.required("predictions", "FILE[,FILE...]")), _paths(command.export)
-    labels, report = (Path(name).expanduser() if name else None for name in (command.gold, command.report))
+    named = _paths(settings.required("predictions", "FILE[,FILE...]"))
+    files: Sequence[Path | Source] = [held["predictions"]] if "predictions" in held else named
+    gold_path, report = (Path(name).expanduser() if name else None for name in (command.gold, command.report))
+    labels, exports = held.get("gold", gold_path), _paths(command.export)
     if command.table not in TABLES:
         raise UserError(f"--table={command.table} is not known; use one of {', '.join(TABLES)}")
     for path in exports:

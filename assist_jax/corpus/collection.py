@@ -1,12 +1,15 @@
 """The corpus files at one path (a file, a folder or a zip), and the splits that they make."""
 
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from assist_jax.corpus import discovery
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.downloads import locate
 from assist_jax.corpus.id_lists import read_ids, take
+from assist_jax.corpus.in_memory import Data, source_of
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.readers import distinct, recognise, required_format, uncollected
@@ -31,9 +34,14 @@ class Part:
 class Collection:
     """Reads each group of files once, and only when one of its splits is asked for."""
 
-    def __init__(self, corpus: str, options: TableOptions | None = None, keep_empty: bool = False) -> None:
-        self.path, self._keep_empty = locate(corpus), keep_empty
-        self._sources = [replace(s, options=options or TableOptions()) for s in list_sources(self.path)]
+    def __init__(self, corpus: Data, options: TableOptions | None = None, keep_empty: bool = False) -> None:
+        if isinstance(corpus, str | os.PathLike):
+            self.path = locate(os.fspath(corpus))
+            sources = list_sources(self.path)
+        else:
+            sources = [source_of(corpus, "input")]
+            self.path = Path(sources[0].name)
+        self._sources, self._keep_empty = [replace(s, options=options or TableOptions()) for s in sources], keep_empty
         if not self._sources:
             raise UserError(f"{self.path} holds no files; check the path")
         self._groups = discovery.by_name(self._sources, self.path)

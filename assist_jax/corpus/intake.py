@@ -9,12 +9,14 @@ from assist_jax.corpus import demo
 from assist_jax.corpus.collection import Collection, Part
 from assist_jax.corpus.dialogue import Dialogue, require_states
 from assist_jax.corpus.id_lists import read_ids, share_of, take
+from assist_jax.corpus.in_memory import Data
 from assist_jax.corpus.multiwoz import are_its_ids
 from assist_jax.corpus.multiwoz_rules import has_corrections, usual_id
 from assist_jax.corpus.noise import with_noise
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import SplitOptions, TableOptions
 from assist_jax.corpus.readers import only_source
+from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log
 
@@ -22,18 +24,37 @@ SPLITS = ("train", "dev", "test")
 _TEST_SHARE = 0.3
 
 
-def read_split(corpus: str, split: str, options: TableOptions | None = None, keep_empty: bool = False) -> Part:
-    """The dialogues at a path or under a name: those of `split`, if there are several splits."""
+def read_split(corpus: Data, split: str, options: TableOptions | None = None, keep_empty: bool = False) -> Part:
+    """Reads one split of a corpus, and logs what reading dropped or changed.
+
+    Args:
+        corpus: A path or a corpus's name, or dialogues in memory: a DataFrame, or a list of dicts or of `Dialogue`.
+        split: The split to take, if the corpus holds several.
+        options: The flags that say how files are read.
+        keep_empty: Whether to keep dialogues that have no turns.
+    """
     part = Collection(corpus, options, keep_empty).choose(split)
     part.notes.tell(part.name)
     return part
 
 
 def read_corpus(
-    corpus: str | None, files: Mapping[str, str], table: TableOptions | None = None, options: SplitOptions | None = None
+    corpus: str | Source | None,
+    files: Mapping[str, str | Source],
+    table: TableOptions | None = None,
+    options: SplitOptions | None = None,
+    id_lists: Mapping[str, Source] | None = None,
 ) -> dict[str, Part]:
-    """Reads `corpus` (a path, a name or `demo`), with any split taken from `files` instead, and says what it did."""
-    options, collections = options or SplitOptions(), dict[str, Collection]()
+    """Reads all splits of a corpus, and logs what reading dropped or changed.
+
+    Args:
+        corpus: A path, a corpus's name, `demo`, or None if `files` has every split.
+        files: The splits that are taken from elsewhere.
+        table: The flags that say how files are read.
+        options: The flags that say how splits are made.
+        id_lists: The content of `clean_ids` and `test_ids`, where it is in memory.
+    """
+    options, collections = options or SplitOptions(), dict[str | Source, Collection]()
     parts: dict[str, Part] = {}
     for split, path in files.items():
         collections[path] = collections.get(path) or Collection(path, table)
@@ -49,7 +70,7 @@ def read_corpus(
             parts = {split: part for split, part in parts.items() if part is not lone} | {"train": lone}
     for notes, name in {part.notes: part.name for part in parts.values()}.items():
         notes.tell(name)
-    parts = _carved(parts, options)
+    parts = _carved(parts, options, id_lists or {})
     for split, labels in (("train", "noisy"), ("dev", "clean")):
         if split not in parts:
             read = "; ".join(f"{p.name} was read as {p.layout}, {len(p.dialogues)} dialogues" for p in parts.values())
@@ -69,7 +90,7 @@ def read_corpus(
     return {split: parts[split] for split in SPLITS if split in parts}
 
 
-def _carved(parts: dict[str, Part], options: SplitOptions) -> dict[str, Part]:
+def _carved(parts: dict[str, Part], options: SplitOptions, id_lists: Mapping[str, Source]) -> dict[str, Part]:
     """Moves the listed dialogues out of train, and a share of the clean ones to test."""
     known = {usual_id(dialogue.id) for part in parts.values() for dialogue in part.dialogues}
     for split, flag, path in (("dev", "clean_ids", options.clean_ids), ("test", "test_ids", options.test_ids)):
@@ -77,7 +98,7 @@ def _carved(parts: dict[str, Part], options: SplitOptions) -> dict[str, Part]:
             continue
         if split in parts:
             raise UserError(f"--{flag} would make a {split} split, but {parts[split].name} gives one; drop either")
-        ids = read_ids(only_source(Path(path)), known)
+        ids = read_ids(id_lists.get(flag) or only_source(Path(path)), known)
         if unknown := [name for name in ids if name not in known]:
             raise UserError(
                 f"--{flag}={path} lists {len(unknown)} id(s) that the corpus lacks: {some(unknown)}; mend them"

@@ -16,6 +16,7 @@ from assist_jax.corpus.multiwoz import SLOTS, are_its_ids
 from assist_jax.corpus.multiwoz_rules import usual_id
 from assist_jax.corpus.readers import only_source, read_file
 from assist_jax.corpus.schema import Schema, build_schema
+from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest, replacing
@@ -43,9 +44,10 @@ def write_prepared(
     return schema
 
 
-def corpus_schema(splits: Splits, candidates: str, schema_file: str | None, label_noise: float) -> Schema:
+def corpus_schema(splits: Splits, candidates: str, schema_file: str | Source | None, label_noise: float) -> Schema:
     """Returns the slots and candidates of a corpus, and warns of dialogues that two of its splits share."""
-    declared = read_declared(only_source(Path(schema_file))) if schema_file else {}
+    source = only_source(Path(schema_file)) if schema_file and isinstance(schema_file, str) else schema_file
+    declared, schema_file = (read_declared(source), source.name) if isinstance(source, Source) else ({}, None)
     if declared and are_its_ids(dialogue.id for dialogue in splits["train"]):
         used = {slot for slot, _ in labelled_pairs(splits["train"])}
         # An ontology as it is published has other names than the labels now do; a schema that has theirs is kept.

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from assist_jax.corpus import jsonl, star_tsv
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.discovery import by_name
-from assist_jax.corpus.layouts import chat, convlab, raw_multiwoz, sgd, table, trade
+from assist_jax.corpus.in_memory import source_of
+from assist_jax.corpus.layouts import chat, convlab, raw_multiwoz, rows, sgd, table, trade
 from assist_jax.corpus.layouts.table_rows import find_header
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.records import Record, container_of, first_record, is_json
@@ -38,9 +39,31 @@ FORMATS = (
     Format("SGD", is_json, sgd.read, sgd.fits),
     Format("ConvLab-3", is_json, convlab.read, convlab.fits),
     Format("chat log", is_json, chat.read, chat.fits),
+    Format("rows", is_json, rows.read, rows.fits),
     Format("JSON Lines", is_json, jsonl.read, jsonl.may_fit),
     _TABLE,
 )
+_REGISTERED: dict[str, Format] = {}
+
+
+def register_corpus_format(
+    name: str, recognises: Callable[[str], bool], read: Callable[[Source], Iterable[Dialogue | dict[str, Any]]]
+) -> None:
+    """Adds a reader for a file format of your own. It is tried before the built-in ones, by every command.
+
+    Args:
+        name: What `prepare` calls the format. Registering a name again replaces its reader.
+        recognises: Given the first 65,536 characters of a file, tells whether the file is in this format.
+        read: Given the file, yields its dialogues, each a `Dialogue` or a dict like
+            `{"id": "d1", "turns": [{"system": "", "user": "...", "state": {}}]}`. The file has a `name`, and gives
+            its content as `text()`, or as `lines()` with their numbers. Raise `UserError` for bad input.
+    """
+
+    def checked(source: Source) -> Iterator[Dialogue]:
+        if dialogues := list(read(source)):
+            yield from jsonl.read(replace(source_of(dialogues, f"{source.name} as {name}"), notes=source.notes))
+
+    _REGISTERED[name] = Format(name, recognises, checked)
 
 
 def recognise(source: Source) -> Format | None:
@@ -48,6 +71,8 @@ def recognise(source: Source) -> Format | None:
     head = source.text(2**16)
     if not head.strip():
         raise UserError(f"{source.name} is empty; give a file with dialogues")
+    if own := next((layout for layout in _REGISTERED.values() if layout.recognises(head)), None):
+        return own
     record = first_record(source) if is_json(head) else None
     for layout in FORMATS:
         if layout is _TABLE:

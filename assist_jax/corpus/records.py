@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from assist_jax.corpus.dialogue import NONE, State, Turn, canonical_value
 from assist_jax.corpus.json_stream import DECODER, Stream
+from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
 
@@ -27,6 +28,8 @@ class Record(NamedTuple):
     content: Any
     key: str = ""
     """Its name, in a file that is one object of dialogues."""
+    options: TableOptions = TableOptions()
+    """The flags that name its fields."""
 
     @property
     def id(self) -> str:
@@ -72,7 +75,7 @@ def first_record(source: Source) -> Record | None:
     for record in islice(read_records(source), 100):
         if not (isinstance(record.content, dict) and record.content.get("turns") == []):
             break
-    return record
+    return record and record._replace(options=source.options)
 
 
 def container_of(source: Source) -> str:

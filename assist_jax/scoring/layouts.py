@@ -36,10 +36,10 @@ class StateFile:
 
 
 def read_states(
-    path: Path, split: str = "test", keep_text: bool = False, options: TableOptions | None = None
+    path: Path | Source, split: str = "test", keep_text: bool = False, options: TableOptions | None = None
 ) -> StateFile:
     """Reads a file, or `split` of a corpus."""
-    corpus = Collection(str(path), options)
+    corpus = Collection(path, options)
     source = corpus.lone_file(split)
     layout = recognise(source) if source else None
     if source and layout and layout.read is jsonl.read:

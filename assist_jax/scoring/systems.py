@@ -10,6 +10,7 @@ from assist_jax.config import ScoringConfig
 from assist_jax.corpus import multiwoz
 from assist_jax.corpus.dialogue import NONE
 from assist_jax.corpus.options import TableOptions
+from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
 from assist_jax.metrics import analysis
 from assist_jax.metrics.bootstrap import Bootstrap
@@ -112,8 +113,8 @@ class System:
 
 
 def score_files(
-    paths: Sequence[Path],
-    gold_path: Path | None,
+    paths: Sequence[Path | Source],
+    gold_path: Path | Source | None,
     config: ScoringConfig,
     split: str = "test",
     fga_lambda: float = 0.5,
@@ -155,8 +156,8 @@ def _infer_schema(gold: States, spelling: Spelling) -> list[str]:
     return [*multiwoz.SLOTS, *sorted(slot for slot in filled if multiwoz.standard_slot(slot) is None)]
 
 
-def _short_names(paths: Sequence[Path]) -> list[str]:
+def _short_names(paths: Sequence[Path | Source]) -> list[str]:
     """File names without their endings, or whole paths where those would be the same."""
-    stems = [path.stem for path in paths]
+    stems = [path.stem if isinstance(path, Path) else path.name.strip("<>") for path in paths]
     names = [stem if stems.count(stem) == 1 else str(path) for stem, path in zip(stems, paths, strict=True)]
     return [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, start=1)]

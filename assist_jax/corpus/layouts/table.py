@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from assist_jax.corpus.dialogue import NONE, Dialogue, State, Turn, canonical_value
@@ -31,8 +31,13 @@ def read(source: Source) -> Iterator[Dialogue]:
     header = find_header(source.lines(), source.options)
     if header is None:
         raise UserError(f"{source.name} has no header with a column of dialogue ids and one of user text; add one")
+    return read_table(source, header, read_rows(source, header))
+
+
+def read_table(source: Source, header: Header, numbered: Iterable[tuple[int, list[str]]]) -> Iterator[Dialogue]:
+    """Yields the dialogues that the rows under a header make, given each row with its line number."""
     table = _Table(source, header)
-    for line, row in read_rows(source, header):
+    for line, row in numbered:
         table.add(line, row)
     for name, rows in table.runs:
         turns = [rows[index] for index in sorted(rows)]

@@ -43,22 +43,27 @@ def plain(title: str) -> str:
 
 def find_header(lines: Iterable[tuple[int, str]], options: TableOptions) -> Header | None:
     """The first of the numbered lines that names a column of ids and one of user text."""
-    own = {role: [title] for role, title in options.titles.items()}
-    wanted = {role: titles.split(", ") for role, titles in _TITLES.items()}
     for number, line in islice(lines, MOST_LINES_ABOVE):
         for separator in (separator for separator in _SEPARATORS if separator in line):
             try:
                 titles = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
             except csv.Error:
                 continue
-            keys, roles = list(map(plain, titles)), dict[str, int]()
-            for role, names in (*own.items(), *wanted.items()):
-                columns = (keys.index(key) for key in map(plain, names) if key in keys)
-                if role not in roles and (free := [column for column in columns if column not in roles.values()]):
-                    roles[role] = free[0]
-            if "id" in roles and "user" in roles:
-                return Header(number, separator, titles, roles)
+            if header := header_of(titles, options):
+                return header._replace(line=number, separator=separator)
     return None
+
+
+def header_of(titles: list[str], options: TableOptions) -> Header | None:
+    """Returns the header that these titles make, if they name a column of ids and one of user text."""
+    own = {role: [title] for role, title in options.titles.items()}
+    wanted = {role: titles.split(", ") for role, titles in _TITLES.items()}
+    keys, roles = list(map(plain, titles)), dict[str, int]()
+    for role, names in (*own.items(), *wanted.items()):
+        columns = (keys.index(key) for key in map(plain, names) if key in keys)
+        if role not in roles and (free := [column for column in columns if column not in roles.values()]):
+            roles[role] = free[0]
+    return Header(1, "", titles, roles) if "id" in roles and "user" in roles else None
 
 
 def read_rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
