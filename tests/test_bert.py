@@ -86,6 +86,27 @@ def test_a_folder_with_a_task_head_agrees_with_pytorch(tmp_path, dtype, config):
     assert_agrees(encoder, reference, [[2, 5, 6, 3, 7, 3], [2, 8, 3]], [[0, 0, 0, 0, 1, 1], [0, 0, 0]])
 
 
+def test_a_hub_revision_is_recorded_and_can_be_pinned(tmp_path, monkeypatch):
+    repository, (old, new) = tmp_path / "models--some--bert", (digit * 40 for digit in "12")
+    save_bert(repository / "snapshots" / old, hidden_act="relu")
+    save_bert(repository / "snapshots" / new)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(new)
+    (repository / "refs" / "v1").write_text(old)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    latest, folder = load_encoder("some/bert"), load_encoder(str(repository / "snapshots" / new))
+    assert (latest.revision, folder.revision, latest.fingerprint) == (new, "", folder.fingerprint)
+    for revision in (old, "v1"):
+        pinned = load_encoder("some/bert", revision=revision)
+        assert (pinned.revision, pinned.shape.hidden_act) == (old, "relu")
+    with pytest.raises(UserError, match="could not be downloaded at --encoder_revision=v2"):
+        load_encoder("some/bert", revision="v2")
+    for name in (str(tmp_path), "scratch:L-1_H-8_A-1"):
+        with pytest.raises(UserError, match="leave out --encoder_revision"):
+            load_encoder(name, revision=old)
+
+
 def test_the_fingerprint_follows_the_weights(tmp_path):
     save_bert(tmp_path)
     before = load_encoder(str(tmp_path)).fingerprint

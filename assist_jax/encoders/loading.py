@@ -1,4 +1,4 @@
-"""Gets a BERT's weights and tokenizer: from the hub, from a folder, or untrained."""
+"""Loads a BERT's weights and tokenizer from the Hugging Face hub or a folder, or makes an untrained one."""
 
 import dataclasses
 import hashlib
@@ -47,24 +47,35 @@ _TORCH_NAMES = {
 
 @dataclass(frozen=True)
 class Encoder:
-    """A BERT before fine-tuning."""
+    """A BERT before fine-tuning: its architecture, its weights on the host, and its tokenizer."""
 
     shape: BertShape
     params: Params
     tokenizer: Tokenizer
     pooler: Params | None = None
     """The layer that makes BERT's pooled output, if the weights include it."""
+    revision: str = ""
+    """The commit of the hub repository that the files came from. It is empty for a folder or an untrained encoder."""
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the content, so that a folder whose files changed counts as another encoder."""
+        """A digest of the architecture, the weights and the tokenizer.
+
+        It ignores the name and the revision. So a folder whose files changed counts as another encoder, and a hub
+        commit that changed none of them does not.
+        """
         weights = hashlib.sha256()
         for leaf in jax.tree.leaves(self.params):
             weights.update(np.ascontiguousarray(leaf).data)
         return digest(dataclasses.asdict(self.shape), weights.hexdigest(), self.tokenizer.fingerprint)
 
     def with_new_tokens(self, count: int, seed: int) -> "Encoder":
-        """With fresh rows of the word table for the `count` ids after the tokenizer's last."""
+        """Returns a copy whose word table has random rows for ids that the tokenizer does not use.
+
+        Args:
+            count: How many ids are needed after the tokenizer's last.
+            seed: The seed of the new rows.
+        """
         table, first = self.params["words"]["embedding"], self.tokenizer.first_free_id
         fresh = np.random.default_rng(seed).normal(0, table.std(), (count, table.shape[1])).astype(np.float32)
         table = np.concatenate([table[:first], fresh, table[first + count :]])
@@ -72,11 +83,24 @@ class Encoder:
         return dataclasses.replace(self, shape=shape, params=self.params | {"words": {"embedding": table}})
 
 
-def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple) -> Encoder:
-    """The encoder that `--encoder=name` stands for. An untrained one takes its vocabulary from `texts()`."""
-    if name.startswith("scratch:"):
+def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple, revision: str = "") -> Encoder:
+    """Loads the encoder that `--encoder=name` stands for.
+
+    Args:
+        name: A model on the Hugging Face hub, a folder, or a size such as `scratch:L-2_H-64_A-2` for untrained weights.
+        texts: Returns the texts from which an untrained encoder takes its vocabulary. Others do not call it.
+        revision: A commit, tag or branch of a hub model. Without one, the copy that was downloaded earlier is used, or
+            else the newest.
+
+    Raises:
+        UserError: If the encoder cannot be found, is damaged, or is not a plain BERT.
+    """
+    untrained, is_folder = name.startswith("scratch:"), bool(name) and Path(name).expanduser().is_dir()
+    if revision and (untrained or is_folder):
+        raise UserError(f"--encoder={name} is not on the hub, so it has no revisions; leave out --encoder_revision")
+    if untrained:
         return _untrained(name, texts)
-    folder = _locate(name)
+    folder = Path(name).expanduser() if is_folder else _download(name, revision)
     advice = "give --encoder a BERT with config.json, model.safetensors and a vocabulary"
     for needed in (("config.json",), ("*.safetensors",), ("tokenizer.json", "vocab.txt", "*.model")):
         if not any(any(folder.glob(pattern)) for pattern in needed):
@@ -94,11 +118,18 @@ def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple) -> Encod
             tensors |= safetensors.numpy.load_file(file)
     if max(tokenizer.vocabulary) >= shape.vocab_size:
         raise UserError(f"--encoder={name} has more tokens than embeddings; give the tokenizer that belongs to it")
-    return Encoder(shape, params_from_torch(tensors, shape, name), tokenizer, _pooler(tensors))
+    commit = "" if is_folder else folder.name  # The hub's cache names each snapshot after its commit.
+    return Encoder(shape, params_from_torch(tensors, shape, name), tokenizer, _pooler(tensors), commit)
 
 
 def params_from_torch(tensors: dict[str, np.ndarray], shape: BertShape, name: str) -> Params:
-    """Our weights from a state dict of transformers' BERT, with or without a task head."""
+    """Converts a state dict of transformers' BERT, with or without a task head, to float32 weights for `Bert`.
+
+    Args:
+        tensors: The state dict, as NumPy arrays.
+        shape: The architecture that the weights must fit.
+        name: What an error message calls the encoder.
+    """
     tensors = {
         re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key.removeprefix("bert."))): tensor
         for key, tensor in tensors.items()
@@ -118,12 +149,17 @@ def params_from_torch(tensors: dict[str, np.ndarray], shape: BertShape, name: st
 
 
 def torch_name(path: Iterable[Any]) -> str:
-    """What transformers' BERT calls the weight that these keys lead to in ours."""
+    """Returns transformers' name for the weight that the keys in `path` lead to in our nested dicts."""
     return ".".join(_TORCH_NAMES.get(key, str(key)) for key in path)
 
 
 def split_bert(shape: BertShape, dtype: Any = jnp.float32) -> tuple[Any, Params]:
-    """BERT's structure for `nnx.merge`, and the shapes of its weights. Nothing is allocated."""
+    """Returns BERT's graph for `nnx.merge` and the shapes of its weights, without allocating them.
+
+    Args:
+        shape: The architecture.
+        dtype: The type of the activations.
+    """
     graph, state = nnx.split(nnx.eval_shape(lambda: Bert(shape, dtype, nnx.Rngs(0))))
     return graph, nnx.to_pure_dict(state)
 
@@ -151,21 +187,23 @@ def _shape(name: str, stored: dict[str, Any], defaults: dict[str, Any]) -> BertS
     return shape
 
 
-def _locate(name: str) -> Path:
-    if name and Path(name).expanduser().is_dir():
-        return Path(name).expanduser()
+def _download(name: str, revision: str) -> Path:
+    """Returns the folder in the hub's cache that holds the model, and downloads it if it is not there."""
     from huggingface_hub import snapshot_download
 
     # A model that was downloaded before is used as it is: no network, and no change under a running study.
     for local in (True, False):
         try:
-            folder = Path(snapshot_download(name, allow_patterns=_HUB_FILES, local_files_only=local))
+            folder = Path(
+                snapshot_download(name, revision=revision or None, allow_patterns=_HUB_FILES, local_files_only=local)
+            )
         except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
             if local:
                 continue
+            pinned = f" at --encoder_revision={revision}" if revision else ""
             raise UserError(
-                f"--encoder={name} is not a folder and could not be downloaded ({type(error).__name__}); "
-                "check the name and the network, or give a folder"
+                f"--encoder={name} is not a folder and could not be downloaded{pinned} ({type(error).__name__}); "
+                f"check the name{', the revision' if revision else ''} and the network, or give a folder"
             ) from error
         if not local or all(any(folder.glob(files)) for files in ("config.json", "*.safetensors", "[tv]o[kc]*")):
             break
