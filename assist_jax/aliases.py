@@ -18,10 +18,11 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from functools import wraps
+from dataclasses import replace
+from functools import cache, wraps
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, NamedTuple
 
 _PREFIX = "assist_jax."
@@ -43,7 +44,10 @@ def _find(path: str) -> Any:
 
 
 def _gather(examples: Any, plan: Any, layout: Any) -> Any:
-    batch = _find("batching.packing:build_batch")(examples, plan, layout)
+    return _with_place(_find("batching.packing:build_batch")(examples, plan, layout))
+
+
+def _with_place(batch: Any) -> Any:
     return batch | {"place": batch["segment_ids"]}
 
 
@@ -71,6 +75,137 @@ def _split_files() -> dict[str, str]:
     return {split: path for split in ("train", "dev", "test") if (path := getattr(_settings().command, split))}
 
 
+# Runs, whose stages were named by strings, and which were cloned for each stage with settings of its own.
+
+
+def _stage(run: Any, name: Any) -> Any:
+    return run.stages["primary" if name == "finish" else name] if isinstance(name, str) else name
+
+
+def _named_stage(name: Any, arguments: dict[str, Any]) -> Any:
+    return _stage(arguments.get("run") or arguments["self"], name)
+
+
+def _planned(config: Any, name: str) -> Any:
+    return _find("runs.plan:assist_stages")(config)[name]
+
+
+def _unrefined(stage: Any) -> Any:
+    return stage.start if stage.refines else stage
+
+
+def _for_aux(self: Any) -> Any:
+    settings = _find("runs.overrides:stage_settings")(self.changed(stage_flags=""), "aux", "aux_start")
+    return settings.changed(aux_flags="", stage_flags=self.stage_flags)
+
+
+def _run_with(run: Any, flags: dict[str, Any], **stages: Any) -> Any:
+    other = run.variant(**flags)
+    other.stages |= stages
+    return other
+
+
+def _aux_start(self: Any) -> Any:
+    start = _planned(self.config.changed(aux_init="baseline"), "aux").start
+    return self if start.name == "baseline" else _run_with(self, start.settings.flat(), baseline=start)
+
+
+def _teacher(self: Any) -> Any:
+    if not self.config.aux_flags:
+        return self
+    return _run_with(
+        self, _for_aux(self.config).flat(), aux=self.stages["aux"], baseline=_aux_start(self).stages["baseline"]
+    )
+
+
+def _before_finish(self: Any) -> Any:
+    start = replace(_unrefined(self.stages["primary"]), name="primary_start")
+    return _run_with(self, {"finish_epochs": 0}, primary=start)
+
+
+def _plan_lesson(run: Any, stage: str, model: Any) -> Any:
+    planned = _stage(run, stage) if stage == "finish" else _unrefined(_stage(run, stage))
+    return _find("runs.training_data:training_data")(run, planned, model)
+
+
+def _check_lessons(run: Any) -> None:
+    for stage in run.stages.values():
+        _find("runs.training_data:check_training_data")(run, _unrefined(stage))
+
+
+def _labels(run: Any) -> Any:
+    return _find("runs.pseudo_labels:PseudoLabels")(run, run.stages["aux"])
+
+
+@cache
+def _pupil() -> type:
+    class Pupil(_find("studies.trials:Trial")):  # type: ignore[misc]
+        def __init__(self, trial: Any, teacher: Any) -> None:
+            self.__dict__.update(vars(trial))
+            aux, primary = teacher.stages["aux"], trial.stages["primary"]
+            if (mixing := _unrefined(primary)).teacher:
+                mixing = replace(mixing, teacher=aux, start=mixing.start and aux)
+            primary = replace(primary, start=mixing) if primary.refines else mixing
+            self.stages = trial.stages | {"aux": aux, "primary": primary}
+
+    return Pupil
+
+
+# Trackers, which all worked a turn at a time.
+
+
+def _advance(self: Any, contexts: Any) -> Any:
+    readings, cut = self.read_turns(contexts)
+    return [(reading.state, reading.confidence) for reading in readings], cut
+
+
+@cache
+def _tracker_kind() -> type:
+    spec, turn_inputs = _find("trackers.interface:TrackerSpec"), _find("trackers.turn_by_turn.interface:TurnInputs")
+
+    def complete_inputs(inputs: Any) -> Any:
+        for name in ("rankings", "with_targets", "training_examples"):
+            if not hasattr(inputs, name):
+                setattr(inputs, name, MethodType(getattr(turn_inputs, name), inputs))
+        return inputs
+
+    @cache
+    def complete_class(base: Any) -> type:
+        def method(name: str) -> Any:
+            return lambda self, batch, *rest: getattr(base, name if hasattr(base, name) else "predict")(
+                self, _with_place(batch), *rest
+            )
+
+        return type(base.__name__, (base,), {name: method(name) for name in ("slot_losses", "predict", "rank")})
+
+    def complete_network(network: Any) -> Any:
+        object.__setattr__(network, "__class__", complete_class(network.__class__))
+        return network
+
+    class TrackerKind(spec):  # type: ignore[misc, valid-type]
+        def __new__(
+            cls,
+            inputs: Any,
+            network: Any,
+            length_flag: str = "max_length",
+            new_tokens: int = 0,
+            decays_head: bool = True,
+            open_vocabulary: bool = False,
+            vary: Any = None,
+        ) -> Any:
+            return super().__new__(
+                cls,
+                lambda *arguments: complete_inputs(inputs(*arguments)),
+                lambda *arguments: complete_network(network(*arguments)),
+                _find("trackers.turn_by_turn.predictor:TurnPredictor"),
+                *(length_flag, new_tokens, decays_head, open_vocabulary),
+                vary and (lambda batch, *rest: vary(_with_place(batch), *rest)),
+                _find("trackers.registry:TRACKERS")["aux_dst"].swap_share,
+            )
+
+    return TrackerKind
+
+
 def _each(entry: str, names: str, value: Any) -> dict[str, Any]:
     """Returns the same entry for each of several names, which take the place of `{}`."""
     return {entry.format(name): value for name in names.split()}
@@ -82,7 +217,7 @@ ALIASES: dict[str, Any] = {
     **{
         f"models.{name}": f"nn.{name}" for name in ("attention", "dropout", "kernels", "products", "sparse", "turnwise")
     },
-    **{f"models.{name}": f"trackers.{name}" for name in ("aux_dst", "interface", "model", "som_dst", "star")},
+    **{f"models.{name}": f"trackers.{name}" for name in ("aux_dst", "model", "som_dst", "star")},
     **{f"models.{name}": f"trackers.turn_by_turn.{name}" for name in ("copy_decoder", "copying", "tags")},
     **{f"batching.{name}_inputs": f"trackers.turn_by_turn.{name}_inputs" for name in ("history", "memory", "open")},
     "auditing.disputes": "auditing.disagreements",
@@ -90,6 +225,9 @@ ALIASES: dict[str, Any] = {
     "auditing.mending": "auditing.fixes",
     "auditing.opinions": "auditing.predictions",
     "cli": _cli,
+    "inference.readings": "trackers.predictor",
+    "inference.rollout": "trackers.turn_by_turn.predictor",
+    "models.interface": "trackers.turn_by_turn.interface",
     "models.arrays": "storage.arrays",
     "models.bert": "encoders.bert",
     "models.cache": "encoders.cache",
@@ -111,7 +249,7 @@ ALIASES: dict[str, Any] = {
     "commands.app:split_options": _flag_group("corpus.options:SplitOptions"),
     "commands.app:study_config": _flag_group("studies.config:StudyConfig"),
     "commands.app:table_options": _flag_group("corpus.options:TableOptions"),
-    "prepare:prepare_if_given": lambda config: _find("api.training:prepare_if_given")(_settings(), config),
+    "prepare:prepare_if_given": lambda config: _find("api.runs:prepare_if_named")(_settings()),
     # Auditing.
     "auditing.corpora:Audited.check_output": lambda self, flag, path, *inputs: _find("storage.ownership:check_file")(
         path, [*self.inputs, *inputs], f"--{flag}={path}"
@@ -144,10 +282,69 @@ ALIASES: dict[str, Any] = {
     **_each("trackers.som_dst:SomDst.{}(batch)", "slot_losses predict encode", _with_segment_ids),
     **_each("trackers.turn_by_turn.copying:{}(batch)", "Copier.scores span_losses best_spans", _with_segment_ids),
     "trackers.turn_by_turn.memory_inputs:shuffle_slots(batch)": _with_segment_ids,
-    # Runs and studies.
+    # Trackers.
+    "trackers.predictor:read": lambda predictor, contexts: predictor.read_turns(contexts),
+    "trackers.turn_by_turn.interface:Inputs": "TurnInputs",
+    "trackers.turn_by_turn.interface:Network": "TurnNetwork",
+    "trackers.turn_by_turn.interface:TrackerKind": _Built(_tracker_kind),
+    "trackers.turn_by_turn.predictor:Predictor": "TurnPredictor",
+    "trackers.turn_by_turn.predictor:Tokens": "trackers.interface:Tokens",
+    "trackers.turn_by_turn.predictor:Tracked": "trackers.predictor:Tracked",
+    "trackers.turn_by_turn.predictor:TurnPredictor.advance": _advance,
+    "trackers.turn_by_turn.predictor:tokenize": "trackers.interface:tokenize",
+    "trackers.turn_by_turn.predictor:with_states": "trackers.predictor:with_states",
+    # Settings for one stage.
+    "config:RunConfig.finish_rate": property(
+        lambda self: self.aux_learning_rate if self.finish_learning_rate is None else self.finish_learning_rate
+    ),
+    "config:RunConfig.finishes": property(lambda self: _planned(self, "primary").refines),
+    "config:RunConfig.for_aux": _for_aux,
+    "config:RunConfig.stage_training": lambda self, stage: (
+        _planned(self, stage).settings.training if stage == "aux" else self.training
+    ),
+    "config:RunConfig.starts_from_aux": property(lambda self: bool(_unrefined(_planned(self, "primary")).start)),
+    "config:RunConfig.tracker": lambda self, stage: self.aux_model if stage == "aux" else self.primary_model,
+    # Runs.
+    **_each("runs.evaluation:{}(stage)", "evaluate predictions_path", _named_stage),
+    "runs.executor:embed": lambda run: _find("runs.executor:slot_value_cache")(run, run.config),
+    "runs.executor:finished_training(stage)": _named_stage,
+    "runs.executor:finished_training(origin)": "provenance",
+    "runs.executor:label": lambda run: _find("runs.labelling:write_labels")(run, run.stages["aux"]),
+    "runs.executor:open_run": "runs.opening:open_run",
+    "runs.executor:train": lambda run, stage: _find("runs.executor:train_stage")(run, _stage(run, stage)),
     "runs.provenance:Origin": "Provenance",
+    "runs.provenance:data_origin": "data_provenance",
+    "runs.provenance:stage_flags": lambda config, stage: dict(_planned(config, stage).flags),
+    "runs.provenance:stage_origin": "stage_provenance",
+    **_each("runs.provenance:{}(stage)", "stage_provenance trained_settings", _named_stage),
+    "runs.pseudo_labels:check_current": lambda run: _labels(run).check_current(),
+    "runs.pseudo_labels:load": lambda run: _labels(run).load(),
+    "runs.pseudo_labels:read_record": lambda run: _labels(run).record(),
+    "runs.pseudo_labels:save": lambda run, labels, record: _labels(run).save(labels, record),
+    "runs.run:Run.aux_start": _aux_start,
+    "runs.run:Run.before_finish": _before_finish,
+    "runs.run:Run.encoder": property(lambda self: self.encoder_of(self.config)),
+    "runs.run:Run.model_folder(stage)": _named_stage,
+    "runs.run:Run.place": lambda self, stage: self.stored_name(_stage(self, stage)),
+    "runs.run:Run.pseudo_path": property(lambda self: _labels(self).path),
+    "runs.run:Run.teacher": _teacher,
     "runs.training_data:Lesson": "TrainingData",
+    "runs.training_data:auto_alpha": lambda run, pseudo: _find("runs.training_data:estimated_alpha")(
+        run, run.stages["aux"], pseudo
+    ),
+    "runs.training_data:check_lessons": _check_lessons,
+    "runs.training_data:plan_lesson": _plan_lesson,
+    "runs.training_data:unseen_clean": lambda run: _find("runs.training_data:heldout_predictions")(
+        run, run.stages["aux"]
+    ),
+    # Studies.
+    **_each("studies.comparisons:{}(lab)", "main alpha clean_size aux_model domains data_mix assist_alpha", "study"),
+    **_each("studies.labels:{}(lab)", "slots examples", "study"),
+    "studies.theorem:theorem(lab)": "study",
     "studies.trials:Lab": "Study",
+    "studies.trials:Pupil": _Built(_pupil),
+    "studies.trials:Study.teachers": "trials",
+    **_each("studies.trials:Trial.{}(stage)", "model_folder outcome", _named_stage),
 }
 
 

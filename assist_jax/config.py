@@ -10,6 +10,8 @@ from assist_jax.errors import UserError
 
 METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca", "gca_published")
 META_SCHEMES = ("meta_s1", "meta_s2", "meta_s3")
+STAGE_NAMES = ("baseline", "aux_start", "aux", "primary", "finish")
+"""The stages to which `--stage_flags` can give settings of their own."""
 
 
 def setting(
@@ -22,17 +24,24 @@ def setting(
     only: str = "",
     counts: Literal["always", "if_set", "never"] = "always",
 ) -> Any:
-    """A dataclass field with its flag's help, its allowed values, and the `only` tracker that reads it, if any.
+    """Returns a dataclass field that is also a flag of the same name.
 
-    `counts` says when the setting is part of a model's identity. One that is newer than a release counts only
-    `if_set`, so that the models of that release keep their ids.
+    Args:
+        default: Its default value.
+        description: The flag's help.
+        choices: The names that it may hold.
+        low: The least number that it may hold.
+        high: The greatest number that it may hold.
+        only: The one kind of tracker that reads it, if the others do not.
+        counts: When it is stored with a model: always, only if it is not at its default, or never, since it does not
+            change the result. runs/model_ids.py decides which of the stored settings make up the model's id.
     """
     rules = {"help": description, "choices": choices, "low": low, "high": high, "only": only, "counts": counts}
     return field(default=default, metadata=rules)
 
 
 class Checked:
-    """A dataclass of `setting`s, which refuses a value that one of them does not allow."""
+    """The base of a dataclass of settings. It refuses a value that a setting does not allow."""
 
     def __post_init__(self: Any) -> None:
         for spec in dataclasses.fields(self):
@@ -48,7 +57,7 @@ class Checked:
                 raise UserError(f"--{spec.name}={value} is out of range; use a value {allowed}")
 
     def identity(self: Any) -> dict[str, Any]:
-        """The settings that tell one model from another."""
+        """Returns the settings that are stored with a model."""
         return {
             spec.name: value
             for spec in dataclasses.fields(self)
@@ -94,9 +103,12 @@ class ModelConfig(Checked):
     open_values: bool = setting(
         False, "AUX-DST and STAR: also copy names and times that are no candidates from the text.", counts="if_set"
     )
+    multiwoz_text: bool = setting(
+        False, "Normalise the text as the paper's authors do MultiWOZ's, before it is tokenised.", counts="if_set"
+    )
 
     def read_by(self, tracker: str) -> dict[str, Any]:
-        """The settings that matter to `tracker`."""
+        """Returns those of the stored settings that this kind of tracker reads."""
         own = [spec.name for spec in dataclasses.fields(self) if spec.metadata["only"] in ("", tracker)]
         return {name: value for name, value in self.identity().items() if name in own}
 
@@ -147,7 +159,7 @@ class TrainingConfig(Checked):
 
 @dataclass(frozen=True)
 class RunConfig(Checked):
-    """One ASSIST run."""
+    """The settings of one ASSIST run."""
 
     data: str = setting("", "The prepared folder.")
     run_dir: str = setting("", "The folder for models, pseudo labels, logs and results.")
@@ -217,6 +229,13 @@ class RunConfig(Checked):
     aux_flags: str = setting(
         "", "Flags for the auxiliary model and its starting baseline only, as in encoder=NAME,history_turns=1."
     )
+    stage_flags: str = setting(
+        "",
+        "Flags for one stage or one kind of tracker, as in aux:batch_size=16,primary:epochs=3,star:dropout=0. "
+        f"The stages are {', '.join(STAGE_NAMES)}.",
+    )
+    encoder_revision: str = setting("", "The hub commit, tag or branch of --encoder. Unset: the one at hand, or main.")
+    added_flags: str = setting("", "For recipes: the flags that are left out if the run was begun without them.")
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":
@@ -227,51 +246,14 @@ class RunConfig(Checked):
         return cls(**values, **groups)
 
     def flat(self) -> dict[str, Any]:
-        """Every setting under its flag's name."""
+        """Returns every setting under its flag's name."""
         values = dataclasses.asdict(self)
         model, training = values.pop("model"), values.pop("training")
         return values | model | training
 
     def changed(self, **flags: Any) -> "RunConfig":
-        """The same settings but for `flags`."""
+        """Returns a copy in which the given flags have other values."""
         return self.from_flat(**self.flat() | flags)
-
-    @property
-    def starts_from_aux(self) -> bool:
-        """Whether `primary_init` applies: the models must be alike, and alpha 0 is the plain baseline."""
-        aux = self.for_aux()
-        alike = (self.primary_model, self.encoder, self.model) == (self.aux_model, aux.encoder, aux.model)
-        return self.primary_init == "aux" and alike and bool(self.alpha)
-
-    @property
-    def finishes(self) -> bool:
-        """Whether `finish_epochs` apply."""
-        return self.finish_epochs > 0 and bool(self.alpha)
-
-    @property
-    def finish_rate(self) -> float:
-        """The peak rate of `finish_epochs`."""
-        return self.aux_learning_rate if self.finish_learning_rate is None else self.finish_learning_rate
-
-    def for_aux(self) -> "RunConfig":
-        """The settings under `aux_flags`."""
-        try:
-            flags = dict(map(model_flag, filter(None, map(str.strip, self.aux_flags.split(",")))))
-        except ValueError:
-            raise UserError(
-                f"--aux_flags={self.aux_flags} cannot be read; list NAME=VALUE with commas between them, "
-                "for --encoder and the flags of a model and its training"
-            ) from None
-        return self.changed(**flags, aux_flags="") if self.aux_flags else self
-
-    def tracker(self, stage: str) -> str:
-        """The kind of tracker that `stage` trains."""
-        return self.aux_model if stage == "aux" else self.primary_model
-
-    def stage_training(self, stage: str) -> TrainingConfig:
-        """`training`, with the auxiliary model's own settings if that is the stage."""
-        own: dict[str, Any] = {"batch_size": self.aux_batch_size, "head_rate_scale": self.aux_head_rate_scale}
-        return dataclasses.replace(self.training, **{k: v for k, v in own.items() if stage == "aux" and v is not None})
 
 
 @dataclass(frozen=True)
@@ -296,7 +278,7 @@ class ScoringConfig(Checked):
 
     @property
     def compared(self) -> tuple[str, ...]:
-        """`compare` as names."""
+        """The names of the two metrics that `--compare` lists."""
         return tuple(name.strip().lower() for name in self.compare.split(","))
 
 
@@ -335,12 +317,12 @@ class BenchmarkConfig(Checked):
 
     @property
     def baseline_list(self) -> list[str]:
-        """`baselines` as names."""
+        """The names that `--baselines` lists, each once."""
         return list(dict.fromkeys(filter(None, map(str.strip, self.baselines.split(",")))))
 
 
 def number_or_name(text: str) -> float | str:
-    """A value of `--alpha`."""
+    """Reads a value of `--alpha`, which is a number if it can be, and otherwise a name."""
     try:
         return float(text)
     except ValueError:
@@ -348,7 +330,7 @@ def number_or_name(text: str) -> float | str:
 
 
 def model_flag(text: str) -> tuple[str, Any]:
-    """`batch_size=16` as a name and a value. A ValueError, unless it is about one model and its training."""
+    """Reads `batch_size=16` as a name and a value. It raises ValueError unless the flag is about one model."""
     name, value = text.split("=")
     kinds: dict[str, Any] = {
         spec.name: (*get_args(spec.type), spec.type)[0] for spec in all_settings(ModelConfig, TrainingConfig)
@@ -369,11 +351,11 @@ def typed_value(spec: dataclasses.Field[Any], value: Any) -> Any:
     """Converts a setting's value, given as text or as a Python object, to the type that the command line gives it.
 
     Model ids are digests of settings, so `alpha=1` must become the same float as `--alpha=1`. A list stands for its
-    items with commas between them, and a dict for `key=value` pairs.
+    items with commas between them, a dict for `key=value` pairs, and a dict of dicts for `key:name=value`.
     """
     kind = kind_of(spec)
     if isinstance(value, Mapping):
-        value = [f"{key}={item}" for key, item in value.items()]
+        value = [text for key, item in value.items() for text in _pairs(key, item)]
     text = ",".join(map(str, value)) if kind is str and isinstance(value, list | tuple) else str(value)
     try:
         if kind is bool:
@@ -384,6 +366,10 @@ def typed_value(spec: dataclasses.Field[Any], value: Any) -> Any:
         raise UserError(f"--{spec.name}={text[:80]} cannot be read; give {wanted}") from None
 
 
+def _pairs(key: str, item: Any) -> list[str]:
+    return [f"{key}:{name}={value}" for name, value in item.items()] if isinstance(item, Mapping) else [f"{key}={item}"]
+
+
 def all_settings(*groups: type) -> list[dataclasses.Field[Any]]:
-    """The fields of `groups` that are flags."""
+    """Returns the fields of these dataclasses that are flags."""
     return [f for group in groups for f in dataclasses.fields(group) if f.metadata]

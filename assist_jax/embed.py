@@ -3,18 +3,21 @@
 assist-jax embed --recipe=cpu
 """
 
-from assist_jax import cli
+from assist_jax import commands
+from assist_jax.api.training import embed_schema
+
+OWN_FLAGS: commands.FlagGroups = {
+    "Common": "recipe data run_dir encoder encoder_revision value_vectors",
+    "Candidates": "candidates heldout_share",
+    **commands.HOST_FLAGS,
+}
 
 
 def main() -> None:
     """Builds the cache, or finds it up to date."""
-    config = cli.run_config()
-    from assist_jax.runs import executor
-
-    with executor.open_run(config) as run:
-        cache = executor.embed(run)
-    print(f"{run.shown(run.cache_path)}: {len(cache.slots)} slots and {len(cache.values)} distinct values")
+    cache = embed_schema(**commands.given_flags())
+    commands.show(cache, "{path}: {slots} slots and {values} distinct values".format_map)
 
 
 if __name__ == "__main__":
-    cli.run(main, many_hosts=True)
+    commands.run(main, many_hosts=True, own_flags=OWN_FLAGS)

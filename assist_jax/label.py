@@ -3,19 +3,21 @@
 assist-jax label --recipe=cpu
 """
 
-from assist_jax import cli
+from assist_jax import commands
+from assist_jax.api.training import write_pseudo_labels
+
+OWN_FLAGS: commands.FlagGroups = {
+    "Common": "recipe data run_dir overwrite plugins",
+    "Computing": "precision attention",
+    **commands.HOST_FLAGS,
+}
 
 
 def main() -> None:
     """Writes the pseudo labels, unless they are up to date."""
-    config = cli.run_config()
-    from assist_jax.runs import executor
-
-    with executor.open_run(config) as run:
-        agreement = executor.label(run)["agreement"]
-    agreeing = f"{agreement['jga']:.2f}% of {agreement['turns']} turns"
-    print(f"{run.shown(run.pseudo_path)}: {agreeing} agree with the noisy labels")
+    summary = "{path}: {agreement[jga]:.2f}% of {agreement[turns]} turns agree with the noisy labels"
+    commands.show(write_pseudo_labels(**commands.given_flags()), summary.format_map)
 
 
 if __name__ == "__main__":
-    cli.run(main, many_hosts=True)
+    commands.run(main, many_hosts=True, own_flags=OWN_FLAGS)

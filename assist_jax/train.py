@@ -4,19 +4,27 @@ assist-jax train --recipe=cpu --stage=aux
 assist-jax train --recipe=cpu --stage=primary --alpha=0.4
 """
 
-from assist_jax import cli
+from typing import Any
+
+from assist_jax import commands
+from assist_jax.api.training import train_model
+
+OWN_FLAGS: commands.FlagGroups = {
+    "Common": "stage recipe data run_dir encoder alpha seed overwrite plugins",
+    **commands.STAGE_FLAGS,
+    **commands.HOST_FLAGS,
+}
 
 
 def main() -> None:
     """Trains the stage, unless it is done."""
-    config, stage = cli.run_config(), cli.required("stage", "aux or --stage=primary")
-    from assist_jax.runs import executor
+    commands.show(train_model(**commands.given_flags()), _summary)
 
-    with executor.open_run(config) as run:
-        training = executor.train(run, stage)
+
+def _summary(training: dict[str, Any]) -> str:
     best = f"{training['validation_metric'].upper()} {max(training['validation_scores']):.2f}"
-    print(f"{run.shown(run.folder / stage)}: {training['validation']} {best} at epoch {training['best_epoch']}")
+    return f"{training['path']}: {training['validation']} {best} at epoch {training['best_epoch']}"
 
 
 if __name__ == "__main__":
-    cli.run(main, many_hosts=True)
+    commands.run(main, many_hosts=True, own_flags=OWN_FLAGS)

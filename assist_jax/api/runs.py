@@ -12,29 +12,32 @@ from assist_jax.runtime.console import log
 from assist_jax.settings import Settings
 
 
-def run_config(settings: Settings, corpus: Any = None) -> RunConfig:
+def run_config(settings: Settings, corpus: Any = None, write: bool = True) -> RunConfig:
     """Returns the settings of a run whose `data` is the prepared folder of `corpus`.
 
     Args:
         settings: The call's flags.
         corpus: A `Corpus`, a prepared folder, or anything that `load_corpus` reads. One that has no folder yet is
             written to the caller's own `data`, or else to `RUN_DIR/data`. None leaves `data` as the flags have it.
+        write: Whether to write that folder. A dry run only names it.
     """
     if corpus is None:
         return settings.run
     if _is_prepared(corpus):
         return settings.run.changed(data=os.fspath(corpus))
-    if not isinstance(corpus, Corpus):
-        corpus = load_corpus(corpus, **{k: v for k, v in settings.given.items() if k not in ("input", "out")})
-    if corpus.folder is None or "data" in settings.own:
-        folder = settings.own.get("data") or f"{settings.required('run_dir', 'DIR')}/data"
-        if "://" in str(folder):
-            raise UserError("a run in a bucket needs a local folder for its corpus; name one with data=DIR")
+    if isinstance(corpus, Corpus) and corpus.folder and not settings.own.get("data"):
+        return settings.run.changed(data=str(corpus.folder))
+    folder = str(settings.own.get("data") or f"{settings.required('run_dir', 'DIR')}/data")
+    if "://" in folder:
+        raise UserError("a run in a bucket needs a local folder for its corpus; name one with data=DIR")
+    if write:
+        if not isinstance(corpus, Corpus):
+            corpus = load_corpus(corpus, **{k: v for k, v in settings.given.items() if k not in ("input", "out")})
         try:
-            corpus = corpus.save(folder, settings.run.overwrite)
+            corpus.save(folder, settings.run.overwrite)
         except UserError as error:
             raise UserError(str(error).replace("a new folder with --out", "another run_dir")) from None
-    return settings.run.changed(data=str(corpus.folder))
+    return settings.run.changed(data=folder)
 
 
 def names_corpus(settings: Settings) -> bool:

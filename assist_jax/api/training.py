@@ -1,32 +1,184 @@
-"""The commands that train, as functions."""
+"""`pipeline` and its stages as functions. Each imports JAX only when it is called.
 
+Their `corpus` is a `Corpus`, a prepared folder, or anything that `load_corpus` reads. One that is only in memory is
+kept in `RUN_DIR/data`. Without a `corpus`, the flag `data` names the prepared folder.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from assist_jax.api.corpora import load_corpus
-from assist_jax.config import RunConfig
-from assist_jax.reports.run_tables import intake_table
-from assist_jax.runtime.console import log
+from assist_jax.api.corpora import Location
+from assist_jax.api.runs import names_corpus, prepare_if_named, run_config
+from assist_jax.errors import UserError
+from assist_jax.reports.run_tables import scores_table
+from assist_jax.runtime.console import shows_progress
 from assist_jax.settings import Settings
 
+if TYPE_CHECKING:
+    from assist_jax.inference.tracker import Tracker
 
-def prepare_if_given(settings: Settings, config: RunConfig) -> None:
-    """Prepares `config.data` first, if the flags name a corpus."""
-    command, data = settings.command, Path(config.data).expanduser()
-    # The demo recipe names its corpus, which must not stand in the way of a --data of the user's own.
-    has_own_data = command.input == "demo" and (data / "schema.json").exists()
-    if not (command.train or command.dev or command.test or (command.input and not has_own_data)):
-        return
 
-    def prepare() -> None:
-        out = config.data or settings.required("data", "DIR, where the prepared corpus goes")
-        for line in intake_table(load_corpus(**settings.given | {"out": out}).summary).splitlines():
-            log.info(line)
+@dataclass(frozen=True, repr=False)
+class TrainedRun:
+    """A finished run, which prints as the table of its scores.
 
-    if not settings.given.get("coordinator"):
-        prepare()
-        return
-    from assist_jax.runtime.hosts import lead
+    Attributes:
+        run_dir: The run folder.
+        data: The prepared folder that it was trained on.
+        scores: What `pipeline --json` prints, with the scores under `aux`, `primary` and perhaps `baseline`.
+    """
 
-    lead(prepare)
-    if not data.is_dir():  # This host has a disk of its own.
-        prepare()
+    run_dir: str
+    data: str
+    scores: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return scores_table(self.scores)
+
+    def tracker(self, stage: str = "primary") -> "Tracker":
+        """Loads one of the run's models: `primary`, `aux` or `baseline`."""
+        from assist_jax.inference.tracker import Tracker
+
+        return Tracker.load(f"{self.run_dir.rstrip('/')}/{stage}")
+
+
+@shows_progress
+def fit(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> TrainedRun:
+    """Runs every stage of ASSIST that is not done, and scores the models, as `assist-jax pipeline` does.
+
+    Args:
+        corpus: The corpus to train on.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `pipeline`, such as `run_dir`, `encoder` and `alpha`.
+
+    Example:
+        >>> run = fit(load_corpus("demo"), recipe="demo", run_dir="runs/mine", alpha=0.5)
+        >>> run.scores["primary"]["jga"]
+    """
+    settings = Settings(recipe, **flags)
+    if settings.command.dry_run:
+        raise UserError("fit always trains; for a dry run, call plan_stages with the same arguments")
+    if corpus is None:
+        prepare_if_named(settings)
+    config = run_config(settings, corpus)
+    from assist_jax.runs.assist import run_assist
+    from assist_jax.runs.opening import open_run
+
+    with open_run(config) as run:
+        return TrainedRun(config.run_dir, config.data, run_assist(run))
+
+
+def plan_stages(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> list[dict[str, Any]]:
+    """Returns the stages that `fit` would run and what is done already, as `assist-jax pipeline --dry_run` does.
+
+    Nothing is trained or written, so a corpus that is not prepared yet is not compared with the one that is.
+
+    Args:
+        corpus: The corpus to train on.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `pipeline`.
+
+    Returns:
+        For each stage: its `tracker`, `encoder`, `epochs` and `learning_rate`; the stage that it `starts_from`; the
+        `splits`, `teacher` and `alpha` that it learns from; its `status`; and the `flags` that decide its model.
+    """
+    settings = Settings(recipe, **flags)
+    config = run_config(settings, corpus, write=False)
+    from assist_jax.runs.opening import open_run
+    from assist_jax.runs.plan import assist_plan
+    from assist_jax.runs.run import checked_stages
+    from assist_jax.runs.status import describe_plan
+
+    if (corpus is not None or names_corpus(settings)) and not (Path(config.data).expanduser() / "schema.json").exists():
+        checked_stages(config)
+        return describe_plan(assist_plan(config), None)
+    with open_run(config, exclusive=False) as run:
+        return describe_plan(assist_plan(run.config), run)
+
+
+@shows_progress
+def embed_schema(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> dict[str, Any]:
+    """Builds the frozen slot/value cache unless it is up to date, as `assist-jax embed` does.
+
+    Args:
+        corpus: The corpus whose slots and values are encoded.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `embed`, such as `run_dir` and `encoder`.
+
+    Returns:
+        The cache's `path`, and its numbers of `slots` and distinct `values`.
+    """
+    config = run_config(Settings(recipe, **flags), corpus)
+    from assist_jax.runs.executor import slot_value_cache
+    from assist_jax.runs.opening import open_run
+
+    with open_run(config) as run:
+        cache = slot_value_cache(run, run.stages["primary"].settings)
+        return {"path": run.shown(run.cache_path), "slots": len(cache.slots), "values": len(cache.values)}
+
+
+@shows_progress
+def train_model(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> dict[str, Any]:
+    """Trains one stage unless it is done, as `assist-jax train` does.
+
+    Args:
+        corpus: The corpus to train on.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `train`. `stage` is required, and is `aux`, `primary` or `baseline`.
+
+    Returns:
+        The model's `path`, and how the training went, with each epoch's `validation_scores`.
+    """
+    settings = Settings(recipe, **flags)
+    name = settings.command.stage or settings.required("stage", "aux or --stage=primary")
+    config = run_config(settings, corpus)
+    from assist_jax.runs.executor import train_stage
+    from assist_jax.runs.opening import open_run
+
+    with open_run(config) as run:
+        return {"path": run.shown(run.model_folder(run.stages[name]))} | train_stage(run, run.stages[name])
+
+
+@shows_progress
+def write_pseudo_labels(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> dict[str, Any]:
+    """Has the auxiliary model label the training set unless that is done, as `assist-jax label` does.
+
+    Args:
+        corpus: The corpus that the auxiliary model was trained on.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `label`, such as `run_dir`.
+
+    Returns:
+        The labels' `path`, and their record, whose `agreement` scores them against the noisy labels.
+    """
+    config = run_config(Settings(recipe, **flags), corpus)
+    from assist_jax.runs.labelling import write_labels
+    from assist_jax.runs.opening import open_run
+
+    with open_run(config) as run:
+        return {"path": run.shown(run.labels_path(run.stages["aux"]))} | write_labels(run, run.stages["aux"])
+
+
+@shows_progress
+def evaluate_model(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> dict[str, Any]:
+    """Scores a trained model by a rollout, as `assist-jax evaluate` does.
+
+    Args:
+        corpus: The corpus that the model was trained on.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `evaluate`, such as `run_dir`, `stage` (by default `primary`) and `split`.
+
+    Returns:
+        What `evaluate --json` prints, with `jga` and the other metrics in percent.
+    """
+    settings = Settings(recipe, **flags)
+    name, config = settings.command.stage or "primary", run_config(settings, corpus)
+    from assist_jax.runs import results
+    from assist_jax.runs.evaluation import evaluate
+    from assist_jax.runs.opening import open_run
+
+    with open_run(config, exclusive=False) as run:
+        outcome = evaluate(run, run.stages[name], settings.command.split)
+        results.record(run, {name: outcome})
+    return outcome.report

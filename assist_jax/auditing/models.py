@@ -9,8 +9,8 @@ from assist_jax.trackers.model import Model
 
 
 def audit_models(run: Run) -> tuple[list[Model], list[Dialogue]]:
-    """The run's primary and auxiliary models, whichever it has, and the clean dialogues that neither trained on."""
-    stages = [stage for stage in ("primary", "aux") if run.model_folder(stage).exists()]
+    """Returns the run's primary and auxiliary models, as far as it has them, and their held-out clean dialogues."""
+    stages = [run.stages[name] for name in ("primary", "aux") if run.model_folder(run.stages[name]).exists()]
     if not stages:
         raise UserError(f"{run.folder} holds no trained model; run assist-jax pipeline with the same flags first")
     share = min(trained_settings(run, stage)["origin"]["heldout_share"] for stage in stages)

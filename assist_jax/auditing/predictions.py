@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from assist_jax.batching.examples import Context
 from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.inference.readings import Reading, read
-from assist_jax.inference.rollout import Predictor, tokenize, waves
 from assist_jax.metrics.values import Spelling
+from assist_jax.trackers.interface import tokenize
+from assist_jax.trackers.predictor import History, Predictor, Reading
 
 Beliefs = dict[str | None, float]
 """A slot's likeliest values and their probabilities. None is the empty slot."""
@@ -36,21 +35,22 @@ def compared(slot: str, value: str | None) -> str | None:
 
 
 def predictions_of(predictors: Sequence[Predictor], dialogues: Sequence[Dialogue]) -> list[Predictions]:
-    """Runs each of the `ranked` predictors over the dialogues twice."""
+    """Returns the mean beliefs of some `ranked` predictors, each of which tracks the dialogues freely and guided."""
     predictions = [Predictions([{} for _ in d.turns], [{} for _ in d.turns]) for d in dialogues]
+    labels = [dialogue.states for dialogue in dialogues]
     for predictor in predictors:
-        tokens, labels = tokenize(predictor.inputs, dialogues), [[{}, *dialogue.states] for dialogue in dialogues]
-        states = [own[0] for own in labels]
-        for wave in waves(tokens):
-            contexts = [Context(tokens[d], turn, states[d]) for d, turn in wave]
-            # Where the rollout agrees with the label, one pass serves both.
-            apart = [(d, turn) for d, turn in wave if states[d] != labels[d][turn]]
-            readings, _ = read(predictor, contexts + [Context(tokens[d], turn, labels[d][turn]) for d, turn in apart])
-            guided = dict(zip(wave + apart, readings, strict=True))
-            for (d, turn), reading in zip(wave, readings, strict=False):
-                states[d] = reading.state
+        tokens = tokenize(predictor.inputs, dialogues)
+        free = predictor.read([History(turns) for turns in tokens])
+        # Where the rollout's previous state is the label's, its reading serves as the guided one too.
+        apart = [
+            (d, t) for d, own in enumerate(free) for t in range(1, len(own)) if own[t - 1].state != labels[d][t - 1]
+        ]
+        again = predictor.read([History(tokens[d][: t + 1], labels[d][:t]) for d, t in apart])
+        guided = {cell: readings[0] for cell, readings in zip(apart, again, strict=True)}
+        for d, readings in enumerate(free):
+            for turn, reading in enumerate(readings):
                 _add(predictions[d].free[turn], reading, len(predictors))
-                _add(predictions[d].guided[turn], guided[d, turn], len(predictors))
+                _add(predictions[d].guided[turn], guided.get((d, turn), reading), len(predictors))
     return predictions
 
 

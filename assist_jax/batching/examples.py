@@ -34,7 +34,7 @@ def is_spoken(role: Any) -> Any:
 class Context(NamedTuple):
     """What a tracker knows at a turn: the dialogue's tokens, the turn's number, and the state before it."""
 
-    tokens: list[Any]
+    tokens: Sequence[Any]
     turn: int
     previous: State
 
@@ -50,6 +50,8 @@ class Examples:
     """Each of shape [turns, ...]."""
     cut: int = 0
     """The turns whose own text or state did not fit the window. Cutting history is routine and not counted."""
+    dialogue_turns: np.ndarray | None = None
+    """The number of turns in each dialogue, if a dialogue's turns must stand side by side in one row of a batch."""
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -10,17 +10,16 @@ from typing import Any
 
 import jax
 
-from assist_jax.batching.examples import Context
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, State, Turn
 from assist_jax.corpus.records import Malformed, each, part
 from assist_jax.errors import UserError, some
-from assist_jax.inference.readings import Ranking, Reading, read
-from assist_jax.inference.rollout import Predictor, tokenize, warn_of_cuts, with_states
+from assist_jax.inference.loading import load_model
 from assist_jax.runtime.devices import Devices
 from assist_jax.storage import FORMAT_VERSIONS, check_version
-from assist_jax.storage.buckets import local_model
+from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.model import Model
+from assist_jax.trackers.predictor import History, Predictor, Ranking, Reading
 
 
 class Tracker:
@@ -33,14 +32,13 @@ class Tracker:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._predictor = Predictor(model, Devices(jax.local_devices()[:1]), ranked=True)
+        self._predictor = model.predictor(Devices(jax.local_devices()[:1]), ranked=True)
         self._predictor.warm_up()
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Tracker":
         """Opens a model folder. It needs no corpus, no encoder and no network."""
-        with local_model(os.fspath(folder)) as local:
-            return cls(Model.load(local))
+        return cls(load_model(folder))
 
     @property
     def slots(self) -> dict[str, tuple[str, ...]]:
@@ -84,26 +82,15 @@ class Tracker:
 
     def track(self, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
         """Whole dialogues with predicted states, all advanced together."""
-        tracked = self._predictor.track(tokenize(self._predictor.inputs, dialogues))
-        return [with_states(dialogue, turns) for dialogue, turns in zip(dialogues, tracked, strict=True)]
+        return self._predictor.rollout(dialogues)
 
     def last_readings(self, dialogues: Sequence[Sequence[Turn]]) -> list[Reading]:
         """Each dialogue's last turn. An earlier turn that has a state is taken as it is; the others are tracked."""
         if not all(dialogues):
             raise UserError("a dialogue has no turns; give it at least one")
-        at = [
-            max((n + 1 for n, turn in enumerate(turns[:-1]) if turn.state is not None), default=0)
-            for turns in dialogues
-        ]
-        readings = [
-            Reading(turns[n - 1].state or {} if n else {}, {}, {}) for turns, n in zip(dialogues, at, strict=True)
-        ]
         tokens = tokenize(self._predictor.inputs, [Dialogue("", tuple(turns)) for turns in dialogues])
-        while wave := [d for d, turns in enumerate(dialogues) if at[d] < len(turns)]:
-            contexts = [Context(tokens[d], at[d], readings[d].state) for d in wave]
-            for d, reading in zip(wave, read(self._predictor, contexts)[0], strict=True):
-                readings[d], at[d] = reading, at[d] + 1
-        return readings
+        histories = [History(own, _known_states(turns[:-1])) for own, turns in zip(tokens, dialogues, strict=True)]
+        return [readings[-1] for readings in self._predictor.read(histories)]
 
     def check(self, turns: Sequence[Turn]) -> None:
         """Refuses states that name a slot which this tracker lacks."""
@@ -113,10 +100,14 @@ class Tracker:
 
 
 class LiveDialogue:
-    """One dialogue, tracked a turn at a time."""
+    """One dialogue, tracked a turn at a time. `Tracker.start` and `Tracker.restore` make one.
+
+    Attributes:
+        window: The most tokens that the tracker reads at a turn. A longer turn is cut, with a warning.
+    """
 
     def __init__(self, predictor: Predictor, window: int) -> None:
-        self._predictor, self._window = predictor, window
+        self._predictor, self.window = predictor, window
         self._turns: list[Turn] = []
         self._tokens: list[Any] = []
         self._reading = Reading({}, {}, {})
@@ -155,14 +146,22 @@ def _update(dialogues: Sequence[LiveDialogue], said: Sequence[tuple[str, str]]) 
         for dialogue in sorted(dialogues, key=id):  # In one order, so that two batches cannot wait for each other.
             held.enter_context(dialogue._lock)
         tokens = [[*d._tokens, new] for d, new in zip(dialogues, predictor.inputs.tokenize(turns), strict=True)]
-        contexts = [Context(own, len(own) - 1, d.state) for d, own in zip(dialogues, tokens, strict=True)]
-        readings, cut = read(predictor, contexts)
+        readings = predictor.advance_live(
+            [
+                History(own, [turn.state or {} for turn in dialogue._turns], dialogue._reading.memory)
+                for dialogue, own in zip(dialogues, tokens, strict=True)
+            ]
+        )
         for dialogue, turn, own, reading in zip(dialogues, turns, tokens, readings, strict=True):
             dialogue._turns.append(replace(turn, state=reading.state))
             dialogue._tokens, dialogue._reading = own, reading
-    if cut:
-        warn_of_cuts(cut, dialogues[0]._window)
     return [dict(reading.state) for reading in readings]
+
+
+def _known_states(turns: Sequence[Turn]) -> list[State | None]:
+    """Returns the turns' states up to the last one that is given."""
+    known = max((number for number, turn in enumerate(turns, start=1) if turn.state is not None), default=0)
+    return [turn.state for turn in turns[:known]]
 
 
 def _turn(pair: tuple[str, str]) -> Turn:

@@ -8,13 +8,14 @@ from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.folds import split_clean
 from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
-from assist_jax.inference.rollout import Predictor
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.scores import breakdowns, compare, measure
+from assist_jax.runs.plan import Stage
 from assist_jax.runs.provenance import trained_settings
 from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest
+from assist_jax.storage.ownership import check_file
 from assist_jax.trackers.model import Model
 
 
@@ -26,17 +27,24 @@ class Outcome(NamedTuple):
 
 
 def closing_split(run: Run) -> str:
-    """The split that a run's results are about: test, or the next best if the corpus has none."""
+    """Returns the split that a run's results are about: test, or the next best if the corpus has none."""
     return "test" if run.data.has("test") else "heldout" if run.config.heldout_share else "dev"
 
 
-def predictions_path(run: Run, stage: str, split: str) -> Path:
-    """Where `evaluate` stores what the stage's model predicts."""
-    return run.folder / "predictions" / f"{run.place(stage)}_{split}.jsonl"
+def predictions_path(run: Run, stage: Stage, split: str) -> Path:
+    """Returns where `evaluate` stores what the stage's model predicts."""
+    return run.folder / "predictions" / f"{run.stored_name(stage)}_{split}.jsonl"
 
 
-def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = None) -> Outcome:
-    """Rolls the model out in float32 and stores its predictions, unless the report `earlier` shows them current."""
+def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None = None) -> Outcome:
+    """Rolls a stage's model out in float32, stores its predictions, and scores them.
+
+    Args:
+        run: The run that holds the model.
+        stage: The stage that trained it.
+        split: The dialogues to score it on.
+        earlier: An earlier report. If it shows that the stored predictions are current, there is no new rollout.
+    """
     settings = trained_settings(run, stage)
     if split == "heldout":
         gold = split_clean(run.data.split("dev"), settings["origin"]["heldout_share"])[1]
@@ -58,12 +66,13 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         and path.exists()
         and file_digest(path) == earlier["predictions"]
     ):
-        log.info(f"evaluate {stage}: already done, skipped")
+        log.info(f"evaluate {stage.name}: already done, skipped")
         predicted, seconds = read_file(path), earlier["rollout_seconds"]
     else:
+        check_file(path)
         began = time.monotonic()
         tokens = None if split == "heldout" else run.tokens(model.inputs, split)
-        predicted = Predictor(model, run.devices).rollout(gold, tokens, title=f"evaluate {stage}")
+        predicted = model.predictor(run.devices).rollout(gold, tokens, title=f"evaluate {stage.name}")
         seconds = round(time.monotonic() - began, 1)
         run.write(lambda: jsonl.write(path, predicted))
     comparison = compare(gold, predicted, model.schema.slots)
@@ -73,7 +82,7 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         **scores.summary(),
         "intervals": bootstrap.intervals(),
         **made_from,
-        "alpha": None if stage == "aux" else settings["origin"].get("alpha", 0.0),
+        "alpha": None if stage.alpha is None else settings["origin"].get("alpha", 0.0),
         "alphas": settings["training"].get("alphas"),
         "fga_lambda": run.config.fga_lambda,
         "candidates": model.schema.candidates,
@@ -84,7 +93,8 @@ def evaluate(run: Run, stage: str, split: str, earlier: dict[str, Any] | None = 
         "predictions": file_digest(path),
         "rollout_seconds": seconds,
         "training": settings["training"],
-        "trained_with": {"encoder": settings["encoder"], **settings["origin"]},
+        "trained_with": {key: settings[key] for key in ("encoder", "encoder_revision") if key in settings}
+        | settings["origin"],
         **breakdowns(comparison, scores, run.config.fga_lambda),
     }
     return Outcome(bootstrap, report)

@@ -1,20 +1,63 @@
-"""The rollout over the training set, stored a part at a time so that a stopped one can go on."""
+"""Writes pseudo labels by a rollout over the training set. It is stored a part at a time, so it can be resumed."""
 
+import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue, count_turns
-from assist_jax.inference.rollout import Predictor, Tokens, with_states
+from assist_jax.errors import UserError
+from assist_jax.metrics.scores import score
+from assist_jax.runs.plan import Stage
+from assist_jax.runs.provenance import trained_settings
+from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log, progress_bar
-from assist_jax.storage import read_json, write_json
+from assist_jax.storage import digest, file_digest, read_json, remove, write_json
+from assist_jax.storage.ownership import check_file
+from assist_jax.trackers.interface import Tokens
+from assist_jax.trackers.model import Model
+from assist_jax.trackers.predictor import Predictor, with_states
 
 DIALOGUES_A_STEP = {"cpu": 1024, "accelerator": 4096}
-"""On each host."""
+"""How many dialogues each host labels between two saves."""
+
+
+def write_labels(run: Run, teacher: Stage) -> dict[str, Any]:
+    """Has a stage's model label the training set, unless its labels are up to date, and returns their record."""
+    file, model_id = PseudoLabels(run, teacher), trained_settings(run, teacher)["id"]
+    check_file(file.record_path, kind="pseudo_labels")
+    record, overwrite = _readable_record(file, run.config.overwrite), run.config.overwrite
+    is_users = file.path.exists() and (record is None or record["edited"])
+    if record and record["aux_id"] == model_id and not (is_users and overwrite):
+        log.info("label: already done, skipped")
+        return record
+    if is_users and not overwrite:
+        raise UserError(f"{file.path} holds labels of your own; move it away, or add --overwrite")
+    if file.path.exists():
+        log.info("label: the pseudo labels are out of date, and are written again")
+
+    began, training = time.monotonic(), teacher.settings.training
+    model = Model.load(run.model_folder(teacher))
+    predictor = model.predictor(run.devices, training.precision, training.attention)
+    parts = run.folder / "checkpoints" / f"label-{digest(model_id, training.precision)}"
+    labels = resumable_rollout(run, predictor, run.tokens(model.inputs, "train"), parts)
+    record = {
+        "aux_id": model_id,
+        "agreement": score(run.dialogues("train"), labels, model.schema.slots, run.config.fga_lambda).summary(),
+        "seconds": round(time.monotonic() - began, 1),
+        "real_token_share": round(predictor.real_tokens / max(1, predictor.computed_tokens), 4),
+        "open_vocabulary": model.architecture.open_vocabulary,
+    }
+    # The old labels go first, or else a bucket could hold them beside the new record.
+    run.write(partial(_set_aside if is_users else remove, file.path))
+    run.write(partial(file.save, labels, record))
+    run.write(partial(remove, parts))
+    return record
 
 
 def resumable_rollout(run: Run, predictor: Predictor, tokens: Tokens, folder: Path) -> list[Dialogue]:
-    """The training set with predicted states. `folder` keeps the finished steps."""
+    """Returns the training set with predicted states. The finished parts are kept in `folder`."""
     noisy, parts = run.dialogues("train"), sorted(folder.glob("[0-9]*.json"))
     advice = f"delete {folder} to start the stage again"
     turns = [states for part in parts for states in read_json(part, "progress", advice, ("turns",))["turns"]]
@@ -29,3 +72,18 @@ def resumable_rollout(run: Run, predictor: Predictor, tokens: Tokens, folder: Pa
                 run.write(partial(write_json, folder / f"{first:010}.json", "progress", {"turns": part}))
     predictor.warn_of_cuts()
     return [with_states(dialogue, tracked) for dialogue, tracked in zip(noisy, turns, strict=True)]
+
+
+def _readable_record(file: PseudoLabels, overwrite: bool) -> dict[str, Any] | None:
+    try:
+        return file.record()
+    except UserError:
+        if overwrite:
+            return None
+        raise
+
+
+def _set_aside(path: Path) -> None:
+    """Keeps labels that the user wrote or edited, under a name that tells their content from any other's."""
+    kept = path.rename(path.with_name(f"{path.stem}.yours-{file_digest(path)[:8]}{path.suffix}"))
+    log.warning(f"{path} held labels of your own, which are kept as {kept.name}")

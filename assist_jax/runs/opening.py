@@ -9,6 +9,7 @@ import filelock
 
 from assist_jax.config import RunConfig
 from assist_jax.errors import UserError
+from assist_jax.runs.added_flags import as_begun
 from assist_jax.runs.run import Run
 from assist_jax.runtime.devices import keep_compilations
 from assist_jax.runtime.hosts import gather, is_leader, lead
@@ -18,7 +19,12 @@ from assist_jax.storage.buckets import Bucket, in_use, is_url
 
 @contextmanager
 def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
-    """The run that `config` describes. While it is open exclusively, a second process that would write is refused."""
+    """Opens the run that `config` describes.
+
+    Args:
+        config: The run's settings.
+        exclusive: Whether to lock the folder, so that a second process which would train in it is refused.
+    """
     keep_compilations()
     with ExitStack() as held:
         if not is_url(config.run_dir):
@@ -29,7 +35,7 @@ def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
                 lead(lambda: held.enter_context(_locked(run.folder)))
                 if not all(gather(run.folder.is_dir())):
                     raise UserError(f"not every host sees --run_dir={run.folder}; name a shared folder, or a gs:// one")
-            yield run
+            yield as_begun(run)
             return
         bucket = Bucket(config.run_dir, Path(held.enter_context(tempfile.TemporaryDirectory(prefix="assist-jax-"))))
         run = Run(config, bucket=bucket)
@@ -37,7 +43,7 @@ def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
             lead(lambda: held.enter_context(bucket.lease()))
         bucket.pull()
         try:
-            yield run
+            yield as_begun(run)
         except UserError as error:
             raise UserError(str(error).replace(str(bucket.local), bucket.url)) from error
         if is_leader():

@@ -8,11 +8,12 @@ from typing import Any
 from assist_jax import __version__
 from assist_jax.corpus.prepared import SPLITS
 from assist_jax.errors import UserError
-from assist_jax.runs import pseudo_labels
 from assist_jax.runs.evaluation import Outcome, closing_split
+from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log
 from assist_jax.storage import digest, read_json, write_json
+from assist_jax.storage.ownership import check_file
 from assist_jax.trackers.model import read_settings
 
 STAGES = ("aux", "baseline", "primary")
@@ -20,8 +21,9 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "tr
 
 
 def read(run: Run) -> dict[str, Any]:
-    """The stored results, or nothing."""
+    """Returns the stored results, or an empty dict. A results.json that is the user's own is refused."""
     path = run.folder / "results.json"
+    check_file(path, kind="results")
     try:
         return read_json(path, "results", "it is written anew") if path.exists() else {}
     except UserError as error:
@@ -30,7 +32,13 @@ def read(run: Run) -> dict[str, Any]:
 
 
 def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False) -> dict[str, Any]:
-    """Stores scores on the closing split, beside the stored ones that still hold, and returns the results."""
+    """Stores the scores that are on the closing split, beside the stored ones that still hold, and returns them all.
+
+    Args:
+        run: The run.
+        outcomes: The new scores, by the name of their stage.
+        whole_run: Whether they come from `pipeline`, whose flags are all those that the run was made with.
+    """
     reports = {stage: o.report for stage, o in outcomes.items() if o.report["split"] == closing_split(run)}
     if not reports:
         return {}
@@ -41,7 +49,7 @@ def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False) -
         results["assist_gain"] = outcomes["primary"].bootstrap.gain_over(outcomes["baseline"].bootstrap)
     elif "assist_gain" in stored and "primary" in holding and "baseline" in holding:
         results["assist_gain"] = stored["assist_gain"]
-    if labels := pseudo_labels.read_record(run):
+    if labels := PseudoLabels(run, run.stages["aux"]).record():
         results["label"] = {key: labels[key] for key in ("agreement", "seconds", "real_token_share", "edited")}
     # A lone evaluation may be given few of the flags that the run was made with.
     unchanged = not whole_run and reports.keys() <= holding.keys()

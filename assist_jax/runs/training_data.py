@@ -11,19 +11,19 @@ from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.folds import split_clean
 from assist_jax.corpus.swaps import choose_swaps, swapped
 from assist_jax.errors import UserError
-from assist_jax.inference.rollout import Predictor, Tokens, tokenize
 from assist_jax.metrics.label_errors import Estimate, estimate_alpha
-from assist_jax.runs import pseudo_labels
+from assist_jax.runs.plan import Stage
 from assist_jax.runs.provenance import trained_settings
+from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log
+from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
-from assist_jax.trackers.turn_by_turn.open_inputs import OpenInputs
+from assist_jax.trackers.registry import TRACKERS
 from assist_jax.training.labels import TrainingSet, training_set
 from assist_jax.training.meta import PUBLISHED_RATES, Meta
 from assist_jax.training.trainer import check_meta
 
-_OPEN_SWAPS = 0.15
 _NO_FOLD = (
     "--alpha=auto needs clean dialogues that the auxiliary model did not train on; "
     "train it with a --heldout_share above 0"
@@ -32,14 +32,19 @@ _NO_FOLD = (
 
 @dataclass(frozen=True)
 class TrainingData:
-    """A training set; and for an alpha that is no number, the scheme that learns it or the estimate that gave it."""
+    """A training set. If alpha is no number, it has the scheme that learns it or the estimate that gave it."""
 
     data: TrainingSet
     meta: Meta | None = None
     estimate: Estimate | None = None
 
     def account(self, learned: Sequence[Sequence[float]] | None, slots: Sequence[str]) -> dict[str, Any]:
-        """The alphas used, for the results. `learned` is a meta scheme's mean weights: [labels, slots]."""
+        """Returns the alphas that were used, for the results.
+
+        Args:
+            learned: The mean weights that a meta scheme gave, with shape [labels, slots], if there was one.
+            slots: The slots' names.
+        """
         if learned is not None:
             noisy, pseudo = (dict(zip(slots, weights, strict=True)) for weights in learned)
             return {"alphas": pseudo, "noisy_weights": noisy}
@@ -49,65 +54,65 @@ class TrainingData:
         return {"alphas": alphas, "alpha_estimate": dict(zip(Estimate._fields[1:], errors, strict=True))}
 
 
-def check_lessons(run: Run) -> None:
-    """Refuses now what a later stage would refuse after the earlier ones have been trained."""
-    run.dialogues("clean")
-    config = run.config
-    if config.alpha in META_SCHEMES:
-        check_meta(config.training, str(config.alpha))
-    if run.config.alpha == "auto" and not run.config.heldout_share:
+def check_training_data(run: Run, stage: Stage) -> None:
+    """Refuses now what `training_data` would refuse only after the earlier stages have been trained."""
+    if stage.learns_from_clean:
+        run.dialogues("clean")
+    if stage.teacher and stage.alpha in META_SCHEMES:
+        check_meta(stage.settings.training, str(stage.alpha))
+    if stage.teacher and stage.alpha == "auto" and not run.config.heldout_share:
         raise UserError(_NO_FOLD)
 
 
-def plan_lesson(run: Run, stage: str, model: Model) -> TrainingData:
-    """The lesson of `aux`, `baseline`, `primary`, or the primary model's `finish`."""
-    config, inputs = run.config, model.inputs
-    splits = ["clean"] if stage in ("aux", "finish") else ["train", "clean"] if config.train_on_clean else ["train"]
-    dialogues = [dialogue for split in splits for dialogue in run.dialogues(split)]
-    tokens = [turns for split in splits for turns in run.tokens(inputs, split)]
-    pseudo = pseudo_labels.load(run) if stage == "primary" and config.alpha else []
+def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
+    """Returns what a stage learns from, as examples for `model`."""
+    settings, inputs = stage.settings, model.inputs
+    dialogues = [dialogue for split in stage.splits for dialogue in run.dialogues(split)]
+    tokens = [turns for split in stage.splits for turns in run.tokens(inputs, split)]
+    pseudo = PseudoLabels(run, stage.teacher).load() if stage.teacher else []
     both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
-    _swap_values(model, config.training, dialogues, both, tokens)
-    if not pseudo:
+    _swap_values(model, settings.training, dialogues, both, tokens)
+    if not (stage.teacher and stage.alpha):
         return TrainingData(training_set(inputs, dialogues, tokens))
 
-    rng = random.Random(config.training.seed)
-    shown = [pair[rng.random() < config.pseudo_state_share] for pair in zip(dialogues, both, strict=True)]
+    rng = random.Random(settings.training.seed)
+    shown = [pair[rng.random() < settings.pseudo_state_share] for pair in zip(dialogues, both, strict=True)]
     mix = partial(training_set, inputs, dialogues, tokens, both, shown=shown)
-    if config.alpha in META_SCHEMES:
+    if stage.alpha in META_SCHEMES:
+        scheme, rate = str(stage.alpha), settings.meta_learning_rate
         clean = training_set(inputs, run.dialogues("clean"), run.tokens(inputs, "clean")).examples
-        rate = PUBLISHED_RATES[str(config.alpha)] if config.meta_learning_rate is None else config.meta_learning_rate
-        meta = Meta(str(config.alpha), clean, config.meta_batch_size, rate)
+        meta = Meta(scheme, clean, settings.meta_batch_size, PUBLISHED_RATES[scheme] if rate is None else rate)
         return TrainingData(mix(), meta)
-    if config.alpha == "auto":
-        estimate = auto_alpha(run, pseudo)
+    if stage.alpha == "auto":
+        estimate = estimated_alpha(run, stage.teacher, pseudo)
         log.info(f"alpha=auto: from {estimate.alpha.min():.2f} to {estimate.alpha.max():.2f} over the slots")
         return TrainingData(mix(estimate.alpha), estimate=estimate)
-    return TrainingData(mix(float(config.alpha)))
+    return TrainingData(mix(float(stage.alpha)))
+
+
+def heldout_predictions(run: Run, teacher: Stage) -> tuple[list[Dialogue], list[Dialogue]]:
+    """Returns the clean dialogues that a stage's model did not train on, and its predictions for them."""
+    heldout = split_clean(run.data.split("dev"), trained_settings(run, teacher)["origin"]["heldout_share"])[1]
+    if not heldout:
+        raise UserError(_NO_FOLD)
+    return heldout, Model.load(run.model_folder(teacher)).predictor(run.devices).rollout(heldout)
+
+
+def estimated_alpha(run: Run, teacher: Stage, pseudo: Sequence[Dialogue]) -> Estimate:
+    """Returns Theorem 1's alpha for each slot, from the held-out fold and the training set's two kinds of label."""
+    return estimate_alpha(*heldout_predictions(run, teacher), run.dialogues("train"), pseudo, run.schema.slots)
 
 
 def _swap_values(
     model: Model, config: TrainingConfig, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens
 ) -> None:
     """Applies `--swap_share` to the three lists in place. Only a tracker that can copy is given invented values."""
-    invent, schema = model.architecture.open_vocabulary, model.schema
-    share = _OPEN_SWAPS * isinstance(model.inputs, OpenInputs) if config.swap_share is None else config.swap_share
+    architecture, schema, share = model.architecture, model.schema, config.swap_share
+    share = TRACKERS[architecture.kind].swap_share(architecture.config) if share is None else share
+    invent = architecture.open_vocabulary
     chosen = choose_swaps(dialogues, schema, share, invent, config.seed) if share else ()
     changes = {number: swaps for number, swaps in enumerate(chosen) if swaps}
     for number, swaps in changes.items():
         dialogues[number], pseudo[number] = (swapped(d[number], swaps, schema, invent) for d in (dialogues, pseudo))
     for number, turns in zip(changes, tokenize(model.inputs, [dialogues[n] for n in changes]), strict=True):
         tokens[number] = turns
-
-
-def unseen_clean(run: Run) -> tuple[list[Dialogue], list[Dialogue]]:
-    """The clean dialogues that the auxiliary model did not train on, and its predictions for them."""
-    heldout = split_clean(run.data.split("dev"), trained_settings(run, "aux")["origin"]["heldout_share"])[1]
-    if not heldout:
-        raise UserError(_NO_FOLD)
-    return heldout, Predictor(Model.load(run.model_folder("aux")), run.devices).rollout(heldout)
-
-
-def auto_alpha(run: Run, pseudo: Sequence[Dialogue]) -> Estimate:
-    """Theorem 1's alpha for each slot, from the held-out fold and the training set's two kinds of label."""
-    return estimate_alpha(*unseen_clean(run), run.dialogues("train"), pseudo, run.schema.slots)

@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from assist_jax.errors import UserError, some
 from assist_jax.storage.digests import file_digest
 from assist_jax.storage.files import cache_folder
@@ -87,7 +89,7 @@ def check_prepared_folder(folder: Path, inputs: Inputs = ()) -> None:
     if not folder.exists():
         return
     if folder.is_dir():
-        manifest = _manifest(folder / "schema.json", "schema")
+        manifest = stored_record(folder / "schema.json", "schema")
         # The first release listed no digests, so there the names have to do.
         own = {"schema.json": None, **manifest.get("files", dict.fromkeys(_PREPARED_FILES))} if manifest else {}
         others = [
@@ -111,7 +113,7 @@ def check_model_folder(folder: Path) -> list[str]:
     """
     if not folder.exists():
         return []
-    settings = _manifest(folder / "settings.json", "model")
+    settings = stored_record(folder / "settings.json", "model")
     # A model that has lost its settings is still ours to rebuild.
     if settings or (_has_format(folder / "schema.json", "schema") and (folder / "checkpoint").is_dir()):
         saved = [f"checkpoint/{name}" for name in settings.get("checkpoint_files") or _files_in(folder / "checkpoint")]
@@ -121,11 +123,33 @@ def check_model_folder(folder: Path) -> list[str]:
     return []
 
 
+def check_study_folder(folder: Path) -> None:
+    """Refuses to write a study's table and plot over files of the user's. They are ours if table.json is."""
+    if not _has_format(folder / "table.json", "study"):
+        for name in ("table.json", "table.md", "plot.svg"):
+            check_file(folder / name, kind="study")
+
+
+def check_cache_file(path: Path) -> None:
+    """Refuses to put a slot/value cache where the user has tensors of their own. A damaged file holds none."""
+    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+        if "format_version" not in (file.metadata() or {}):
+            raise UserError(f"{path} exists, and assist-jax did not write it; move it, or name another --run_dir")
+
+
 def copy_files(names: Iterable[str], source: Path, target: Path) -> None:
     """Copies the files with these relative names from one folder to another. A link stays a link."""
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(source / name, target / name, follow_symlinks=False)
+
+
+def stored_record(path: Path, kind: str) -> dict[str, Any]:
+    """Returns the content of one of our JSON files, or nothing if the file is missing, broken or not ours."""
+    with suppress(OSError, ValueError):
+        if isinstance(record := json.loads(path.read_bytes()), dict) and record.get("format") == kind:
+            return record
+    return {}
 
 
 def _is_our_output(path: Path) -> bool:
@@ -143,14 +167,6 @@ def _head(path: Path) -> str:
 
 def _has_format(path: Path, kind: str) -> bool:
     return path.is_file() and re.match(rf'\s*\{{\s*"format":\s*"{kind}"', _head(path)) is not None
-
-
-def _manifest(path: Path, kind: str) -> dict[str, Any]:
-    """Returns the content of one of our JSON files, or nothing if the file is missing, broken or not ours."""
-    with suppress(OSError, ValueError):
-        if isinstance(record := json.loads(path.read_bytes()), dict) and record.get("format") == kind:
-            return record
-    return {}
 
 
 def _files_in(folder: Path) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from assist_jax.reports.run_tables import noise_note
 from assist_jax.runs.evaluation import closing_split
 from assist_jax.runs.run import Run
+from assist_jax.storage.ownership import check_study_folder
 from assist_jax.studies import comparisons, labels, theorem
 from assist_jax.studies.config import StudyConfig
 from assist_jax.studies.findings import Findings
@@ -27,15 +28,16 @@ BY_NAME: dict[str, Callable[[Study], Findings]] = {
 
 def run_study(run: Run, config: StudyConfig) -> tuple[Findings, dict[str, Any]]:
     """Runs what is not done of a study, and writes RUN_DIR/studies/NAME. Returns the findings and their JSON."""
-    name, lab, split = str(config.study), Study(run, config), closing_split(run)
-    findings = BY_NAME[name](lab)
+    name, study, split = str(config.study), Study(run, config), closing_split(run)
+    check_study_folder(run.folder / "studies" / name)
+    findings = BY_NAME[name](study)
     findings.notes.insert(
         0,
-        f"Ours: {run.config.encoder}, {len(lab.run.dialogues('clean'))} clean dialogues trained on, "
-        f"seed(s) {', '.join(map(str, lab.seeds))}. Trackers are scored on {split}"
+        f"Ours: {run.config.encoder}, {len(study.run.dialogues('clean'))} clean dialogues trained on, "
+        f"seed(s) {', '.join(map(str, study.seeds))}. Trackers are scored on {split}"
         + ("" if split == "test" else ", which chose their epochs, so the scores flatter")
         + ". Intervals are 95%, over dialogues, and paired for a difference.",
     )
     findings.notes += noise_note(run.data.schema.label_noise)
-    record = {"split": split, "seeds": lab.seeds, "settings": run.config.flat() | asdict(config)}
+    record = {"split": split, "seeds": study.seeds, "settings": run.config.flat() | asdict(config)}
     return findings, findings.write(run.folder / "studies" / name, name, record)

@@ -12,43 +12,45 @@ from assist_jax.studies.findings import Findings, Row, scored, series, slot_seri
 from assist_jax.studies.trials import Measured, Study, mean
 
 
-def main(lab: Study) -> Findings:
+def main(study: Study) -> Findings:
     """Each tracker on noisy labels, on pseudo labels and on both, under one auxiliary model."""
-    rows, first = [], lab.config.tracker_list[0]
+    rows, first = [], study.config.tracker_list[0]
     measured: dict[tuple[str, str], Measured] = {}
-    for tracker in lab.config.tracker_list:
-        for labels, alpha in _three_ways(lab).items():
-            own = measured[tracker, labels] = lab.primary(primary_model=tracker, alpha=alpha)
+    for tracker in study.config.tracker_list:
+        for labels, alpha in _three_ways(study).items():
+            own = measured[tracker, labels] = study.primary(primary_model=tracker, alpha=alpha)
             row = scored(own, {"noisy": measured[tracker, "noisy"], first: measured[first, labels]})
             triples = zip(published.VERSIONS, published.MAIN.get((tracker, labels), ()), strict=False)
             beside = {f"published JGA / JTA / SA, {v}": " / ".join(f"{x:.2f}" for x in xs) for v, xs in triples}
             rows.append({"tracker": tracker, "labels": labels} | row | beside)
-    auxiliary = [{"tracker": lab.run.config.aux_model} | scored(lab.auxiliary())]
+    auxiliary = [{"tracker": study.run.config.aux_model} | scored(study.auxiliary())]
     chart = Chart("JGA", series(rows, "tracker", by="labels"))
-    return Findings({"Trackers by labels": rows, "The auxiliary model": auxiliary}, [chart], _notes(lab))
+    return Findings({"Trackers by labels": rows, "The auxiliary model": auxiliary}, [chart], _notes(study))
 
 
-def alpha(lab: Study) -> Findings:
+def alpha(study: Study) -> Findings:
     """Fixed and learned alphas, each against the fixed one that is best on the dialogues that choose epochs."""
-    measured = {value: lab.primary(alpha=value) for value in lab.config.alpha_list}
+    measured = {value: study.primary(alpha=value) for value in study.config.alpha_list}
     fixed = [value for value in measured if not isinstance(value, str)]
     best = max(fixed, key=lambda value: measured[value].validation_score, default=None)
     against = {} if best is None else {f"alpha {best:g}": measured[best]}
     rows = []
     for value, own in measured.items():
-        beside = published.jga(lab.run.config.primary_model, "noisy" if value == 0 else "pseudo" if value == 1 else "")
+        beside = published.jga(
+            study.run.config.primary_model, "noisy" if value == 0 else "pseudo" if value == 1 else ""
+        )
         if value in published.META_WITH_STAR:
             beside = {"published JGA of STAR, 2.4": published.META_WITH_STAR[value]}
         rows.append({"alpha": alpha_title(value)} | scored(own, against) | beside)
     learned = {value: own.reports for value, own in measured.items() if isinstance(value, str)}
     by_slot: list[Row] = [
         {"slot": slot} | {name: mean([r["alphas"][slot] for r in reports]) for name, reports in learned.items()}
-        for slot in lab.run.schema.slots
+        for slot in study.run.schema.slots
     ]
     findings = Findings({"Scores by alpha": rows}, [Chart("JGA", series(rows, "alpha"), "alpha")], [published.NOTE])
     if best is not None:
         findings.notes.append(f"Of the fixed alphas, {best:g} is best on {measured[best].chooser}.")
-    if paper := published.jga(lab.run.config.primary_model, "ASSIST"):
+    if paper := published.jga(study.run.config.primary_model, "ASSIST"):
         findings.notes.append("At the paper's best alpha: " + "; ".join(f"{k}: {v}" for k, v in paper.items()) + ".")
     if learned:
         findings.tables["The alphas used (of a meta scheme, the mean over training)"] = by_slot
@@ -56,37 +58,37 @@ def alpha(lab: Study) -> Findings:
     return findings
 
 
-def clean_size(lab: Study) -> Findings:
+def clean_size(study: Study) -> Findings:
     """Clean sets of several sizes, under every metric."""
-    whole, rows = len(lab.run.dialogues("clean")), list[Row]()
-    sizes = lab.config.size_list or sorted({max(1, round(whole * tenths / 10)) for tenths in range(5, 11)})
+    whole, rows = len(study.run.dialogues("clean")), list[Row]()
+    sizes = study.config.size_list or sorted({max(1, round(whole * tenths / 10)) for tenths in range(5, 11)})
     if max(sizes) > whole:
         raise UserError(f"--clean_sizes asks for {max(sizes)} dialogues; {whole} clean ones are there to train on")
     for size in sizes:
         flags: dict[str, Any] = {"clean_dialogues": size} if size < whole else {}
-        measured = {labels: lab.primary(alpha=alpha, **flags) for labels, alpha in _three_ways(lab).items()}
-        for labels, own in (measured | {"auxiliary": lab.auxiliary(**flags)}).items():
-            beside = published.jga(lab.run.config.primary_model, labels) if size == whole else {}
+        measured = {labels: study.primary(alpha=alpha, **flags) for labels, alpha in _three_ways(study).items()}
+        for labels, own in (measured | {"auxiliary": study.auxiliary(**flags)}).items():
+            beside = published.jga(study.run.config.primary_model, labels) if size == whole else {}
             row = scored(own, {"noisy": measured["noisy"]}, METRICS)
             rows.append({"clean dialogues": size, "model": labels} | row | beside)
-        agreements = [teacher.label()["agreement"] for teacher in lab.teachers(**flags)]
+        agreements = [teacher.label()["agreement"] for teacher in study.trials(**flags)]
         agreement = {metric.upper(): mean([seed[metric] for seed in agreements]) for metric in METRICS}
         rows.append({"clean dialogues": size, "model": "auxiliary against noisy labels"} | agreement)
     charts = [
         Chart(metric, series(rows, "clean dialogues", metric, by="model"), "clean dialogues", lines=True)
         for metric in map(str.upper, METRICS)
     ]
-    return Findings({"Scores by the size of the clean set": rows}, charts, [*_notes(lab), published.AGREEMENT])
+    return Findings({"Scores by the size of the clean set": rows}, charts, [*_notes(study), published.AGREEMENT])
 
 
-def aux_model(lab: Study) -> Findings:
+def aux_model(study: Study) -> Findings:
     """Each auxiliary tracker, alone and under each primary one."""
-    rows, teachers, assist = [], lab.config.aux_tracker_list, assist_alpha(lab)
-    for tracker in (None, *lab.config.tracker_list):
+    rows, teachers, assist = [], study.config.aux_tracker_list, assist_alpha(study)
+    for tracker in (None, *study.config.tracker_list):
         measured = {
-            teacher: lab.primary(primary_model=tracker, aux_model=teacher, alpha=assist)
+            teacher: study.primary(primary_model=tracker, aux_model=teacher, alpha=assist)
             if tracker
-            else lab.auxiliary(aux_model=teacher)
+            else study.auxiliary(aux_model=teacher)
             for teacher in teachers
         }
         for teacher, own in measured.items():
@@ -94,21 +96,21 @@ def aux_model(lab: Study) -> Findings:
             row = scored(own, {teachers[0]: measured[teachers[0]]})
             rows.append({"primary": tracker or "(the auxiliary model itself)", "auxiliary": teacher} | row | beside)
     chart = Chart("JGA", series(rows, "primary", by="auxiliary"))
-    return Findings({"Scores by auxiliary model": rows}, [chart], _notes(lab))
+    return Findings({"Scores by auxiliary model": rows}, [chart], _notes(study))
 
 
-def domains(lab: Study) -> Findings:
+def domains(study: Study) -> Findings:
     """The clean set without the dialogues of one domain at a time, beside the whole set and none at all."""
-    clean, assist, tracker = lab.run.dialogues("clean"), assist_alpha(lab), lab.run.config.primary_model
+    clean, assist, tracker = study.run.dialogues("clean"), assist_alpha(study), study.run.config.primary_model
     left = {domain: sum(domain not in domains_of([d]) for d in clean) for domain in domains_of(clean)}
     if not any(left.values()):
         raise UserError("--study=domains needs clean dialogues of two or more domains, with slots named DOMAIN-NAME")
-    whole, none = lab.primary(alpha=assist), lab.primary(alpha=0.0)
+    whole, none = study.primary(alpha=assist), study.primary(alpha=0.0)
     rows = [{"left out": "nothing", "clean dialogues": len(clean)} | scored(whole) | published.jga(tracker, "ASSIST")]
     for domain, count in left.items():
         row: Row = {"left out": domain, "clean dialogues": count}
         if count:
-            own = lab.primary(alpha=assist, clean_without=domain)
+            own = study.primary(alpha=assist, clean_without=domain)
             row |= scored(own, {"whole": whole})
             for title, source in (("its JGA", own), ("its JGA, whole", whole), ("its JGA, noisy", none)):
                 row[title] = mean([report["by_domain"].get(domain, {}).get("jga") for report in source.reports])
@@ -116,34 +118,34 @@ def domains(lab: Study) -> Findings:
     rows.append(
         {"left out": "all", "clean dialogues": 0} | scored(none, {"whole": whole}) | published.jga(tracker, "noisy")
     )
-    notes = [*_notes(lab), "The candidates stay those of the whole clean set. `its JGA` is on the domain left out."]
+    notes = [*_notes(study), "The candidates stay those of the whole clean set. `its JGA` is on the domain left out."]
     return Findings({"Scores by the domain left out": rows}, [Chart("JGA", series(rows, "left out"))], notes)
 
 
-def data_mix(lab: Study) -> Findings:
+def data_mix(study: Study) -> Findings:
     """Training on the noisy Training set, with and without the Clean set and the Pseudo labels."""
-    assist = assist_alpha(lab)
+    assist = assist_alpha(study)
     measured = {
-        mix: lab.primary(alpha=assist if "P" in mix else 0.0, train_on_clean="C" in mix) for mix in published.DATA_MIX
+        mix: study.primary(alpha=assist if "P" in mix else 0.0, train_on_clean="C" in mix) for mix in published.DATA_MIX
     }
     rows = [
         {"trained on": mix} | scored(own, {"T": measured["T"]}) | published.columns(published.DATA_MIX[mix])
         for mix, own in measured.items()
     ]
-    notes = [*_notes(lab), "The published figures are AUX-DST's, at the epochs that were best on test."]
+    notes = [*_notes(study), "The published figures are AUX-DST's, at the epochs that were best on test."]
     return Findings({"Scores by training data": rows}, [Chart("JGA", series(rows, "trained on"))], notes)
 
 
-def assist_alpha(lab: Study) -> float | str:
+def assist_alpha(study: Study) -> float | str:
     """The alpha that ASSIST stands for in a study."""
-    if lab.run.config.alpha == 0:
+    if study.run.config.alpha == 0:
         raise UserError("this study sets ASSIST against --alpha=0; give another --alpha")
-    return lab.run.config.alpha
+    return study.run.config.alpha
 
 
-def _three_ways(lab: Study) -> dict[str, float | str]:
-    return {"noisy": 0.0, "pseudo": 1.0, "ASSIST": assist_alpha(lab)}
+def _three_ways(study: Study) -> dict[str, float | str]:
+    return {"noisy": 0.0, "pseudo": 1.0, "ASSIST": assist_alpha(study)}
 
 
-def _notes(lab: Study) -> list[str]:
-    return [f"ASSIST is --alpha={alpha_title(lab.run.config.alpha)}.", published.NOTE]
+def _notes(study: Study) -> list[str]:
+    return [f"ASSIST is --alpha={alpha_title(study.run.config.alpha)}.", published.NOTE]

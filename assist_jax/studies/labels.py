@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from assist_jax.corpus.dialogue import NONE, Dialogue, State
 from assist_jax.reports.run_tables import alpha_title
 from assist_jax.reports.study_plots import Chart
-from assist_jax.runs import pseudo_labels
+from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.storage import digest
 from assist_jax.studies import published
 from assist_jax.studies.comparisons import assist_alpha
@@ -16,11 +16,11 @@ from assist_jax.studies.trials import Study, mean
 _KINDS = ("only pseudo is filled", "only noisy is filled", "two values")
 
 
-def slots(lab: Study) -> Findings:
+def slots(study: Study) -> Findings:
     """Each slot's error rate, with and without pseudo labels. The worst slots come first."""
-    measured = {"noisy": lab.primary(alpha=0.0), "ASSIST": lab.primary(alpha=assist_alpha(lab))}
+    measured = {"noisy": study.primary(alpha=0.0), "ASSIST": study.primary(alpha=assist_alpha(study))}
     rows: list[Row] = []
-    for slot in lab.run.schema.slots:
+    for slot in study.run.schema.slots:
         errors = {
             name: mean([100 - report["by_slot"][slot]["sa"] for report in own.reports]) or 0.0
             for name, own in measured.items()
@@ -30,30 +30,35 @@ def slots(lab: Study) -> Findings:
     chart = Chart("turns with a wrong value (%)", slot_series(rows, measured))
     better, worse = (sum(sign * row["change"] > 0 for row in rows) for sign in (-1, 1))
     notes = [
-        f"ASSIST (--alpha={alpha_title(assist_alpha(lab))}) lowers the error rate of {better} of {len(rows)} slots, "
+        f"ASSIST (--alpha={alpha_title(assist_alpha(study))}) lowers the error rate of {better} of {len(rows)} slots, "
         f"and raises that of {worse}."
     ]
     return Findings({"Error rate of each slot (%)": rows}, [chart], notes)
 
 
-def examples(lab: Study) -> Findings:
+def examples(study: Study) -> Findings:
     """How often noisy and pseudo labels agree, and a sample of the turns where they part."""
-    teachers = lab.teachers()
+    teachers = study.trials()
     agreements = [teacher.label()["agreement"] for teacher in teachers]
     agreement = {metric.upper(): mean([seed[metric] for seed in agreements]) for metric in ("jga", "jta", "sa", "gca")}
-    partings = list(_partings(lab.run.dialogues("train"), pseudo_labels.load(teachers[0])))
-    counts = Counter((row["slot"], _KINDS[(row["noisy"] != NONE) + (NONE not in _values(row))]) for row in partings)
-    by_slot: list[Row] = [{"slot": s} | {kind: counts[s, kind] for kind in _KINDS} for s in lab.run.schema.slots]
+    pseudo = PseudoLabels(teachers[0], teachers[0].stages["aux"]).load()
+    disagreements = list(_disagreements(study.run.dialogues("train"), pseudo))
+    counts = Counter(
+        (row["slot"], _KINDS[(row["noisy"] != NONE) + (NONE not in _values(row))]) for row in disagreements
+    )
+    by_slot: list[Row] = [{"slot": s} | {kind: counts[s, kind] for kind in _KINDS} for s in study.run.schema.slots]
     by_slot.sort(key=lambda row: -sum(row[kind] for kind in _KINDS))
     total = {"slot": "all"} | {kind: sum(row[kind] for row in by_slot) for kind in _KINDS}
-    sample = sorted(partings, key=lambda row: digest(row["dialogue"], row["turn"], row["slot"]))[: lab.config.examples]
+    sample = sorted(disagreements, key=lambda row: digest(row["dialogue"], row["turn"], row["slot"]))[
+        : study.config.examples
+    ]
     tables: dict[str, list[Row]] = {
         "Agreement of pseudo with noisy labels": [{"turns": agreements[0]["turns"]} | agreement],
         "Disagreements, counted where they begin": [total, *by_slot],
     }
     chart = Chart("disagreements", slot_series(by_slot, _KINDS))
     notes = [
-        f"The counts and the sample, which is drawn at random, are of seed {lab.seeds[0]}. Turns count from 0.",
+        f"The counts and the sample, which is drawn at random, are of seed {study.seeds[0]}. Turns count from 0.",
         f"{published.AGREEMENT} {published.NOTE}",
     ]
     return Findings(tables | ({"A sample": sample} if sample else {}), [chart], notes)
@@ -63,7 +68,7 @@ def _values(row: Row) -> tuple[str, str]:
     return row["noisy"], row["pseudo"]
 
 
-def _partings(noisy: Sequence[Dialogue], pseudo: Sequence[Dialogue]) -> Iterator[Row]:
+def _disagreements(noisy: Sequence[Dialogue], pseudo: Sequence[Dialogue]) -> Iterator[Row]:
     """Each (turn, slot) where the two labels differ, and did not differ in just that way a turn earlier."""
     for labelled, predicted in zip(noisy, pseudo, strict=True):
         before: dict[str, tuple[str, str]] = {}

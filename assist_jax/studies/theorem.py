@@ -13,20 +13,21 @@ from assist_jax.metrics.bootstrap import RESAMPLES
 from assist_jax.metrics.label_errors import differences
 from assist_jax.metrics.scores import rounded
 from assist_jax.reports.study_plots import Chart
-from assist_jax.runs import pseudo_labels
-from assist_jax.runs.training_data import auto_alpha, unseen_clean
+from assist_jax.runs.pseudo_labels import PseudoLabels
+from assist_jax.runs.training_data import estimated_alpha, heldout_predictions
 from assist_jax.studies.findings import Findings, Row, slot_series
 from assist_jax.studies.trials import Study, Trial
 
 Labelled = list[Dialogue]
 
 
-def theorem(lab: Study) -> Findings:
+def theorem(study: Study) -> Findings:
     """The estimated alphas beside the true ones, the error of each mix, and a test of each assumption."""
     summary, assumptions, by_slot = list[Row](), list[Row](), list[Row]()
-    for seed, teacher in zip(lab.seeds, lab.teachers(), strict=True):
-        truth, noisy, pseudo = _known(teacher, lab.config.noisy_labels)
-        estimate, slots = auto_alpha(teacher, pseudo_labels.load(teacher)), teacher.schema.slots
+    for seed, teacher in zip(study.seeds, study.trials(), strict=True):
+        truth, noisy, pseudo = _known(teacher, study.config.noisy_labels)
+        aux = teacher.stages["aux"]
+        estimate, slots = estimated_alpha(teacher, aux, PseudoLabels(teacher, aux).load()), teacher.schema.slots
         noisy_wrong, pseudo_wrong = (_wrong(truth, labels, slots) for labels in (noisy, pseudo))
         both = noisy_wrong & pseudo_wrong
         # Half the squared error of one-hot labels, and half the product of the two errors, in percent.
@@ -71,10 +72,10 @@ def _known(teacher: Trial, noisy_labels: str) -> tuple[Labelled, Labelled, Label
         if [[t.user for t in d.turns] for d in truth] != [[t.user for t in d.turns] for d in train]:
             raise UserError("--study=theorem needs noisy labels for the clean dialogues; give --noisy_labels=CORPUS")
         teacher.label()
-        return truth, train, pseudo_labels.load(teacher)
+        return truth, train, PseudoLabels(teacher, teacher.stages["aux"]).load()
     noisy = {(dialogue.id, len(dialogue.turns)): dialogue for dialogue in read_split(noisy_labels, "dev").dialogues}
     teacher.label()
-    pairs = zip(*unseen_clean(teacher), strict=True)
+    pairs = zip(*heldout_predictions(teacher, teacher.stages["aux"]), strict=True)
     found = [(true, noisy[key], own) for true, own in pairs if (key := (true.id, len(true.turns))) in noisy]
     if not found:
         raise UserError(f"--noisy_labels={noisy_labels} has none of the held-out dialogues; give their noisy labels")

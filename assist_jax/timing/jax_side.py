@@ -13,23 +13,24 @@ from flax import nnx
 from assist_jax.batching.examples import Context
 from assist_jax.batching.packing import Layout, build_batch
 from assist_jax.batching.prefetch import prefetch
-from assist_jax.inference.rollout import Predictor, Tracked
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.runtime.devices import Devices
 from assist_jax.timing.workload import LEARNING_RATE, Work, Workload
+from assist_jax.trackers.predictor import Reading
+from assist_jax.trackers.turn_by_turn.predictor import TurnPredictor
 from assist_jax.training.step import mixed_loss
 from assist_jax.training.trainer import Trainer
 
 
-class _FromLabels(Predictor):
+class _FromLabels(TurnPredictor):
     """Goes on from each turn's labelled previous state; `Workload.context` says why."""
 
     def __init__(self, workload: Workload, devices: Devices) -> None:
         super().__init__(workload.model, devices, workload.config.precision, workload.config.attention)
         self._workload, self._numbers = workload, {id(turns): n for n, turns in enumerate(workload.tokens)}
 
-    def advance(self, contexts: Sequence[Context]) -> tuple[list[Tracked], int]:
-        return super().advance([self._workload.context(self._numbers[id(c.tokens)], c.turn) for c in contexts])
+    def read_turns(self, contexts: Sequence[Context]) -> tuple[list[Reading], int]:
+        return super().read_turns([self._workload.context(self._numbers[id(c.tokens)], c.turn) for c in contexts])
 
 
 class JaxSide:

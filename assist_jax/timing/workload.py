@@ -14,8 +14,8 @@ from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.cache import Cache
 from assist_jax.encoders.loading import Encoder, load_encoder
-from assist_jax.inference.rollout import Tokens, tokenize
 from assist_jax.timing.generated import generate, plain_words
+from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
 from assist_jax.training.labels import TrainingSet, training_set
 

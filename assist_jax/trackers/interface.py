@@ -1,65 +1,103 @@
-"""What a tracker must provide. Packing, training, checkpoints and the rollout know nothing else about it."""
+"""What a tracker must provide. Packing, training, checkpoints, auditing and serving know nothing else about it.
+
+The unit is the dialogue. A tracker has three parts, which a `TrackerSpec` ties together:
+
+- its `Inputs` turn whole labelled dialogues into arrays, on the host;
+- its `Network` gives the losses for a batch of those arrays, on the devices;
+- its `Predictor` (in predictor.py) tracks a batch of dialogues, and advances live ones.
+
+docs/extending.md has a whole example.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 from flax import nnx
 
-from assist_jax.batching.examples import Arrays, Context, Examples
+from assist_jax.batching.examples import Arrays, Examples
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import ModelConfig
-from assist_jax.corpus.dialogue import State, Turn
+from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.bert import BertShape
 from assist_jax.nn.dropout import Dropout
 
+if TYPE_CHECKING:
+    from assist_jax.trackers.predictor import Predictor
+
+Tokens = list[list[Any]]
+"""For each dialogue, the tokens of each turn, in the form that the tracker's `Inputs.tokenize` gives them."""
+
 
 class Inputs(Protocol):
-    """A tracker's host side: from text and states to arrays, and back. States are text, so values may be open."""
+    """A tracker's host side, which turns text and labels into arrays."""
 
     key: str
-    """Two objects with one key tokenise alike, and can share the result."""
+    """Two objects with the same key tokenise alike, so that the stages of a run can share the result."""
 
     def constants(self) -> Arrays:
-        """Tables that the network needs beside the cache. One that holds token ids has a name ending in `_token`."""
+        """Returns the tables that the network needs beside the cache. Those of token ids have names ending `_token`."""
 
     def tokenize(self, turns: Sequence[Turn]) -> list[Any]:
-        """Each turn's tokens, in whatever form `examples` wants them."""
+        """Returns each turn's tokens, in any form. It is given turns of many dialogues, or one turn of a live one."""
 
-    def examples(self, contexts: Sequence[Context]) -> Examples:
-        """The input of each turn."""
+    def training_examples(
+        self, tokens: Tokens, labels: Sequence[Sequence[Dialogue]], shown: Sequence[Dialogue]
+    ) -> Examples:
+        """Returns one example for each turn of some dialogues, in order.
 
-    def targets(self, previous: Sequence[State], states: Sequence[State]) -> np.ndarray:
-        """What the network should output to get from each previous state to each state: [turns, ...]."""
+        Args:
+            tokens: The dialogues' tokens.
+            labels: The dialogues under each kind of label: the noisy ones first, and then the pseudo labels.
+            shown: The dialogues whose states the network may be shown as the previous ones.
 
-    def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[tuple[State, dict[str, float]]]:
-        """The next states, and the probability of each of their values. `outputs["contexts"]` holds the contexts."""
+        Returns:
+            Examples with `token` and `role` for each token. To have each dialogue's turns side by side in one row of
+            a batch, set their `dialogue_turns`.
+        """
 
 
 class Network(Protocol):
-    """A tracker's device side: an NNX module that keeps its BERT under `encoder`, and BERT's `pooler` if it has one."""
+    """A tracker's device side: an NNX module that keeps its encoder under `encoder`.
+
+    If it has a `pooler`, that starts from the pretrained encoder's pooling layer.
+    """
 
     def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
-        """The loss against each kind of label in `batch["targets"]`, from one pass: [rows, turns, labels, slots]."""
+        """Returns the loss against each kind of label, with shape [rows, turns, labels, slots].
 
-    def predict(self, batch: Arrays, constants: Arrays) -> Arrays:
-        """What `Inputs.decode` reads, each of shape [rows, turns, ...]."""
+        Args:
+            batch: Packed examples, as `batching.packing.build_batch` describes them.
+            constants: The arrays of the slot/value cache, and those of `Inputs.constants`.
+            dropout: The source of this step's dropout masks.
+        """
 
 
-class TrackerKind(NamedTuple):
-    """A tracker's two halves, and where it departs from the usual."""
+class TrackerSpec(NamedTuple):
+    """A kind of tracker: how to build each of its three parts, and where it departs from the usual."""
 
     inputs: Callable[[Tokenizer, Schema, ModelConfig], Inputs]
     network: Callable[[BertShape, ModelConfig, Any, nnx.Rngs], Network]
+    """Its third argument is the number type in which the encoder computes."""
+    predictor: type["Predictor"]
     length_flag: str = "max_length"
-    """The setting that limits its input."""
+    """The setting that limits the length of its input."""
     new_tokens: int = 0
-    """How many ids it uses past the tokenizer's last. Their rows of the word table start afresh."""
+    """How many token ids it uses past the tokenizer's last. Their rows of the word table start afresh."""
     decays_head: bool = True
     """Whether weight decay applies outside the encoder."""
     open_vocabulary: bool = False
-    """Whether it can write a value that is no candidate."""
+    """Whether it can always write a value that is no candidate."""
     vary: Callable[[Arrays, ModelConfig, int, np.random.Generator], Arrays] | None = None
-    """Changes a training batch on the host, given the epoch."""
+    """A function that changes each training batch on the host, given the settings, the epoch and a generator."""
+    swap_share: Callable[[ModelConfig], float] = lambda _: 0.0
+    """The value of `--swap_share` that it trains with if that flag is unset."""
+
+
+def tokenize(inputs: Inputs, dialogues: Sequence[Dialogue]) -> Tokens:
+    """Tokenises all turns of some dialogues in one call."""
+    flat = iter(inputs.tokenize([turn for dialogue in dialogues for turn in dialogue.turns]))
+    return [list(islice(flat, len(dialogue.turns))) for dialogue in dialogues]

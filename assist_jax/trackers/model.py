@@ -22,7 +22,9 @@ from assist_jax.nn.kernels import PLAIN, Case, Execution
 from assist_jax.runtime.devices import Devices
 from assist_jax.storage import read_json, reading, replacing, write_json
 from assist_jax.storage.arrays import load_arrays, save_arrays
+from assist_jax.storage.ownership import check_model_folder, copy_files
 from assist_jax.trackers.interface import Inputs
+from assist_jax.trackers.predictor import Predictor
 from assist_jax.trackers.registry import TRACKERS
 
 _ADVICE = "copy the whole model folder again, or train it again with --overwrite"
@@ -105,14 +107,18 @@ class Model:
 
     def predictor(
         self, devices: Devices, precision: str = "float32", attention: str = "auto", ranked: bool = False
-    ) -> Any:
-        """Puts the model on `devices`, ready to track."""
-        from assist_jax.inference.rollout import Predictor
-
-        return Predictor(self, devices, precision, attention, ranked)
+    ) -> Predictor:
+        """Puts the model on `devices`, ready to track. `Predictor` describes the other arguments."""
+        return TRACKERS[self.architecture.kind].predictor(self, devices, precision, attention, ranked)
 
     def save(self, folder: Path, record: dict[str, Any]) -> None:
-        """Writes the model folder, all or nothing. `record` tells how the model was trained."""
+        """Writes the model folder, all or nothing. Files that the user added to an earlier model there are kept.
+
+        Args:
+            folder: Where to write it.
+            record: How the model was trained, for its settings.json.
+        """
+        added = check_model_folder(folder)
         with replacing(folder) as draft:
             files = save_arrays(draft / "checkpoint", self.params)
             config = self.architecture.config.read_by(self.architecture.kind)
@@ -122,6 +128,7 @@ class Model:
             self.schema.save(draft / "schema.json")
             self.cache.save(draft / "cache.safetensors")
             (draft / "tokenizer.json").write_text(self.tokenizer.to_json(), encoding="utf-8")
+            copy_files(added, folder, draft)
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -132,7 +139,8 @@ class Model:
             architecture = Architecture(stored["kind"], BertShape(**stored["shape"]), ModelConfig(**stored["config"]))
         if architecture.kind not in TRACKERS:
             raise UserError(
-                f"{folder} holds a {architecture.kind} tracker, which this release lacks; upgrade assist-jax"
+                f"{folder} holds a {architecture.kind} tracker, which this release lacks; "
+                "upgrade assist-jax, or register the tracker first, as with --plugins"
             )
         with reading(folder / "tokenizer.json", _ADVICE):
             tokenizer = Tokenizer.from_json((folder / "tokenizer.json").read_text(encoding="utf-8"))

@@ -1,16 +1,46 @@
-"""The trackers by name. A new one is one module and one line here."""
+"""The kinds of tracker by name. A new one is one file, and either a line here or a call of `register_tracker`."""
 
+import re
+
+from assist_jax.config import STAGE_NAMES, ModelConfig
+from assist_jax.errors import UserError
 from assist_jax.trackers.aux_dst import AuxDst
-from assist_jax.trackers.interface import TrackerKind
+from assist_jax.trackers.interface import TrackerSpec
 from assist_jax.trackers.som_dst import SomDst
 from assist_jax.trackers.star import Star
 from assist_jax.trackers.turn_by_turn.memory_inputs import NEW_TOKENS, MemoryInputs, shuffle_slots
 from assist_jax.trackers.turn_by_turn.open_inputs import history_inputs
+from assist_jax.trackers.turn_by_turn.predictor import TurnPredictor
+
+
+def _swaps_for_copying(config: ModelConfig) -> float:
+    """Every training label is a candidate, so a tracker learns to copy only if some are replaced by invented ones."""
+    return 0.15 if config.open_values else 0.0
+
 
 TRACKERS = {
-    "aux_dst": TrackerKind(history_inputs, AuxDst),
-    "star": TrackerKind(history_inputs, Star, decays_head=False),
-    "som_dst": TrackerKind(
-        MemoryInputs, SomDst, "som_dst_length", len(NEW_TOKENS), open_vocabulary=True, vary=shuffle_slots
+    "aux_dst": TrackerSpec(history_inputs, AuxDst, TurnPredictor, swap_share=_swaps_for_copying),
+    "star": TrackerSpec(history_inputs, Star, TurnPredictor, decays_head=False, swap_share=_swaps_for_copying),
+    "som_dst": TrackerSpec(
+        MemoryInputs, SomDst, TurnPredictor, "som_dst_length", len(NEW_TOKENS), open_vocabulary=True, vary=shuffle_slots
     ),
 }
+_BUILT_IN = frozenset(TRACKERS)
+
+
+def register_tracker(name: str, spec: TrackerSpec) -> None:
+    """Adds a kind of tracker, which `--primary_model`, `--aux_model` and `Tracker.load` then know.
+
+    Args:
+        name: Its name, in lower case. Model folders store it, so it must be registered before one is loaded.
+        spec: Its parts. Registering a name again replaces them, as when a notebook's cell is run twice.
+    """
+    if name in _BUILT_IN or name in STAGE_NAMES or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise UserError(f"a tracker cannot be called {name!r}; give it a name of its own, of letters, digits and _")
+    TRACKERS[name] = spec
+
+
+def check_tracker(name: str, shown: str) -> None:
+    """Refuses a name that is no kind of tracker. `shown` is how the message refers to it."""
+    if name not in TRACKERS:
+        raise UserError(f"{shown} is not known; use one of {', '.join(TRACKERS)}, or register yours with --plugins")

@@ -94,6 +94,10 @@ class SomDst(nnx.Module):
         written, score = where_needed(values, updated, -(-batch["real"].size // 2))
         return {"operation": log_p.argmax(-1), "written": written, "probability": jnp.exp(log_p.max(-1) + score)}
 
+    def rank(self, batch: Arrays, constants: Arrays) -> Arrays:
+        """Returns what `predict` does, since the decoder writes one value and has no runners-up."""
+        return self.predict(batch, constants)
+
     def encode(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> Encoded:
         """One pass of BERT over the batch."""
         slots, slot, segment_ids = constants["slot_vectors"], batch["slot"], batch["segment_ids"]

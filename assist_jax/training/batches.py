@@ -6,8 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from assist_jax.batching.dialogue_packing import layout_for, pack_examples
 from assist_jax.batching.examples import Arrays, Examples
-from assist_jax.batching.packing import build_batch, pack, training_layout
+from assist_jax.batching.packing import build_batch
 from assist_jax.trackers.model import Architecture
 from assist_jax.trackers.registry import TRACKERS
 
@@ -25,9 +26,9 @@ class Batches:
         row_tokens: int | None = None,
     ) -> None:
         self._architecture, self._examples, self._seed = architecture, examples, seed
-        self.layout = training_layout(examples.lengths, size, row_tokens)
+        self.layout = layout_for(examples, size, row_tokens)
         self.padded = replace(self.layout, rows=math.ceil(self.layout.rows / devices) * devices)
-        self.steps = math.ceil(len(pack(examples.lengths, self.layout)) / self.layout.rows)
+        self.steps = math.ceil(len(pack_examples(examples, self.layout)) / self.layout.rows)
         self._plan = lru_cache(maxsize=1)(self._plan_epoch)
 
     def __getitem__(self, number: int) -> Arrays:
@@ -50,6 +51,6 @@ class Batches:
         return int((self._plan(epoch)[step] >= 0).sum())
 
     def _plan_epoch(self, epoch: int) -> list[np.ndarray]:
-        plan = pack(self._examples.lengths, self.layout, np.random.default_rng([self._seed, epoch]))
+        plan = pack_examples(self._examples, self.layout, np.random.default_rng([self._seed, epoch]))
         # Spreading the rows evenly leaves no nearly empty last step, whose few turns would weigh too much.
         return np.array_split(plan, self.steps)

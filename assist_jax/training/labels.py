@@ -1,15 +1,13 @@
-"""What a stage trains on: inputs with the labelled previous state, and one target for each kind of label."""
+"""What the training loop is given: examples with a target for each kind of label, and the weights of those kinds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from assist_jax.batching.examples import Context, Examples
+from assist_jax.batching.examples import Examples
 from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.inference.rollout import Tokens
-from assist_jax.trackers.interface import Inputs
-from assist_jax.trackers.turn_by_turn.open_inputs import OpenInputs
+from assist_jax.trackers.interface import Inputs, Tokens
 
 
 @dataclass(frozen=True)
@@ -29,21 +27,16 @@ def training_set(
     alpha: float | np.ndarray = 0.0,
     shown: Sequence[Dialogue] | None = None,
 ) -> TrainingSet:
-    """The set whose loss is `alpha * loss(pseudo) + (1 - alpha) * loss(the dialogues' own labels)`.
+    """Returns the set whose loss is `alpha * loss(pseudo) + (1 - alpha) * loss(the dialogues' own labels)`.
 
-    `alpha` is one number, or one a slot. The inputs hold the previous states of `shown`, or else the dialogues' own.
+    Args:
+        inputs: The tracker's host side.
+        dialogues: The dialogues with their own labels.
+        tokens: Their tokens.
+        pseudo: The same dialogues with pseudo labels, if there are any.
+        alpha: The weight of the pseudo labels: one number, or one for each slot.
+        shown: The dialogues whose states the tracker sees as the previous ones, if not `dialogues`.
     """
-    contexts = [
-        Context(turns, index, previous)
-        for dialogue, turns in zip(shown or dialogues, tokens, strict=True)
-        for index, previous in enumerate([{}, *dialogue.states][:-1])
-    ]
-    previous = [context.previous for context in contexts]
-    # Always two kinds of label, so that every stage runs the same compiled step.
-    labels = [[state for dialogue in kind for state in dialogue.states] for kind in (dialogues, pseudo or dialogues)]
-    own = inputs.targets(previous, labels[0])
-    other = inputs.targets(previous, labels[1]) if pseudo else own
-    examples = inputs.examples(contexts).with_turn_fields(targets=np.stack([own, other], axis=1))
-    if isinstance(inputs, OpenInputs):
-        examples = inputs.with_spans(examples, previous, *labels)
+    # There are always two kinds of label, so that every stage runs the same compiled step.
+    examples = inputs.training_examples(tokens, [dialogues, pseudo or dialogues], shown or dialogues)
     return TrainingSet(examples, np.array([1 - alpha, alpha], np.float32).reshape(2, -1))

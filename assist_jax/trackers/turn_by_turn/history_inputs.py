@@ -14,6 +14,8 @@ from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import NONE, State, Turn
 from assist_jax.corpus.schema import Schema
 from assist_jax.storage import digest
+from assist_jax.trackers.predictor import UNLIKELY, Ranking, Tracked
+from assist_jax.trackers.turn_by_turn.interface import TurnInputs
 
 _ROLES = np.array([Role.OPENING, Role.HISTORY, Role.STATE, Role.OPENING, Role.SYSTEM, Role.USER, Role.CLOSING], np.int8)
 
@@ -25,7 +27,7 @@ class TurnTokens(NamedTuple):
     system_length: int
 
 
-class HistoryInputs:
+class HistoryInputs(TurnInputs):
     """Tokenises each utterance and each filled slot once, and makes inputs by joining the pieces."""
 
     def __init__(self, tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> None:
@@ -80,10 +82,10 @@ class HistoryInputs:
         """Each slot's candidate number: [turns, slots]."""
         return candidate_numbers(self._schema, states)
 
-    def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[tuple[State, dict[str, float]]]:
+    def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[Tracked]:
         """The state that each turn's outputs stand for, and the probability of each of its values."""
         slots = self._schema.slots
-        decoded: list[tuple[State, dict[str, float]]] = [({}, {}) for _ in previous]
+        decoded: list[Tracked] = [({}, {}) for _ in previous]
         filled = np.nonzero(outputs["candidate"])
         columns = (*filled, outputs["candidate"][filled], outputs["probability"][filled])
         for turn, number, candidate, probability in zip(*(column.tolist() for column in columns), strict=True):
@@ -91,6 +93,22 @@ class HistoryInputs:
                 decoded[turn][0][slots[number]] = value
                 decoded[turn][1][slots[number]] = probability
         return decoded
+
+    def rankings(self, outputs: Arrays, decoded: Sequence[Tracked]) -> list[dict[str, Ranking]]:
+        """Returns each turn's likeliest values, for the slots that are filled or have a runner-up."""
+        ranked, shares = outputs["ranked"], outputs["shares"]
+        rankings: list[dict[str, Ranking]] = [{} for _ in decoded]
+        listed = np.nonzero((ranked[..., 0] > 0) | (shares[..., 1] >= UNLIKELY))
+        columns = (*listed, ranked[listed], shares[listed])
+        for turn, slot, candidates, probabilities in zip(*(column.tolist() for column in columns), strict=True):
+            values: dict[str | None, float] = {}
+            for candidate, probability in zip(candidates, probabilities, strict=True):
+                if probability >= UNLIKELY or not values:
+                    value = self.value(outputs, turn, slot, candidate)  # A copied value may equal a candidate.
+                    values[value] = values.get(value, 0.0) + probability
+            best, *others = values.items()
+            rankings[turn][self._schema.slots[slot]] = [best, *sorted(others, key=lambda pair: -pair[1])]
+        return rankings
 
     def value(self, outputs: Arrays, turn: int, slot: int, candidate: int) -> str | None:
         """What an output stands for. None is the empty slot."""

@@ -16,6 +16,7 @@ from assist_jax.corpus.dialogue import DONTCARE, NONE, State, Turn, canonical_va
 from assist_jax.corpus.schema import Schema
 from assist_jax.errors import UserError
 from assist_jax.storage import digest
+from assist_jax.trackers.turn_by_turn.interface import TurnInputs
 
 NEW_TOKENS = ("[SLOT]", "[NULL]", "[EOS]")
 MOST_VALUE_TOKENS = 15
@@ -41,7 +42,7 @@ class MemoryTurn(NamedTuple):
     user: str
 
 
-class MemoryInputs:
+class MemoryInputs(TurnInputs):
     """Tokenises each utterance, slot name and value once, and makes inputs by joining the pieces."""
 
     def __init__(self, tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> None:

@@ -6,6 +6,7 @@ Two outputs follow each slot's candidates: *copy* a stretch of what was said, an
 from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class OpenInputs(HistoryInputs):
         self._spelling = lru_cache(maxsize=2**16)(lambda value: np.array(tokenizer.encode([value]), np.int32).tobytes())
         self._by_letters = {slot: {letters_of(v): v for v in reversed(schema.values[slot])} for slot in self._open}
         self._lower_case = {slot for slot, values in schema.values.items() if all(v == v.lower() for v in values)}
+        self._folded = _folded_pieces(tokenizer) if len(set(map(tuple, tokenizer.encode(["A", "a"])))) > 1 else None
 
     def constants(self) -> Arrays:
         """Tables that the network needs beside the cache."""
@@ -51,6 +53,10 @@ class OpenInputs(HistoryInputs):
         """Each turn's tokens and text."""
         pairs = zip(super().tokenize(turns), turns, strict=True)
         return [SpokenTokens(*tokens, f"{turn.system}\n{turn.user}") for tokens, turn in pairs]
+
+    def with_targets(self, examples: Examples, previous: Sequence[State], labels: Sequence[list[State]]) -> Examples:
+        """Adds `targets` and `spans`, given every turn's state under each kind of label."""
+        return self.with_spans(super().with_targets(examples, previous, labels), previous, *labels)
 
     def with_spans(self, examples: Examples, previous: Sequence[State], *labels: Sequence[State]) -> Examples:
         """Completes `targets`, and adds `spans`: [turns, labels, slots, 2], a new value's first and last token, or -1.
@@ -90,9 +96,24 @@ class OpenInputs(HistoryInputs):
         return known.get(near[0]) if near else None
 
     def _last_span(self, value: str, said: np.ndarray) -> tuple[int, int] | None:
+        """Returns the first and last token of the last stretch of `said` that spells the value, if any does."""
+        if self._folded is not None and value != DONTCARE:
+            return self._last_span_in_any_case(value, said)
         wanted = self._spelling(value)
         start = said.tobytes().rfind(wanted) if wanted and value != DONTCARE else -1
         return (start // 4, (start + len(wanted)) // 4 - 1) if start >= 0 and start % 4 == 0 else None
+
+    def _last_span_in_any_case(self, value: str, said: np.ndarray) -> tuple[int, int] | None:
+        """A cased vocabulary splits `acorn` and `Acorn` differently, so the tokens' letters are compared instead."""
+        assert self._folded is not None
+        wanted = "".join(self._folded[i] for i in np.frombuffer(self._spelling(value), np.int32).tolist())
+        pieces = [self._folded.get(i, "\0") for i in said.tolist()]
+        starts = {offset: token for token, offset in enumerate(accumulate(map(len, pieces), initial=0))}
+        text = "".join(pieces)
+        at = text.rfind(wanted) if wanted else -1
+        while at >= 0 and at + len(wanted) not in starts:
+            at = text.rfind(wanted, 0, at + len(wanted) - 1)
+        return (starts[at], starts[at + len(wanted)] - 1) if at >= 0 else None
 
     def _words(self, context: Context, first: int, last: int) -> str:
         """The input's tokens from `first` to `last`, widened to whole words, as the dialogue spells them."""
@@ -104,6 +125,12 @@ class OpenInputs(HistoryInputs):
         turns = context.tokens[max(0, context.turn - self._config.history_turns) : context.turn + 1]
         passage = self._tokenizer.passage(ids[first : last + 1], "\n".join(turn.text for turn in turns))
         return " ".join((passage or "").split())
+
+
+def _folded_pieces(tokenizer: Tokenizer) -> dict[int, str]:
+    """Returns each token's text in lower case, with a space before it if it begins a word."""
+    tokens = tokenizer.vocabulary.items()
+    return {i: (token[2:] if token.startswith("##") else f" {token}").casefold() for i, token in tokens}
 
 
 def history_inputs(tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> HistoryInputs:

@@ -1,0 +1,49 @@
+"""`study` as a function."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from assist_jax.api.corpora import Location
+from assist_jax.api.runs import prepare_if_named, run_config
+from assist_jax.runtime.console import log, shows_progress
+from assist_jax.settings import Settings
+from assist_jax.studies.config import STUDIES, StudyConfig
+
+
+@dataclass(frozen=True, repr=False)
+class StudyResult:
+    """What a study found, which prints as its tables.
+
+    Attributes:
+        record: What `study --json` prints. Its `tables` holds each table as a list of rows, under its title.
+        text: The tables and their notes, aligned for a terminal.
+    """
+
+    record: dict[str, Any]
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@shows_progress
+def run_study(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> StudyResult:
+    """Runs one of the paper's experiments, and writes it to `RUN_DIR/studies`, as `assist-jax study` does.
+
+    Args:
+        corpus: The corpus to train on, as for `fit`.
+        recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
+        **flags: The other flags of `study`, such as `seeds=[0, 1]`. `study` is required, and names the experiment.
+    """
+    settings = Settings(recipe, **flags)
+    name, study = settings.required("study", f"NAME, one of {', '.join(STUDIES)}"), settings.of(StudyConfig)
+    if corpus is None:
+        prepare_if_named(settings)
+    config = run_config(settings, corpus)
+    from assist_jax.runs.opening import open_run
+    from assist_jax.studies import catalogue
+
+    with open_run(config) as run:
+        findings, record = catalogue.run_study(run, study)
+    log.info(f"wrote table.json, table.md and plot.svg to {run.shown(run.folder / 'studies' / name)}")
+    return StudyResult(record, findings.text())

@@ -1,0 +1,23 @@
+"""What `pipeline --dry_run` prints."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from assist_jax.reports.run_tables import alpha_title
+from assist_jax.reports.table import Cell, Table
+
+_SPLITS = {"train": "noisy labels", "clean": "clean labels"}
+
+
+def plan_table(result: Mapping[str, Any]) -> str:
+    """Returns a row for each stage of `result["plan"]`, and one for each writing of pseudo labels."""
+    rows: list[list[Cell]] = []
+    for stage in result["plan"]:
+        sources = [_SPLITS[split] for split in stage["splits"]]
+        if stage["teacher"]:
+            sources.append(f"{stage['teacher']}'s labels (alpha={alpha_title(stage['alpha'])})")
+        start, schedule = stage["starts_from"] or stage["encoder"], (stage["epochs"], f"{stage['learning_rate']:g}")
+        rows.append([stage["stage"], stage["tracker"], start, " + ".join(sources), *schedule, stage["status"]])
+        if stage["labels"]:
+            rows.append(["label", stage["tracker"], stage["stage"], None, None, None, stage["labels"]])
+    return Table(["stage", "tracker", "starts from", "learns from", "epochs", "rate", "status"], rows).text()

@@ -1,0 +1,75 @@
+"""`--stage_flags`: the one way to give a stage settings of its own. The older flags that do so are read as it."""
+
+from typing import Any, NamedTuple
+
+from assist_jax.config import ModelConfig, RunConfig, TrainingConfig, all_settings, model_flag, typed_value
+from assist_jax.errors import UserError
+
+_SPECS = {spec.name: spec for spec in all_settings(RunConfig, ModelConfig, TrainingConfig)}
+_SHORT_NAMES = ("epochs", "learning_rate")
+"""Each stands for the stage's own flag, such as `--aux_epochs`."""
+_WHOLE_RUN = {
+    *("data", "run_dir", "candidates", "heldout_share", "clean_dialogues", "clean_without", "overwrite", "baseline"),
+    *("aux_model", "primary_model", "stage_flags", "aux_flags", "aux_batch_size", "aux_head_rate_scale", "added_flags"),
+}
+
+
+class Override(NamedTuple):
+    """A flag's value for one `scope`, which is the name of a stage or of a kind of tracker."""
+
+    scope: str
+    name: str
+    value: Any
+
+
+def overrides(config: RunConfig) -> list[Override]:
+    """Returns all of a run's overrides. Where two concern the same stage and flag, the later one holds."""
+    found = [Override(scope, *flag) for flag in _aux_flags(config.aux_flags) for scope in ("aux", "aux_start")]
+    own = {"batch_size": config.aux_batch_size, "head_rate_scale": config.aux_head_rate_scale}
+    found += [Override("aux", name, value) for name, value in own.items() if value is not None]
+    return found + [_parsed(text) for text in _items(config.stage_flags)]
+
+
+def stage_settings(config: RunConfig, role: str, *scopes: str) -> RunConfig:
+    """Returns a run's settings as one stage sees them.
+
+    Args:
+        config: The run's settings.
+        role: The prefix of the flags that set the stage's epochs and learning rate.
+        *scopes: The scopes whose overrides apply, from the weakest to the strongest.
+    """
+    listed = overrides(config)
+    flags = {
+        f"{role}_{name}" if name in _SHORT_NAMES else name: value
+        for wanted in scopes
+        for scope, name, value in listed
+        if scope == wanted
+    }
+    if flags.get("encoder", config.encoder) != config.encoder:
+        flags.setdefault("encoder_revision", "")  # The run's revision is of another model.
+    return config.changed(**flags) if flags else config
+
+
+def _parsed(text: str) -> Override:
+    scope, _, flag = text.partition(":")
+    name, equals, value = (part.strip() for part in flag.partition("="))
+    spec = _SPECS.get(f"primary_{name}" if name in _SHORT_NAMES else name)
+    if spec is None or not equals:
+        raise UserError(f"--stage_flags cannot hold {text!r}; write STAGE:FLAG=VALUE, as in aux:batch_size=16")
+    if name in _WHOLE_RUN:
+        raise UserError(f"--stage_flags cannot hold {text!r}, since --{name} is for the whole run; pass it by itself")
+    return Override(scope.strip(), name, typed_value(spec, value))
+
+
+def _aux_flags(text: str) -> list[tuple[str, Any]]:
+    try:
+        return list(map(model_flag, _items(text)))
+    except ValueError:
+        raise UserError(
+            f"--aux_flags={text} cannot be read; list NAME=VALUE with commas between them, "
+            "for --encoder and the flags of a model and its training"
+        ) from None
+
+
+def _items(text: str) -> list[str]:
+    return list(filter(None, map(str.strip, text.split(","))))
