@@ -12,4 +12,29 @@ from assist_jax.trackers.predictor import History, Predictor, Reading
 from assist_jax.trackers.turn_by_turn.interface import TurnInputs, TurnNetwork
 from assist_jax.trackers.turn_by_turn.predictor import TurnPredictor
 
-__all__ = ["NO_DROPOUT", "Arrays", "Bert", "BertShape", "Context", "Dropout", "Examples", "History", "Inputs", "Layout", "ModelConfig", "Network", "Predictor", "Reading", "Role", "Schema", "Tokenizer", "Tokens", "TrackerSpec", "TurnInputs", "TurnNetwork", "TurnPredictor", "build_batch", "candidate_numbers"]
+__all__ = [
+    "NO_DROPOUT",
+    "Arrays",
+    "Bert",
+    "BertShape",
+    "Context",
+    "Dropout",
+    "Examples",
+    "History",
+    "Inputs",
+    "Layout",
+    "ModelConfig",
+    "Network",
+    "Predictor",
+    "Reading",
+    "Role",
+    "Schema",
+    "Tokenizer",
+    "Tokens",
+    "TrackerSpec",
+    "TurnInputs",
+    "TurnNetwork",
+    "TurnPredictor",
+    "build_batch",
+    "candidate_numbers",
+]

@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 # Set before JAX starts: four virtual devices for the sharding tests, and a compilation cache of the suite's own.
@@ -11,6 +12,8 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable
 os.environ["OMP_NUM_THREADS"] = "1"
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share the cache of the process that started them.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="assist-jax-xla-")
+    os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))
+    os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] + "/home"
 
 import pytest
 from hypothesis import settings
@@ -29,6 +32,14 @@ keep_compilations()
 def pytest_unconfigure():
     if "PYTEST_XDIST_WORKER" not in os.environ:
         shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A skipped test checks nothing, so their number is said even when it is 0."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    terminalreporter.section(f"{reasons.total()} test(s) did not run, for lack of data, a network or a browser")
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count}: {reason}", yellow=True)
 
 
 @pytest.fixture(scope="session")

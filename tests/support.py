@@ -1,24 +1,37 @@
 """Small things that many tests build."""
 
+import contextlib
+import io
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
+from absl.testing import flagsaver
 from flax import nnx
 
 from assist_jax import UserError
+from assist_jax.__main__ import main
 from assist_jax.config import ModelConfig, RunConfig
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import build_schema
 from assist_jax.encoders.cache import build_cache
 from assist_jax.encoders.loading import load_encoder
-from assist_jax.inference.rollout import tokenize
+from assist_jax.runs.evaluation import evaluate
+from assist_jax.runs.executor import slot_value_cache, train_stage
+from assist_jax.runs.labelling import write_labels
+from assist_jax.runs.provenance import stage_provenance
 from assist_jax.runs.run import Run
+from assist_jax.runs.training_data import training_data
+from assist_jax.runtime.console import log
 from assist_jax.runtime.devices import Devices
+from assist_jax.storage.files import stops_cleanly
+from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.model import Model
 from assist_jax.training.labels import training_set
 
@@ -56,6 +69,62 @@ def command(*arguments, cwd=None, wait=True, output=subprocess.DEVNULL, **enviro
     if not wait:
         return subprocess.Popen(argv, cwd=cwd, env=env, stdout=output, stderr=output, text=True)
     return subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
+
+
+def one_device():
+    """Hides the other virtual devices, so that a call shares its compiled programs with the other tests."""
+    first = jax.devices()[:1]
+    return mock.patch.object(jax, "devices", lambda: first)
+
+
+def invoke(*arguments, cwd="."):
+    """Like `command`, but in this process, which saves starting JAX and compiling again."""
+    argv, printed, said, status = ["assist-jax", *map(str, arguments)], io.StringIO(), io.StringIO(), 0
+    with contextlib.ExitStack() as stack:
+        for context in (
+            flagsaver.flagsaver(),
+            one_device(),
+            contextlib.chdir(cwd),
+            contextlib.redirect_stdout(printed),
+            contextlib.redirect_stderr(said),
+            mock.patch.object(sys, "argv", argv),
+            mock.patch.dict(os.environ),
+            mock.patch.multiple(log, handlers=[], propagate=True),
+            mock.patch("assist_jax.commands.app.keep_freed_memory"),
+            warnings.catch_warnings(action="ignore", category=RuntimeWarning),  # The module may be imported already.
+        ):
+            stack.enter_context(context)
+        stack.callback(log.setLevel, log.level)
+        stack.callback(stops_cleanly.clear)
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code or 0
+    return subprocess.CompletedProcess(argv, status, printed.getvalue(), said.getvalue())
+
+
+def train(run, name):
+    return train_stage(run, run.stages[name])
+
+
+def label(run):
+    return write_labels(run, run.stages["aux"])
+
+
+def embed(run):
+    return slot_value_cache(run, run.config)
+
+
+def scores(run, name, split):
+    return evaluate(run, run.stages[name], split)
+
+
+def provenance(run, name):
+    return stage_provenance(run, run.stages[name])
+
+
+def training_data_of(run, name, model):
+    return training_data(run, run.stages[name], model)
 
 
 def dialogue(name, *states):

@@ -7,7 +7,15 @@ import jax
 import numpy as np
 import optax
 import pytest
-from support import assert_close, labelled, random_model, small_config, small_run
+from support import (
+    assert_close,
+    labelled,
+    random_model,
+    small_config,
+    small_run,
+    train,
+    training_data_of,
+)
 
 from assist_jax import UserError
 from assist_jax.batching.packing import Layout, build_batch, pack
@@ -20,7 +28,6 @@ from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.reports.run_tables import scores_table
 from assist_jax.runs import executor
 from assist_jax.runs.assist import run_assist
-from assist_jax.runs.training_data import plan_lesson
 from assist_jax.trackers.model import Model
 from assist_jax.training.meta import Lookahead, Meta, initial_meta_state, label_weights
 from assist_jax.training.step import Controls, TrainState, initial_state
@@ -59,12 +66,14 @@ def test_auto_leans_to_the_noisy_labels_where_a_weak_auxiliary_model_is_worse(da
         pairs = (pair for d, t in zip(dialogues, truth, strict=True) for pair in zip(d.states, t.states, strict=True))
         return sum(state.get(slot) != true.get(slot) for state, true in pairs)
 
-    pseudo = read_file(run.pseudo_path)
+    pseudo = read_file(run.folder / "pseudo_labels.jsonl")
     worse = [slot for slot in alphas if errors(pseudo, slot) > 1.5 * errors(run.dialogues("train"), slot)]
     assert len(worse) >= 5
     assert all(alphas[slot] < 0.5 for slot in worse)
     assert_close(
-        plan_lesson(run, "primary", Model.load(run_copy / "aux")).data.weights[1], np.array([*alphas.values()]), 1e-4
+        training_data_of(run, "primary", Model.load(run_copy / "aux")).data.weights[1],
+        np.array([*alphas.values()]),
+        1e-4,
     )
     assert "alpha=auto" in scores_table(results)
     assert f"hotel-area {alphas['hotel-area']:.2f}" in scores_table(results)
@@ -143,15 +152,15 @@ def test_the_schemes_weigh_as_published():
 def test_a_meta_scheme_learns_which_labels_to_trust_and_resumes_to_the_same_bits(data, run_copy, monkeypatch):
     flags = {"alpha": "meta_s1", "meta_learning_rate": 0.1, "overwrite": True, "checkpoint_secs": 0, "log_steps": 40}
     run = small_run(small_config(data, run_copy, **flags))
-    jsonl.write(run.pseudo_path, blank(run.dialogues("train")))
-    alphas = executor.train(run, "primary")["alphas"]
+    jsonl.write((run.folder / "pseudo_labels.jsonl"), blank(run.dialogues("train")))
+    alphas = train(run, "primary")["alphas"]
     assert np.mean([*alphas.values()]) < 0.35, "pseudo labels that are all empty deserve little weight"
 
-    whole, scores = Model.load(run_copy / "primary").params, iter([executor.score])
+    whole, once = Model.load(run_copy / "primary").params, iter([executor.score])
     (run_copy / "primary").rename(run_copy / "whole")
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(executor, "score", lambda *arguments: next(scores)(*arguments))
-        executor.train(run, "primary")
+        patch.setattr(executor, "score", lambda *arguments: next(once)(*arguments))
+        train(run, "primary")
     assert any((run_copy / "checkpoints").iterdir())
-    assert executor.train(run, "primary")["alphas"] == alphas
+    assert train(run, "primary")["alphas"] == alphas
     assert_close(Model.load(run_copy / "primary").params, whole, 0)

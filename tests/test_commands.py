@@ -1,7 +1,8 @@
-"""The commands, each in a process of its own, as a user runs them."""
+"""The commands, as a user runs them."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -9,17 +10,21 @@ import zipfile
 
 import pytest
 from absl.testing import flagsaver
-from support import ROOT, assert_close, command, small_flags
+from support import ROOT, assert_close, command, invoke, small_flags
 
-from assist_jax import cli
+from assist_jax.__main__ import COMMANDS
+from assist_jax.commands.flags import define_flags, given_flags
 from assist_jax.config import METRICS
 from assist_jax.corpus import jsonl
 from assist_jax.runs import results
+from assist_jax.runs.run import checked_stages
+from assist_jax.settings import FLAGS, Settings
+from assist_jax.studies.config import StudyConfig
 from assist_jax.trackers.model import Model
 
 
 def succeed(*arguments, **options):
-    done = command(*arguments, **options)
+    done = (command if "XLA_FLAGS" in options else invoke)(*arguments, **options)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -72,6 +77,11 @@ def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpu
         (["pipeline", "--flagfile=nope.cfg"], "nope.cfg"),
         (["pipeline", "--data=nope"], "assist-jax prepare"),
         (["pipeline", "--primary_model=nope"], "--primary_model=nope"),
+        (["pipeline", "--stage_flags=aux:epoch=2"], "STAGE:FLAG=VALUE"),
+        (["pipeline", "--stage_flags=auxiliary:epochs=2"], "names 'auxiliary'"),
+        (["pipeline", "--stage_flags=aux:heldout_share=0"], "is for the whole run"),
+        (["pipeline", "--stage_flags=aux:epochs=0"], "--aux_epochs=0 is out of range"),
+        (["pipeline", "--plugins=nope.py"], "--plugins=nope.py cannot be imported"),
         (["label"], "train --stage=aux"),
         (["train", "--stage=primary"], "assist-jax label"),
         (["evaluate"], "train --stage=primary"),
@@ -97,7 +107,7 @@ def test_a_mistake_gets_one_line_and_status_2(data, tmp_path, arguments, words):
     line = '{"id": "d", "turns": [{"user": "hi", "state": {"a": "b"}}]}'
     (tmp_path / "good.jsonl").write_text(line)
     (tmp_path / "cut.jsonl").write_text(line[:30])
-    done = command(arguments[0], *small_flags(data, "run"), *arguments[1:], cwd=tmp_path)
+    done = invoke(arguments[0], *small_flags(data, "run"), *arguments[1:], cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     [message] = [line for line in done.stderr.splitlines() if "is generated" not in line]
     assert message.startswith("error: ")
@@ -106,42 +116,38 @@ def test_a_mistake_gets_one_line_and_status_2(data, tmp_path, arguments, words):
 
 
 def test_running_out_of_memory_names_the_flags_that_save_it():
-    program = "import jax; from assist_jax import cli; cli.run(lambda: jax.numpy.ones(2**46).block_until_ready())"
+    program = (
+        "import jax; from assist_jax import commands; commands.run(lambda: jax.numpy.ones(2**46).block_until_ready())"
+    )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 2
     assert all(words in done.stderr.splitlines()[-1] for words in ("out of memory", "--accumulate=2", "--remat"))
 
 
-@pytest.mark.parametrize(("script", "first"), [("tpu_vm.sh", ["name", "zone"]), ("slurm.sh", [])])
-def test_launch_scripts_pass_flags_on_as_they_are(tmp_path, script, first):
-    fakes = {
-        "gcloud": 'case "$4" in scp) cp "$5" assist-jax.tgz;; ssh) bash -c "${8#--command=}";; esac',
-        "srun": 'shift; "$@"',
-        "python": "",
-        "pip": "",
-        "assist-jax": f'printf "%s\\n" "$@" > {tmp_path}/arguments',
-    }
-    tools = tmp_path / "assist-jax" / ".venv" / "bin"
-    tools.mkdir(parents=True)
-    for name, body in fakes.items():
-        (tools / name).write_text(f"#!/bin/bash\n{body}\n")
-        (tools / name).chmod(0o755)
-    flags, path = ["pipeline", "--run_dir=gs://a b/$(touch x);'c"], f"{tools}:{os.environ['PATH']}"
-    subprocess.run(["bash", ROOT / "launch" / script, *first, *flags], check=True, cwd=tmp_path, env={"PATH": path})
-    assert (tmp_path / "arguments").read_text().splitlines() == [*flags, "--coordinator=auto"]
-
-
-def test_help_lists_the_flags():
-    assert "--heldout_share" in command("train", "--help").stdout
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_shows_a_commands_own_flags_with_the_common_ones_first(name):
+    done = invoke(name, "--help")
+    shown = re.findall(r"^  --(?:\[no\])?(\w+)", done.stdout, re.MULTILINE)
+    assert (done.returncode, len(shown)) == (0, len(set(shown)))
+    assert f"assist-jax {name} " in done.stdout and set(shown) <= {*FLAGS, "recipe"}
+    assert ("port" in shown, "dropout" in shown) == (
+        name == "serve",
+        name in ("train", "pipeline", "study", "benchmark"),
+    )
+    assert name != "serve" or shown == ["model", "host", "port", "plugins"]
+    assert name != "train" or (shown[0], "heldout_share" in shown) == ("stage", True)
 
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "launch").glob("*.cfg")), ids=lambda path: path.stem)
-def test_every_recipe_parses_and_names_its_folders(recipe):
+def test_every_recipe_gives_a_plan_and_reads_the_same_from_python(recipe):
     with flagsaver.flagsaver():
-        cli.FLAGS(["assist-jax", f"--flagfile={recipe}"])
-        assert cli.run_config().for_aux().data.startswith("data/")
-        assert cli.study_config().alpha_list
-    assert f"--run_dir=runs/{recipe.stem}\n" in recipe.read_text()
+        define_flags()(["assist-jax", f"--flagfile={recipe}"])
+        typed = given_flags()
+    settings = Settings(recipe.stem)
+    assert json.dumps(settings.given, sort_keys=True) == json.dumps(typed, sort_keys=True)
+    assert checked_stages(settings.run)["aux"].settings.data.startswith("data/")
+    assert settings.of(StudyConfig).alpha_list
+    assert settings.run.run_dir == f"runs/{recipe.stem}"
 
 
 def test_the_wheel_runs_the_demo_offline_and_assist_wins(tmp_path):

@@ -7,7 +7,12 @@ import subprocess
 import time
 
 import pytest
-from support import assert_close, command, small_flags, states_of
+from support import (
+    assert_close,
+    command,
+    small_flags,
+    states_of,
+)
 
 from assist_jax.corpus.readers import read_file
 from assist_jax.runs import results
@@ -47,5 +52,7 @@ def test_two_hosts_stop_together_on_one_sigterm_and_end_as_one_process_does(star
     report = json.loads(printed)
     assert report["devices"] == "2 x cpu on 2 hosts"
     assert report["primary"]["jga"] == results.read(finished)["primary"]["jga"]
-    assert states_of(read_file(tmp_path / "pseudo_labels.jsonl")) == states_of(read_file(finished.pseudo_path))
+    assert states_of(read_file(tmp_path / "pseudo_labels.jsonl")) == states_of(
+        read_file(finished.folder / "pseudo_labels.jsonl")
+    )
     assert_close(*(Model.load(folder / "primary").params for folder in (tmp_path, finished.folder)), 2e-3)

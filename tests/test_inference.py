@@ -13,10 +13,9 @@ from assist_jax.batching.examples import Context
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.readers import read_file
-from assist_jax.inference import rollout
-from assist_jax.inference.rollout import Predictor
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.model import Model
+from assist_jax.trackers.turn_by_turn import predictor as rollout
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +31,7 @@ def predicted(finished):
 
 
 def predictor(model, devices=1):
-    return Predictor(model, Devices(jax.devices()[:devices]))
+    return model.predictor(Devices(jax.devices()[:devices]))
 
 
 def test_each_turn_sees_the_previous_prediction(model, corpus, predicted):
@@ -40,7 +39,7 @@ def test_each_turn_sees_the_previous_prediction(model, corpus, predicted):
     for dialogue in predicted[:8]:
         tokens = model.inputs.tokenize(dialogue.turns)
         contexts = [Context(tokens, turn, state) for turn, state in enumerate([{}, *dialogue.states[:-1]])]
-        assert [state for state, _ in one.advance(contexts)[0]] == dialogue.states
+        assert [reading.state for reading in one.read_turns(contexts)[0]] == dialogue.states
     assert states_of(predicted[:8]) != states_of(corpus["test"][:8])
 
 

@@ -5,7 +5,14 @@ import string
 
 import numpy as np
 import pytest
-from support import labelled, random_model, small_config, small_run, turn_tokens
+from support import (
+    labelled,
+    random_model,
+    small_config,
+    small_run,
+    train,
+    turn_tokens,
+)
 
 from assist_jax import Tracker
 from assist_jax.batching.examples import Context
@@ -13,7 +20,6 @@ from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.schema import build_schema
 from assist_jax.corpus.swaps import choose_swaps, swapped
-from assist_jax.runs import executor
 from assist_jax.trackers.turn_by_turn.open_inputs import COPY, KEEP
 
 
@@ -43,7 +49,7 @@ def test_a_tracker_learns_to_copy_and_keep_times_that_no_label_had(tmp_path):
         "dropout": 0.0,
         "word_dropout": 0.0,
     }
-    executor.train(
+    train(
         small_run(small_config(tmp_path / "data", tmp_path / "run", **flags, patience=6, select_metric="fga")),
         "primary",
     )

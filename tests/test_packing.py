@@ -12,7 +12,7 @@ from assist_jax.batching.packing import Layout, build_batch, pack, training_layo
 from assist_jax.batching.prefetch import prefetch
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.schema import build_schema
-from assist_jax.inference.rollout import tokenize
+from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
 from assist_jax.training.labels import training_set
 

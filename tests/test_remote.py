@@ -8,10 +8,10 @@ import fsspec
 import jax
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from support import assert_close, small_config
+from support import assert_close, small_config, train
 
 from assist_jax import Tracker, UserError
-from assist_jax.runs import executor, opening
+from assist_jax.runs import opening
 from assist_jax.runs import run as run_module
 from assist_jax.runs.assist import run_assist
 from assist_jax.runtime.devices import Devices
@@ -35,7 +35,7 @@ def test_a_stopped_run_goes_on_from_the_bucket_alone(finished, data, url, monkey
     config = small_config(data, url, checkpoint_secs=0.0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), opening.open_run(config) as run:
         patch.setattr(Monitor, "end_epoch", stop)
-        executor.train(run, "aux")
+        train(run, "aux")
     assert not run.folder.exists()
     with opening.open_run(config.changed(checkpoint_secs=600.0)) as run:
         run_assist(run)
@@ -48,7 +48,7 @@ def test_a_stopped_run_goes_on_from_the_bucket_alone(finished, data, url, monkey
         pytest.raises(UserError, match=f"{url}/aux was made with --seed=0"),
         opening.open_run(config.changed(seed=1)) as run,
     ):
-        executor.train(run, "aux")
+        train(run, "aux")
     with pytest.raises(UserError, match="nope is not a model folder"):
         Tracker.load(f"{url}/nope")
 

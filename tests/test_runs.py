@@ -4,20 +4,30 @@ import json
 import logging
 
 import pytest
-from support import assert_close, labelled, small_config, small_run, states_of
+from support import (
+    assert_close,
+    embed,
+    label,
+    labelled,
+    provenance,
+    scores,
+    small_config,
+    small_run,
+    states_of,
+    train,
+    training_data_of,
+)
 
 from assist_jax import UserError
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn, count_turns
 from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.readers import read_file
-from assist_jax.inference.rollout import Predictor
 from assist_jax.runs import executor, labelling, results
 from assist_jax.runs.assist import run_assist
-from assist_jax.runs.evaluation import evaluate
-from assist_jax.runs.provenance import stage_origin
-from assist_jax.runs.training_data import plan_lesson
+from assist_jax.runs.opening import open_run
 from assist_jax.trackers.model import Model
+from assist_jax.trackers.predictor import Predictor
 from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
 
 
@@ -44,7 +54,7 @@ def test_results_hold_scores_settings_versions_and_the_data(finished, corpus):
 
 
 def test_a_repeated_pipeline_computes_nothing(finished, reopen, monkeypatch):
-    for owner, name in ((executor, "fit"), (executor, "build_cache"), (Predictor, "advance")):
+    for owner, name in ((executor, "fit"), (executor, "build_cache"), (Predictor, "track")):
         monkeypatch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} ran again"))
     again, stored = run_assist(reopen(log_steps=7)), results.read(finished)
     assert (again["aux"], again["primary"]) == (stored["aux"], stored["primary"])
@@ -67,9 +77,9 @@ def test_scrambled_test_labels_change_no_weight_or_prediction(finished, corpus, 
 
 def test_evaluating_again_gives_the_same_scores(finished, reopen):
     run = reopen(batch_size=3)
-    report, stored = evaluate(run, "primary", "test").report, results.read(finished)["primary"]
+    report, stored = scores(run, "primary", "test").report, results.read(finished)["primary"]
     assert report | {"rollout_seconds": 0} == stored | {"rollout_seconds": 0}
-    assert evaluate(run, "primary", "heldout").report["jga"] == max(stored["training"]["validation_scores"])
+    assert scores(run, "primary", "heldout").report["jga"] == max(stored["training"]["validation_scores"])
 
 
 @pytest.mark.parametrize(
@@ -91,9 +101,9 @@ def test_other_data_is_refused_by_every_stage(reopen, corpus, tmp_path):
     run = reopen(tmp_path / "other")
     for stage in (
         run_assist,
-        executor.label,
-        lambda r: executor.train(r, "primary"),
-        lambda r: evaluate(r, "aux", "test"),
+        label,
+        lambda r: train(r, "primary"),
+        lambda r: scores(r, "aux", "test"),
     ):
         with pytest.raises(UserError, match=r"other (training )?data"):
             stage(run)
@@ -101,36 +111,36 @@ def test_other_data_is_refused_by_every_stage(reopen, corpus, tmp_path):
 
 def test_a_new_auxiliary_model_outdates_what_came_from_the_old(finished, reopen):
     run = reopen(aux_epochs=1, overwrite=True)
-    executor.train(run, "aux")
+    train(run, "aux")
     with pytest.raises(UserError, match="earlier auxiliary model"):
-        executor.train(run, "primary")
-    executor.label(run)
+        train(run, "primary")
+    label(run)
     with pytest.raises(UserError, match="other pseudo labels"):
-        executor.train(reopen(), "primary")
+        train(reopen(), "primary")
     assert run_assist(run)["primary"]["model_id"] != results.read(finished)["primary"]["model_id"]
 
 
 def test_a_model_used_under_other_flags_says_so(reopen, caplog):
-    evaluate(reopen(), "aux", "heldout")
+    scores(reopen(), "aux", "heldout")
     assert "as it was trained" not in caplog.text
-    evaluate(reopen(encoder="other", history_turns=3), "aux", "heldout")
+    scores(reopen(encoder="other", history_turns=3), "aux", "heldout")
     assert "as it was trained, with --history_turns=0 (now 3), --encoder=scratch" in caplog.text
 
 
 def test_the_cache_is_rebuilt_only_when_it_must_be(reopen, corpus, tmp_path, caplog):
-    first = executor.embed(reopen())
+    first = embed(reopen())
     assert "embed" not in caplog.text
     (tmp_path / "schema.json").write_text('{"hotel-area": ["east", "north east"]}')
     write_prepared(tmp_path / "wider", corpus, schema_file=str(tmp_path / "schema.json"))
-    assert len(executor.embed(reopen(tmp_path / "wider")).values) == len(first.values) + 1
-    assert executor.embed(reopen(encoder="scratch:L-1_H-16_A-2")).values.shape[1] == 16
+    assert len(embed(reopen(tmp_path / "wider")).values) == len(first.values) + 1
+    assert embed(reopen(encoder="scratch:L-1_H-16_A-2")).values.shape[1] == 16
     reopen().cache_path.write_bytes(b"broken")
-    assert_close(executor.embed(reopen()).values, first.values, 0)
+    assert_close(embed(reopen()).values, first.values, 0)
 
 
 def test_the_baseline_is_alpha_zero_and_needs_no_pseudo_labels(finished, data, tmp_path, reopen):
     alone = small_run(small_config(data, tmp_path / "alone", alpha=0.0))
-    executor.train(alone, "primary")
+    train(alone, "primary")
     both = run_assist(reopen(baseline=True))
     assert_close(weights(reopen(), "baseline"), weights(alone, "primary"), 0)
     assert (weights(finished, "primary")["project"]["kernel"] != weights(alone, "primary")["project"]["kernel"]).any()
@@ -139,14 +149,14 @@ def test_the_baseline_is_alpha_zero_and_needs_no_pseudo_labels(finished, data, t
 
 def test_the_auxiliary_model_can_start_from_the_baseline(data, tmp_path):
     run = small_run(small_config(data, tmp_path, aux_init="baseline", aux_epochs=1, aux_learning_rate=0.0))
-    executor.train(run, "aux")
+    train(run, "aux")
     assert_close(weights(run, "aux"), weights(run, "baseline"), 0)
 
 
 def test_any_metric_can_choose_the_epoch(data, tmp_path):
     run = small_run(small_config(data, tmp_path, select_metric="fga", fga_lambda=2.0))
-    best = max(executor.train(run, "aux")["validation_scores"])
-    report = evaluate(run, "aux", "heldout").report
+    best = max(train(run, "aux")["validation_scores"])
+    report = scores(run, "aux", "heldout").report
     assert best == report["fga"] > report["jga"]
 
 
@@ -160,15 +170,18 @@ def test_without_a_fold_epochs_are_chosen_as_in_the_paper(corpus, tmp_path, capl
 
 def test_edited_pseudo_labels_are_kept_and_checked(reopen):
     run = reopen()
-    edited = read_file(run.pseudo_path)[1:]
-    jsonl.write(run.pseudo_path, edited)
-    executor.label(run)
-    assert read_file(run.pseudo_path) == edited
+    edited = read_file(run.folder / "pseudo_labels.jsonl")[1:]
+    jsonl.write((run.folder / "pseudo_labels.jsonl"), edited)
+    label(run)
+    assert read_file(run.folder / "pseudo_labels.jsonl") == edited
     with pytest.raises(UserError, match="lacks dialogue generated-train-0000"):
-        executor.train(reopen(overwrite=True), "primary")
-    executor.train(reopen(aux_epochs=1, overwrite=True), "aux")
+        train(reopen(overwrite=True), "primary")
+    train(reopen(aux_epochs=1, overwrite=True), "aux")
     with pytest.raises(UserError, match="labels of your own"):
-        executor.label(reopen(aux_epochs=1))
+        label(reopen(aux_epochs=1))
+    label(reopen(aux_epochs=1, overwrite=True))
+    [kept] = run.folder.glob("pseudo_labels.yours-*.jsonl")
+    assert read_file(kept) == edited != read_file(run.folder / "pseudo_labels.jsonl")
 
 
 def test_a_language_that_the_encoder_lacks_is_named(finished, caplog):
@@ -184,9 +197,9 @@ def test_stopped_labelling_goes_on_to_the_same_file(reopen, monkeypatch, caplog)
     run, track, calls = reopen(), Predictor.track, []
 
     def relabel():
-        run.pseudo_path.unlink(missing_ok=True)
-        executor.label(run)
-        return run.pseudo_path.read_bytes()
+        (run.folder / "pseudo_labels.jsonl").unlink(missing_ok=True)
+        label(run)
+        return (run.folder / "pseudo_labels.jsonl").read_bytes()
 
     def stopping(self, tokens, done):
         calls.append(len(tokens))
@@ -207,42 +220,46 @@ def test_stopped_labelling_goes_on_to_the_same_file(reopen, monkeypatch, caplog)
 def test_the_primary_model_can_start_from_the_auxiliary_one_and_finish_on_the_clean_set(reopen):
     flags = {"primary_init": "aux", "primary_learning_rate": 0.0, "finish_epochs": 4, "overwrite": True}
     run = reopen(**flags)
-    training = executor.train(run, "primary")
+    training = train(run, "primary")
     assert_close(weights(run, "primary_start"), weights(run, "aux"), 0)
     assert (weights(run, "primary")["project"]["kernel"] != weights(run, "aux")["project"]["kernel"]).any()
-    assert max(training["validation_scores"]) == evaluate(run, "primary", "heldout").report["jga"]
+    assert max(training["validation_scores"]) == scores(run, "primary", "heldout").report["jga"]
     no_better = training["finish"] | {"validation_scores": [1.0, max(training["validation_scores"])]}
     assert executor._after_finish("start", training, "finished", no_better)[0] == "start"
-    assert stage_origin(reopen(**flags, alpha=0.0), "primary") == stage_origin(
+    assert provenance(reopen(**flags, alpha=0.0), "primary") == provenance(
         reopen(primary_learning_rate=0.0, alpha=0.0), "primary"
     )
-    assert "aux_id" not in stage_origin(reopen(**flags, primary_model="star"), "primary")
+    assert "aux_id" not in provenance(reopen(**flags, primary_model="star"), "primary")
 
 
 def test_aux_flags_reach_the_auxiliary_model_alone(finished, reopen):
     run = reopen(
         encoder="scratch:L-1_H-16_A-2", history_turns=1, aux_flags="encoder=scratch:L-1_H-32_A-2, history_turns=0"
     )
-    assert stage_origin(run, "aux") == stage_origin(finished, "aux")
-    assert stage_origin(run, "primary")["encoder_content"] != finished.encoder.fingerprint
-    assert run.aux_start().place("baseline") == "aux_start"
+    assert provenance(run, "aux") == provenance(finished, "aux")
+    assert provenance(run, "primary")["encoder_content"] != finished.encoder_of(finished.config).fingerprint
+    assert run.variant(aux_init="baseline").stages["aux"].start.name == "aux_start"
     with pytest.raises(UserError, match="--aux_flags=alpha=1 cannot be read"):
-        executor.train(reopen(aux_flags="alpha=1"), "aux")
+        train(reopen(aux_flags="alpha=1"), "aux")
 
 
 def test_ways_of_computing_are_no_part_of_a_models_identity(finished):
     other = finished.variant(accumulate=4, remat=True, attention="plain")
-    assert stage_origin(other, "primary") == stage_origin(finished, "primary")
+    assert provenance(other, "primary") == provenance(finished, "primary")
 
 
 def test_inputs_can_hold_the_pseudo_labels_previous_state(finished):
     model = Model.load(finished.folder / "aux")
-    shown = plan_lesson(finished.variant(pseudo_state_share=1.0), "primary", model).data.examples.per_turn
-    assert_close(shown["previous"], labelled(model, read_file(finished.pseudo_path)).examples.per_turn["previous"], 0)
-    assert_close(shown["targets"], plan_lesson(finished, "primary", model).data.examples.per_turn["targets"], 0)
+    shown = training_data_of(finished.variant(pseudo_state_share=1.0), "primary", model).data.examples.per_turn
+    assert_close(
+        shown["previous"],
+        labelled(model, read_file(finished.folder / "pseudo_labels.jsonl")).examples.per_turn["previous"],
+        0,
+    )
+    assert_close(shown["targets"], training_data_of(finished, "primary", model).data.examples.per_turn["targets"], 0)
 
 
 def test_a_second_writer_is_refused(data, run_copy):
     config = small_config(data, run_copy)
-    with executor.open_run(config), pytest.raises(UserError, match="another process"), executor.open_run(config):
+    with open_run(config), pytest.raises(UserError, match="another process"), open_run(config):
         pass

@@ -5,7 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import small_config, small_run, states_of
+from support import (
+    small_config,
+    small_run,
+    states_of,
+)
 
 from assist_jax import Tracker
 from assist_jax.corpus.readers import read_file

@@ -6,7 +6,13 @@ from xml.etree import ElementTree
 
 import pytest
 from samples import lines, ours
-from support import command, small_config, small_flags, small_run
+from support import (
+    invoke,
+    small_config,
+    small_flags,
+    small_run,
+    train,
+)
 
 from assist_jax import UserError
 from assist_jax.corpus import demo
@@ -64,7 +70,9 @@ def test_main_uses_the_runs_own_models_and_sets_published_figures_beside_ours(st
 def test_alpha_goes_on_after_an_interruption_and_picks_its_reference_on_the_fold(study, monkeypatch):
     study("alpha", alphas="0,0.4,1")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("assist_jax.runs.training_data.auto_alpha", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            "assist_jax.runs.training_data.estimated_alpha", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         study("alpha", alphas="0,0.4,0.7,auto,1")
     assert len(study.trained) == 1
     rows, by_slot = study("alpha", alphas="0,0.4,0.7,auto,1")
@@ -125,7 +133,7 @@ def test_data_mix_adds_the_clean_set_and_says_what_chose_the_epoch(study, finish
 
 def test_a_clean_set_that_trains_and_chooses_is_named(data, tmp_path, caplog):
     run = small_run(small_config(data, tmp_path, train_on_clean=True, heldout_share=0.0, primary_epochs=1))
-    assert executor.train(run, "baseline")["validation_trained_on"]
+    assert train(run, "baseline")["validation_trained_on"]
     assert "both trains this model and chooses its epoch" in caplog.text
 
 
@@ -185,5 +193,5 @@ def test_a_bad_list_is_refused_before_any_training(study, flag):
 
 
 def test_the_command_prints_one_json_object(data, home):
-    done = command("study", *small_flags(data, home), "--study=examples", "--json")
+    done = invoke("study", *small_flags(data, home), "--study=examples", "--json")
     assert json.loads(done.stdout)["study"] == "examples"

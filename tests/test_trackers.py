@@ -5,16 +5,23 @@ import logging
 from dataclasses import replace
 
 import pytest
-from support import command, small_config, small_run, states_of
+from support import (
+    invoke,
+    label,
+    provenance,
+    scores,
+    small_config,
+    small_run,
+    states_of,
+    train,
+)
 
 from assist_jax import Tracker
 from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.readers import read_file
-from assist_jax.runs import executor, pseudo_labels
-from assist_jax.runs.evaluation import evaluate
-from assist_jax.runs.provenance import stage_origin
+from assist_jax.runs.pseudo_labels import PseudoLabels
 
 CORPUS = demo.generate({"train": 20, "dev": 800, "test": 40})
 QUICK = {
@@ -41,18 +48,16 @@ def run(request, tmp_path_factory):
     run = small_run(
         small_config(folder / "data", folder / "run", aux_model=request.param, **QUICK | OWN[request.param])
     )
-    executor.train(run, "aux")
+    train(run, "aux")
     return run
 
 
 def test_it_learns_the_demo_corpus(run):
-    assert evaluate(run, "aux", "test").report["jga"] > 70
+    assert scores(run, "aux", "test").report["jga"] > 70
 
 
 def test_predict_and_tracker_load_it(run, tmp_path):
-    done = command(
-        "predict", f"--model={run.folder / 'aux'}", f"--input={run.data.folder}", f"--out={tmp_path / 'out'}"
-    )
+    done = invoke("predict", f"--model={run.folder / 'aux'}", f"--input={run.data.folder}", f"--out={tmp_path / 'out'}")
     assert done.returncode == 0, done.stderr
     predicted, tracker = read_file(tmp_path / "out"), Tracker.load(run.folder / "aux")
     assert states_of(tracker.track(CORPUS["test"])) == states_of(predicted)
@@ -63,25 +68,25 @@ def test_predict_and_tracker_load_it(run, tmp_path):
 @pytest.mark.parametrize("run", ["som_dst"], indirect=True)
 def test_a_noisy_label_stands_in_for_a_pseudo_label_that_is_no_candidate(run, caplog):
     caplog.set_level(logging.INFO, "assist_jax")
-    executor.label(run)
-    first, *rest = read_file(run.pseudo_path)
+    label(run)
+    first, *rest = read_file(run.folder / "pseudo_labels.jsonl")
     [(slot, noisy), *_] = CORPUS["train"][0].states[-1].items()
     odd = replace(first.turns[-1], state={slot: "a new name", "train-day": "someday"})
-    jsonl.write(run.pseudo_path, [Dialogue(first.id, (*first.turns[:-1], odd)), *rest])
+    jsonl.write((run.folder / "pseudo_labels.jsonl"), [Dialogue(first.id, (*first.turns[:-1], odd)), *rest])
     expected = {slot: noisy} | {k: v for k, v in CORPUS["train"][0].states[-1].items() if k == "train-day"}
-    assert pseudo_labels.load(run)[0].turns[-1] == Turn(odd.system, odd.user, expected)
+    assert PseudoLabels(run, run.stages["aux"]).load()[0].turns[-1] == Turn(odd.system, odd.user, expected)
     assert "are no candidates" in caplog.text
 
 
 def test_the_flags_of_one_tracker_outdate_no_other(finished):
     stored = json.loads((finished.folder / "primary" / "settings.json").read_text())["origin"]
-    assert stage_origin(finished.variant(short_slots=True, meta_batch_size=2, clean_dialogues=5), "primary") == stored
+    assert provenance(finished.variant(short_slots=True, meta_batch_size=2, clean_dialogues=5), "primary") == stored
     som = finished.variant(primary_model="som_dst")
-    assert stage_origin(som, "primary") != stage_origin(som.variant(short_slots=True), "primary")
+    assert provenance(som, "primary") != provenance(som.variant(short_slots=True), "primary")
 
 
 def test_an_auxiliary_model_of_another_kind_starts_from_a_baseline_of_its_own_kind(data, tmp_path):
     run = small_run(small_config(data, tmp_path, aux_init="baseline", primary_model="star", aux_epochs=1))
-    executor.train(run, "aux")
+    train(run, "aux")
     assert json.loads((tmp_path / "aux_start" / "settings.json").read_text())["architecture"]["kind"] == "aux_dst"
     assert not (tmp_path / "baseline").exists()

@@ -15,7 +15,7 @@ from assist_jax.corpus.dialogue import NONE, State, Turn
 from assist_jax.corpus.schema import Schema
 from assist_jax.storage import digest
 from assist_jax.trackers.predictor import UNLIKELY, Ranking, Tracked
-from assist_jax.trackers.turn_by_turn.interface import TurnInputs
+from assist_jax.trackers.turn_by_turn.interface import TurnInputs, spoken_turns
 
 _ROLES = np.array([Role.OPENING, Role.HISTORY, Role.STATE, Role.OPENING, Role.SYSTEM, Role.USER, Role.CLOSING], np.int8)
 
@@ -33,7 +33,7 @@ class HistoryInputs(TurnInputs):
     def __init__(self, tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> None:
         self._tokenizer, self._schema, self._config = tokenizer, schema, config
         self._mentions = Mentions(tokenizer, schema) if config.mention_logit or config.token_tags else None
-        self.key = digest("history", tokenizer.fingerprint, self._mentions and schema.fingerprint)
+        self.key = digest("history", tokenizer.fingerprint, self._mentions and schema.fingerprint, config.multiwoz_text)
         self._cls = np.array([[tokenizer.cls_id, 0]], np.int32)
         self._sep = np.array([[tokenizer.sep_id, 0]], np.int32)
         self._closing = np.concatenate([self._pieces([NONE])[0], self._sep])
@@ -46,6 +46,7 @@ class HistoryInputs(TurnInputs):
 
     def tokenize(self, turns: Sequence[Turn]) -> list[TurnTokens]:
         """Each turn's tokens."""
+        turns = spoken_turns(turns, self._config)
         texts = list(dict.fromkeys(text for turn in turns for text in (turn.system, turn.user)))
         pieces = dict(zip(texts, self._pieces(texts), strict=True))
         return [TurnTokens(np.concatenate([pieces[t.system], pieces[t.user]]), len(pieces[t.system])) for t in turns]

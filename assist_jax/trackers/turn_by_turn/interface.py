@@ -6,7 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from assist_jax.batching.examples import Arrays, Context, Examples
-from assist_jax.corpus.dialogue import Dialogue, State
+from assist_jax.config import ModelConfig
+from assist_jax.corpus.dialogue import Dialogue, State, Turn
+from assist_jax.corpus.multiwoz_text import normalise_text
 from assist_jax.trackers import interface
 from assist_jax.trackers.interface import Tokens
 from assist_jax.trackers.predictor import Ranking, Tracked
@@ -58,3 +60,10 @@ class TurnNetwork(interface.Network, Protocol):
 
     def rank(self, batch: Arrays, constants: Arrays) -> Arrays:
         """Returns what `predict` does, and whatever `TurnInputs.rankings` needs for the runners-up."""
+
+
+def spoken_turns(turns: Sequence[Turn], config: ModelConfig) -> Sequence[Turn]:
+    """Returns the turns with the text that a tracker reads, which `--multiwoz_text` normalises."""
+    if not config.multiwoz_text:
+        return turns
+    return [Turn(normalise_text(turn.system), normalise_text(turn.user)) for turn in turns]

@@ -16,7 +16,7 @@ from assist_jax.corpus.dialogue import DONTCARE, NONE, State, Turn, canonical_va
 from assist_jax.corpus.schema import Schema
 from assist_jax.errors import UserError
 from assist_jax.storage import digest
-from assist_jax.trackers.turn_by_turn.interface import TurnInputs
+from assist_jax.trackers.turn_by_turn.interface import TurnInputs, spoken_turns
 
 NEW_TOKENS = ("[SLOT]", "[NULL]", "[EOS]")
 MOST_VALUE_TOKENS = 15
@@ -48,7 +48,7 @@ class MemoryInputs(TurnInputs):
     def __init__(self, tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> None:
         self._tokenizer, self._schema, self._config = tokenizer, schema, config
         self._mentions = Mentions(tokenizer, schema) if config.token_tags else None
-        self.key = digest("memory", tokenizer.fingerprint, self._mentions and schema.fingerprint)
+        self.key = digest("memory", tokenizer.fingerprint, self._mentions and schema.fingerprint, config.multiwoz_text)
         marker, null, self._eos = range(tokenizer.first_free_id, tokenizer.first_free_id + len(NEW_TOKENS))
         self._cls, self._sep = _row(tokenizer.cls_id, Role.OPENING), _row(tokenizer.sep_id, Role.OPENING)
         self._last_sep, self._semicolon = _row(tokenizer.sep_id, Role.CLOSING), self._rows([";"], Role.CLOSING)[0]
@@ -90,6 +90,7 @@ class MemoryInputs(TurnInputs):
 
     def tokenize(self, turns: Sequence[Turn]) -> list[MemoryTurn]:
         """Each turn's tokens."""
+        turns = spoken_turns(turns, self._config)
         systems = self._rows([turn.system for turn in turns], Role.SYSTEM)
         users = self._rows([turn.user for turn in turns], Role.USER)
         return [

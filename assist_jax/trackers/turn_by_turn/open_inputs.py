@@ -19,6 +19,7 @@ from assist_jax.corpus.dialogue import DONTCARE, NONE, State, Turn, canonical_va
 from assist_jax.corpus.schema import Schema
 from assist_jax.corpus.swaps import open_slots
 from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
+from assist_jax.trackers.turn_by_turn.interface import spoken_turns
 
 COPY, KEEP = 0, 1
 """The two outputs' numbers, counted from the schema's width."""
@@ -51,7 +52,7 @@ class OpenInputs(HistoryInputs):
 
     def tokenize(self, turns: Sequence[Turn]) -> list[SpokenTokens]:  # type: ignore[override]
         """Each turn's tokens and text."""
-        pairs = zip(super().tokenize(turns), turns, strict=True)
+        pairs = zip(super().tokenize(turns), spoken_turns(turns, self._config), strict=True)
         return [SpokenTokens(*tokens, f"{turn.system}\n{turn.user}") for tokens, turn in pairs]
 
     def with_targets(self, examples: Examples, previous: Sequence[State], labels: Sequence[list[State]]) -> Examples:
