@@ -18,7 +18,6 @@ from assist_jax.auditing.predictions import Predictions, compared, predictions_o
 from assist_jax.auditing.suspects import Suspect
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.intake import read_split
-from assist_jax.inference.rollout import Predictor
 from assist_jax.reports.table import Cell, Table
 from assist_jax.runtime.devices import Devices, keep_compilations
 from assist_jax.trackers.model import Model
@@ -85,7 +84,7 @@ def main() -> None:
     rankings = {"audit": ours}
     if run:
         keep_compilations()
-        judges = [Predictor(Model.load(Path(run[0], stage)), Devices(), ranked=True) for stage in ("primary", "aux")]
+        judges = [Model.load(Path(run[0], stage)).predictor(Devices(), ranked=True) for stage in ("primary", "aux")]
         predictions = predictions_of(judges, noisy)
         for guided, view in enumerate(("rollout", "given the last label")):
             for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):

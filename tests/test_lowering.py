@@ -14,10 +14,10 @@ from support import ADDITIONS, labelled, random_model
 from assist_jax.config import ModelConfig, TrainingConfig
 from assist_jax.corpus import demo
 from assist_jax.encoders.bert import BertShape
-from assist_jax.inference.rollout import predict_step
 from assist_jax.nn.kernels import Execution, Kernel
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.model import Architecture
+from assist_jax.trackers.turn_by_turn.predictor import predict_step
 from assist_jax.training.batches import Batches
 from assist_jax.training.meta import Meta, initial_meta_state, meta_step
 from assist_jax.training.step import Controls, TrainState, initial_state, train_step

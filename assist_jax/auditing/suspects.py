@@ -11,11 +11,11 @@ from assist_jax.auditing.disagreements import Disagreement, disagreements_in
 from assist_jax.auditing.predictions import predictions_of
 from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
 from assist_jax.errors import UserError, some
-from assist_jax.inference.rollout import Predictor
 from assist_jax.runtime.console import log, progress_bar
 from assist_jax.runtime.devices import Devices
 from assist_jax.storage import replacing
 from assist_jax.trackers.model import Model
+from assist_jax.trackers.predictor import Predictor
 
 _DIALOGUES_AT_ONCE = 1000
 

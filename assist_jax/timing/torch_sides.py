@@ -1,7 +1,7 @@
 """The two PyTorch baselines. Both get their turns already tokenised, which the paper's code does anew each epoch."""
 
 import time
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ import torch
 from assist_jax.batching.examples import Examples, Role, is_spoken
 from assist_jax.timing.torch_model import Batch, TorchDst, TunedDst
 from assist_jax.timing.workload import LEARNING_RATE, Work, Workload
+from assist_jax.trackers.turn_by_turn.interface import TurnInputs
 
 _ROLLOUT_TOKENS = {"cpu": 2048, "cuda": 65536}
 _MOST_PADDING = {"cpu": 0.1, "cuda": 0.3}
@@ -61,7 +62,7 @@ class ReferenceStyle:
     def rollout(self, dialogues: int) -> Work:
         """Tracks the first dialogues."""
         self._network.eval()
-        inputs, real, computed = self._workload.model.inputs, 0, 0
+        inputs, real, computed = cast(TurnInputs, self._workload.model.inputs), 0, 0
         with torch.inference_mode(), self._arithmetic():
             for wave in self._waves(dialogues):
                 contexts = [self._workload.context(*turn) for turn in wave]
