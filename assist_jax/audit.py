@@ -6,15 +6,13 @@ assist-jax audit --recipe=cpu --apply=decisions.jsonl
 
 from assist_jax import commands
 from assist_jax.api.auditing import apply_review, audit_labels
-from assist_jax.auditing.options import AuditOptions
 from assist_jax.corpus.options import TableOptions
 from assist_jax.reports.review import applied_text, audit_table
 
 OWN_FLAGS: commands.FlagGroups = {
     "Common": "recipe data run_dir split input out report json",
+    "Finding suspects": "model reviewed label_studio report_dialogues plugins",
     "Applying a review": "apply allow_new overwrite",
-    "Finding suspects": "model report_dialogues plugins",
-    "Other tools and earlier reviews": AuditOptions,
     "Reading files": TableOptions,
 }
 

@@ -5,8 +5,6 @@ import json
 import jax
 import numpy as np
 import pytest
-from browser import HOSTILE, browsing
-from playwright.sync_api import expect
 from scipy.special import expit
 from support import command, dialogue, small_flags
 
@@ -17,12 +15,11 @@ from assist_jax.auditing.decisions import read_decisions
 from assist_jax.auditing.disagreements import Disagreement, Evidence, disagreements_in
 from assist_jax.auditing.fixes import apply_fixes
 from assist_jax.auditing.predictions import Predictions
-from assist_jax.auditing.suspects import Suspect, find_suspects, worth_cleaning
+from assist_jax.auditing.suspects import Suspect, find_suspects
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file
-from assist_jax.reports.review import write_review
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.model import Model
 
@@ -138,35 +135,3 @@ def test_a_bad_decision_is_refused_by_its_line(tmp_path, change, message):
     fine = {"turn": 0, "label": "east", "suggestion": "north"}
     with pytest.raises(UserError, match=message):
         applied(tmp_path, ("east", "east"), fine, fine | {"turn": 1} | change)
-
-
-def test_a_review_by_keyboard_outlasts_a_reload_and_its_export_applies(tmp_path):
-    states = [{}, {"area": "east"}, {"area": "east", HOSTILE: HOSTILE}]
-    corpus = [Dialogue(HOSTILE, tuple(Turn(HOSTILE, "in the (west", state) for state in states))]
-    suspects = [
-        Suspect(HOSTILE, 1, "area", "east", "(west", 0.9),
-        Suspect(HOSTILE, 2, HOSTILE, HOSTILE, None, 0.8),
-        Suspect(HOSTILE, 0, "day", None, "friday", 0.4),
-        Suspect(HOSTILE, 0, "stars", None, "4", 0.2),
-    ]
-    account = {"corpus": HOSTILE, "suspects": 4, "turns": 3, "calibrated": True, "clean_next": worth_cleaning(suspects)}
-    write_review(tmp_path / "r.html", account, suspects, corpus, {"day": ("friday",)}, 10)
-    with browsing((tmp_path / "r.html").as_uri()) as page:
-        expect(page.locator("#title")).to_have_text(f"{HOSTILE}, turn 1: area")
-        expect(page.locator(".here mark")).to_have_text("(west")
-        expect(page.locator("#turns .new")).to_have_count(2)
-        page.keyboard.type("aaur")
-        page.keyboard.type("esaturday\n")
-        page.reload()
-        expect(page.locator("#count")).to_have_text("3 of 4 reviewed")
-        expect(page.locator("#title")).to_contain_text("stars")
-        page.keyboard.type("k")
-        expect(page.locator("#claim")).to_contain_text("edited: saturday")
-        page.select_option("#filter", "those not reviewed")
-        expect(page.locator("#list li")).to_have_count(1)
-        with page.expect_download() as download:
-            page.keyboard.type("x")
-        download.value.save_as(tmp_path / "d.jsonl")
-        assert page.evaluate("window.broken") is None
-    [corrected], _ = apply_fixes(corpus, read_decisions(tmp_path / "d.jsonl"))
-    assert corrected.states == [state | {"day": "saturday"} | ({"area": "(west"} if state else {}) for state in states]

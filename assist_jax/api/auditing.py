@@ -1,7 +1,6 @@
 """`audit` as two functions: one finds suspect labels, and the other applies a review of them."""
 
 import os
-import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from assist_jax.api.corpora import Corpus, Location
 from assist_jax.api.runs import run_config
-from assist_jax.auditing import corrected
+from assist_jax.auditing import corrected, label_studio
 from assist_jax.auditing.corpora import Audited, is_prepared
 from assist_jax.auditing.decisions import Review, read_review, review_of
 from assist_jax.auditing.fixes import apply_fixes, require_checked
@@ -23,12 +22,11 @@ from assist_jax.auditing.history import (
 )
 from assist_jax.auditing.new_values import check_new_values
 from assist_jax.auditing.options import AuditOptions
-from assist_jax.config import all_settings
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, count_turns
 from assist_jax.corpus.options import TableOptions
 from assist_jax.errors import UserError
-from assist_jax.reports.review import MOST_DIALOGUES, write_review
+from assist_jax.reports.review import MOST_DIALOGUES, apply_command, write_review
 from assist_jax.runtime.console import log, shows_progress
 from assist_jax.settings import Settings
 from assist_jax.storage.ownership import writing_outputs
@@ -77,7 +75,7 @@ def find_label_errors(
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
         **flags: The other flags of `audit`. `run_dir` or `model` names the trackers, and `split` the labels, which
             are by default the training split's. `input` gives other labels instead: a path, a list of dicts or a
-            DataFrame. `out` and `report` name the files to write.
+            DataFrame. `out`, `report` and `label_studio` name the files to write.
 
     Returns:
         A dict for each suspect, with the likeliest error first. It has the dialogue's `id`, the `turn` at which the
@@ -99,7 +97,9 @@ def audit_labels(
     audited, command = _audited(settings, corpus, source), settings.command
     records = [*records_of(audited, also_beside=True), *filter(None, [_path(settings.of(AuditOptions).reviewed)])]
     history = read_history(records, _history_of(corpus, source))
-    outputs = {"out": _path(command.out), "report": _path(command.report)}
+    out, report, tasks = map(_path, (command.out, command.report, settings.of(AuditOptions).label_studio))
+    task_files = [tasks, label_studio.config_path(tasks)] if tasks else []
+    outputs: dict[str, Path | list[Path] | None] = {"out": out, "report": report, "label_studio": task_files}
     with writing_outputs(outputs, [*audited.inputs, *records, command.model, *(corpus.inputs if corpus else ())]):
         from assist_jax.auditing.suspects import find_suspects, worth_cleaning, write_suspects
         from assist_jax.runtime.devices import Devices
@@ -118,13 +118,15 @@ def audit_labels(
             "top": [suspect._asdict() for suspect in suspects[:10]],
             "clean_next": worth_cleaning(suspects),
         }
-        if outputs["out"]:
-            write_suspects(outputs["out"], suspects)
-        if outputs["report"]:
+        if out:
+            write_suspects(out, suspects)
+        if tasks:
+            label_studio.write_tasks(tasks, suspects, audited.dialogues)
+        if report:
             most = settings.given.get("report_dialogues", MOST_DIALOGUES)
-            hint = _apply_command(audited, settings)
-            write_review(outputs["report"], summary, suspects, audited.dialogues, audited.values, most, hint)
-    if written := [str(path) for path in outputs.values() if path]:
+            hint, checked = apply_command(audited, settings.given), checked_ids(history, audited.dialogues)
+            write_review(report, summary, suspects, audited.dialogues, audited.values, most, hint, checked)
+    if written := [str(path) for path in (out, report, *task_files) if path]:
         log.info(f"wrote {' and '.join(written)}")
     return [suspect._asdict() for suspect in suspects], summary
 
@@ -144,8 +146,8 @@ def apply_review(
         fit(better, recipe="demo", run_dir="runs/better")
 
     Args:
-        decisions: The file that the review page exported, or its lines as a list of dicts or a DataFrame. The records
-            of `find_label_errors` count as accepted.
+        decisions: The file that the review page or Label Studio exported, or its records as a list of dicts or a
+            DataFrame. The records of `find_label_errors` count as accepted.
         corpus: The corpus that was audited, given as to `find_label_errors`.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
         save: Whether to write the corrected copy beside the original if `out` names no other place.
@@ -247,20 +249,6 @@ def _trackers(settings: Settings) -> "tuple[list[Model], list[Dialogue]]":
         return [load_model(settings.command.model)], []
     with open_run(settings.run, exclusive=False) as run:
         return audit_models(run)
-
-
-def _apply_command(audited: Audited, settings: Settings) -> str:
-    """Returns the command that applies a review of these labels from any folder, but for its `--apply` flag."""
-    if not audited.on_disk:
-        return ""
-    flags: dict[str, Any] = {
-        "data" if audited.prepared else "input": audited.path.absolute() if audited.path.exists() else audited.path,
-        "split": audited.split,
-    }
-    if not audited.prepared:
-        names = ["plugins", *(spec.name for spec in all_settings(TableOptions))]
-        flags |= {name: settings.given.get(name) for name in names}
-    return shlex.join(["assist-jax", "audit", *(f"--{name}={value}" for name, value in flags.items() if value)])
 
 
 def _path(name: str | None) -> Path | None:

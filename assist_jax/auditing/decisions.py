@@ -1,15 +1,16 @@
 """Reads a review: the decisions on single labels, and the dialogues that were checked in full."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from assist_jax.auditing import label_studio
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.json_stream import DECODER
 from assist_jax.corpus.readers import only_source
-from assist_jax.corpus.records import Malformed, part, read_records, text, value_text
+from assist_jax.corpus.records import Malformed, is_json, part, read_records, text, value_text
 from assist_jax.errors import UserError
 from assist_jax.storage import check_version, digest
 
@@ -77,9 +78,11 @@ def fingerprint(dialogue: Dialogue) -> str:
 
 
 def read_review(path: Path) -> Review:
-    """Reads the review page's export, or lines of `audit --out`, each of which counts as accepted."""
+    """Reads the export of the review page or of Label Studio, or lines of `audit --out`, which count as accepted."""
     source = only_source(path)
-    records = read_records(source) if source.text(2**16).strip() else ()
+    if (head := source.text(2**16).strip()) and not is_json(head):
+        raise UserError(f"{source.name} does not begin as JSON; give the page's export, or Label Studio's as JSON")
+    records = read_records(source) if head else ()
     return _review((f"{source.name}, line {record.line}", record.content) for record in records)
 
 
@@ -97,30 +100,28 @@ def read_decisions(path: Path) -> list[Decision]:
 
 def _review(lines: Iterable[tuple[str, Any]]) -> Review:
     decisions, checked = dict[tuple[str, str, int, str], Decision](), dict[tuple[str, str], CheckedDialogue]()
-    for where, line in lines:
+    for where, line in label_studio.as_decision_lines(lines):
         try:
-            entries = list(_entries(where, line))
+            entry = _entry(where, line)
         except Malformed as error:
             raise UserError(f"{where}: {error}; {_SHAPE}") from None
-        for entry in entries:
-            if isinstance(entry, CheckedDialogue):
-                checked[entry.id, entry.fingerprint] = entry
-                continue
-            earlier = decisions.setdefault((entry.split, entry.id, entry.turn, entry.slot), entry)
-            if earlier.value != entry.value:
-                raise UserError(f"{entry.where} contradicts {earlier.where}; keep one of them")
+        if isinstance(entry, CheckedDialogue):
+            checked[entry.id, entry.fingerprint] = entry
+            continue
+        earlier = decisions.setdefault((entry.split, entry.id, entry.turn, entry.slot), entry)
+        if earlier.value != entry.value:
+            raise UserError(f"{where} contradicts {earlier.where}; keep one of them")
     return Review(tuple(decisions.values()), tuple(checked.values()))
 
 
-def _entries(where: str, line: Any) -> Iterator[Decision | CheckedDialogue]:
+def _entry(where: str, line: Any) -> Decision | CheckedDialogue:
     # A table library may have saved whole numbers as 2.0.
     version = part(line, "format_version", str, "").removesuffix(".0")
     if version:
         check_version(where, "decisions", int(version) if version.isdecimal() and len(version) < 9 else version)
     name, verdict = text(part(line, "id", str)), part(line, "decision", str, "accept")
     if verdict == "checked":
-        yield CheckedDialogue(where, name, part(line, "fingerprint", str, ""))
-        return
+        return CheckedDialogue(where, name, part(line, "fingerprint", str, ""))
     turn, slot = part(line, "turn", str).removesuffix(".0"), text(part(line, "slot", str))
     if not turn.isdecimal() or len(turn) > 9 or not slot.strip():
         raise Malformed('"turn" must be a number from 0, and "slot" a name')
@@ -128,7 +129,7 @@ def _entries(where: str, line: Any) -> Iterator[Decision | CheckedDialogue]:
         raise Malformed(f'"decision" is {verdict!r}, not accept, reject or edit, nor checked for a whole dialogue')
     if missing := [key for key in ("label", _VALUE_KEYS[verdict]) if key not in line]:
         raise Malformed(f'"{missing[0]}" is missing')
-    yield Decision(
+    return Decision(
         where,
         name,
         int(turn),

@@ -9,5 +9,8 @@ from assist_jax.config import Checked, setting
 class AuditOptions(Checked):
     """What an audit leaves out and writes, and what a review may add to a corpus."""
 
+    label_studio: str = setting(
+        "", "A .json file to write the suspects to as Label Studio tasks. Their labeling config goes beside it as .xml."
+    )
     reviewed: str = setting("", "An earlier review's decisions. The labels that it kept are not listed again.")
     allow_new: bool = setting(False, "Let --apply write values and slots that the corpus does not have yet.")

@@ -1,22 +1,30 @@
-"""What `audit` prints, and its review page."""
+"""What `audit` prints, and the page on which its suspects are reviewed."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from assist_jax.auditing.corpora import Audited
+from assist_jax.auditing.decisions import fingerprint
+from assist_jax.config import all_settings
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.schema import Values
 from assist_jax.reports.pages import write_page
 from assist_jax.reports.table import Table
-from assist_jax.storage import digest
+from assist_jax.storage import FORMAT_VERSIONS, digest
 
-MOST_DIALOGUES = 2000
+MOST_DIALOGUES = 20_000
+"""The most dialogues that the review page holds, unless `--report_dialogues` is given."""
 
 
 def audit_table(account: Mapping[str, Any]) -> str:
-    """The first suspects, and the dialogues to clean next."""
+    """Returns what `audit` prints from its summary `account`: the first suspects, and the dialogues to check next."""
     head = "{corpus}: {suspects} suspect label(s) in {turns} turns".format(**account)
     head += f", of which about {account['expected_errors']:.0f} are errors" * account["calibrated"]
+    if settled := account.get("settled"):
+        head += f"\n{settled} more are left out, because a review has found their labels right"
     if not account["top"]:
         return head
     top, worst = (
@@ -35,6 +43,22 @@ def applied_text(summary: Mapping[str, Any]) -> str:
     return "\n".join(lines).format(**summary)
 
 
+def apply_command(audited: Audited, given: Mapping[str, Any]) -> str:
+    """Returns the `audit` command that reads the same labels from any folder. It is empty if they are in no file.
+
+    Args:
+        audited: The labels.
+        given: The flags of the audit. Those that say how a file is read are repeated.
+    """
+    if not audited.on_disk:
+        return ""
+    place = audited.path.absolute() if audited.path.exists() else audited.path  # A public corpus has only a name.
+    flags: dict[str, Any] = {"data" if audited.prepared else "input": place, "split": audited.split}
+    if not audited.prepared:
+        flags |= {name: given.get(name) for name in ("plugins", *(spec.name for spec in all_settings(TableOptions)))}
+    return shlex.join(["assist-jax", "audit", *(f"--{name}={value}" for name, value in flags.items() if value)])
+
+
 def write_review(
     path: Path,
     account: Mapping[str, Any],
@@ -43,21 +67,41 @@ def write_review(
     values: Values,
     most_dialogues: int,
     command: str = "",
+    checked: Collection[str] = (),
 ) -> None:
-    """The page, with the dialogues of the highest-ranked `Suspect`s."""
-    names = list(dict.fromkeys([*(row["id"] for row in account["clean_next"]), *(s.id for s in suspects)]))
-    shown = set(names[:most_dialogues])
+    """Writes the review page, as one file that loads nothing.
+
+    Args:
+        path: The file to write.
+        account: The audit's summary, as `audit --json` prints it.
+        suspects: Every `Suspect`, with the likeliest error first.
+        dialogues: The audited dialogues.
+        values: Each slot's known values. The page offers these, and asks before it takes any other.
+        most_dialogues: The most dialogues that the page holds. Those with the likeliest errors are taken first.
+        command: The `audit` command that names these dialogues, to which the page adds `--apply`. Without it, the
+            page shows the Python call.
+        checked: The ids of the dialogues that an earlier review checked.
+    """
+    ranked = [*(row["id"] for row in account["clean_next"]), *(s.id for s in suspects)]
+    shown = set(list(dict.fromkeys([*ranked, *(d.id for d in dialogues if d.turns)]))[:most_dialogues])
     data = {
         # The browser keeps decisions under this name, so they outlast a new audit of the same labels.
         "key": digest([(dialogue.id, dialogue.states) for dialogue in dialogues]),
-        "version": 1,
-        "suspects": [suspect._asdict() for suspect in suspects if suspect.id in shown],
-        "dialogues": [
-            [d.id, [[turn.system, turn.user, list((turn.state or {}).items())] for turn in d.turns]]
-            for d in dialogues
-            if d.id in shown
-        ],
+        "version": FORMAT_VERSIONS["decisions"],
+        "suspects": [[s.id, s.turn, s.slot, s.label, s.suggestion, s.score] for s in suspects if s.id in shown],
+        "dialogues": [[d.id, fingerprint(d), _packed_turns(d)] for d in dialogues if d.id in shown],
         "values": list(values.items()),
-        "worst": [row for row in account["clean_next"] if row["id"] in shown],
+        "checked": sorted(checked),
     }
-    write_page(path, "review.html", account=account, command=command, data=data)
+    total = sum(bool(dialogue.turns) for dialogue in dialogues)
+    write_page(path, "review.html", account=account, command=command, total=total, data=data)
+
+
+def _packed_turns(dialogue: Dialogue) -> list[Any]:
+    """Returns each turn as its two texts and the (slot, value) pairs that change there. None empties a slot."""
+    packed, before = [], dict[str, str]()
+    for turn, state in zip(dialogue.turns, dialogue.states, strict=True):
+        changes = [(slot, state.get(slot)) for slot in before | state if state.get(slot) != before.get(slot)]
+        packed.append([turn.system, turn.user, changes])
+        before = state
+    return packed
