@@ -7,6 +7,7 @@ On a CPU the Pallas kernels are emulated, at a smaller size, and are not timed.
 
 import json
 import time
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -14,17 +15,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from assist_jax.nn.dropout import NO_DROPOUT
-from assist_jax.nn.kernels import BY_PLATFORM, Case, Kernel, disagreement
+from assist_jax.nn.fused import has_pallas
+from assist_jax.nn.kernels import BY_PLATFORM, Case, Kernel, disagreement, variants
 from assist_jax.runtime.devices import Devices
 
 
 def milliseconds(kernel: Kernel, case: Case, rows: int) -> float:
-    """Of the forward and the backward pass, over rows of three turns."""
-    qkv = jax.random.normal(jax.random.key(0), (3, rows, case.tokens, case.heads, case.depth))
+    """Returns the median time of a forward and a backward pass, over `rows` rows of three turns each."""
+    qkv = jax.random.normal(jax.random.key(0), (3, rows, case.tokens, case.heads, case.depth), case.dtype)
     segment_ids = jnp.tile(jnp.arange(case.tokens) * 3 // case.tokens, (rows, 1))
-    step = jax.jit(
-        jax.grad(lambda x, segment_ids: jnp.square(kernel(x[0], x[1], x[2], segment_ids, NO_DROPOUT, case.dtype)).sum())
-    )
+
+    @jax.jit
+    @jax.grad
+    def step(x: jax.Array, segment_ids: jax.Array) -> jax.Array:
+        return jnp.square(kernel(x[0], x[1], x[2], segment_ids, NO_DROPOUT, case.dtype, 3)).sum()
+
     times = []
     for _ in range(8):
         began = time.perf_counter()
@@ -34,13 +39,14 @@ def milliseconds(kernel: Kernel, case: Case, rows: int) -> float:
 
 
 def main() -> None:
-    """Passes if no kernel that ran disagrees with the plain one, and at least one of the device's own ran."""
+    """Prints the results, which pass if no kernel disagrees with the plain one and one of the device's own ran."""
     devices = Devices()
     on_cpu, own = devices.platform == "cpu", BY_PLATFORM.get(devices.platform, ())
     case = Case(512, 12, 64, devices.dtype("auto"))
     kernels: dict[str, Any] = {}
-    for name in ("plain", *own, *(("pallas", "splash") if on_cpu else ())):
-        kernel = Kernel(name, interpret=name not in ("plain", *own))
+    names = [name for name in ("plain", *own, *("pallas", "splash") * on_cpu) if name != "pallas" or has_pallas()]
+    for variant in (variant for name in names for variant in variants(name)):
+        kernel, name = replace(variant, interpret=variant.name not in ("plain", *own)), variant.label
         tried = Case(256, 2, 64, jnp.bfloat16) if kernel.interpret else case
         try:
             error = disagreement(kernel, tried)
@@ -49,7 +55,8 @@ def main() -> None:
                 kernels[name]["milliseconds"] = milliseconds(kernel, case, 4 if on_cpu else 48)
         except Exception as failure:  # What one kernel raises must not hide the others' results.
             kernels[name] = {"failure": f"{type(failure).__name__}: {failure}"[:2000]}
-    passed = all(k.get("agrees", True) for k in kernels.values()) and any(kernels[name].get("agrees") for name in own)
+    usable = any(k.get("agrees") and not k["emulated"] for name, k in kernels.items() if name != "plain")
+    passed = usable and all(k.get("agrees", True) for k in kernels.values())
     print(
         json.dumps(
             {"passed": passed, "devices": devices.describe(), "jax": jax.__version__, "kernels": kernels}, indent=1

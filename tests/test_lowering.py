@@ -9,11 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import nnx
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from support import ADDITIONS, labelled, random_model
 
 from assist_jax.config import ModelConfig, TrainingConfig
 from assist_jax.corpus import demo
 from assist_jax.encoders.bert import BertShape
+from assist_jax.encoders.loading import split_bert
+from assist_jax.nn.dropout import Dropout
+from assist_jax.nn.fused import has_pallas
 from assist_jax.nn.kernels import Execution, Kernel
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.model import Architecture
@@ -29,13 +34,21 @@ def shaped(*shape, dtype=np.int32):
 
 
 @pytest.mark.parametrize(
-    ("platform", "kernel", "call"), [("cuda", "pallas", "triton"), ("tpu", "splash", "tpu_custom_call")]
+    ("platform", "kernel", "call"),
+    [("cuda", "cudnn", "__cudnn$fmha"), ("cuda", "pallas", "triton"), ("tpu", "splash", "tpu_custom_call")],
 )
-def test_bert_base_lowers_in_bfloat16_with_a_fused_kernel_on_four_devices(platform, kernel, call):
+def test_two_layers_of_bert_base_lower_in_bfloat16_with_a_fused_kernel_on_four_devices(
+    platform, kernel, call, monkeypatch
+):
+    if kernel == "pallas" and not has_pallas():
+        pytest.skip("this JAX has no Pallas attention for GPUs")
+    # JAX asks the GPU for these two before it lowers a call of cuDNN.
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91200)
+    monkeypatch.setattr(cudnn, "check_compute_capability", lambda _: True)
     devices = Devices()
-    execution = Execution(Kernel(kernel, devices.mesh), remat=platform == "tpu")
+    execution = Execution(Kernel(kernel, devices.mesh, offsets=kernel == "cudnn"), remat=platform == "tpu")
     architecture = Architecture(
-        "aux_dst", BertShape(30522, 768, 12, 12, 3072), ModelConfig(**ADDITIONS, open_values=True)
+        "aux_dst", BertShape(30522, 768, 2, 12, 3072), ModelConfig(**ADDITIONS, open_values=True)
     )
     params, number = architecture.split()[1], shaped(dtype=np.float32)
     batch = dict.fromkeys(("token", "role", "mention", "position", "segment_ids"), shaped(8, 512))
@@ -59,17 +72,35 @@ def test_bert_base_lowers_in_bfloat16_with_a_fused_kernel_on_four_devices(platfo
         ),
         (predict_step(architecture, jnp.bfloat16, execution), (params, constants, batch)),
     ):
-        unstable = [jax.export.DisabledSafetyCheck.custom_call("__gpu$xla.gpu.triton")]
-        program = jax.export.export(step, platforms=(platform,), disabled_checks=unstable)(*arguments).mlir_module()
+        program = step.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
         assert any("custom_call" in line and call in line for line in program.splitlines())
         assert "x512x512x" not in program, "no scores over whole rows"
         products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
         feed_forward = [line for line in products if "3072" in line]
-        assert len(feed_forward) >= 24
-        assert all(line.count("xbf16>") == 2 for line in feed_forward)
+        assert len(feed_forward) >= 4
+        for line in feed_forward:  # Only a weight's gradient is written in float32.
+            operands, result = line.rsplit("->", 1)
+            assert operands.count("xbf16>") == 2
+            assert ("xf32>" in result) == ("4096x" not in result)
         distances = [line for line in products if "30x250x768" in line]
         assert distances
         assert all("HIGHEST" in line and "bf16" not in line for line in distances)
+
+
+def test_bfloat16_keeps_no_float32_activation_of_a_layer_for_the_gradient():
+    graph, params = split_bert(BertShape(50, 24, 2, 2, 56), jnp.bfloat16)
+    ids = np.zeros((3, 10), np.int32)
+
+    def saved(params):
+        layer, x = nnx.merge(graph, params).layers[0], jnp.ones((30, 24), jnp.bfloat16)
+        graphdef, weights = nnx.split(layer)
+        dropout = Dropout(jax.random.key(0), 0.1)
+        return jax.vjp(lambda weights, x: nnx.merge(graphdef, weights)(x, ids, dropout), weights, x)
+
+    output, backward = jax.eval_shape(saved, params)
+    kept = [x for x in jax.tree.leaves(backward) if x.shape[:1] == (30,)]
+    assert {x.shape[1] for x in kept} == {24, 56}
+    assert {x.dtype for x in [output, *kept]} == {jnp.dtype(jnp.bfloat16)}
 
 
 def test_the_only_large_collective_is_the_gradient():
@@ -103,6 +134,26 @@ def test_the_other_trackers_and_their_meta_step_lower_too(kind):
         (predict_step(model.architecture, jnp.bfloat16), (model.params, model.constants, batch)),
     ):
         assert "xbf16>" in jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).mlir_module()
+
+
+def test_float32_training_asks_for_true_float32_in_every_product():
+    dialogues = demo.generate({"train": 3})["train"]
+    model = random_model(dialogues)
+    data = labelled(model, dialogues)
+    batch, meta = Batches(model.architecture, data.examples, 8, 0, 1)[0], Meta("meta_s2", data.examples, 8, 1e-3)
+    state, config = initial_state(model.params), TrainingConfig()
+    controls = Controls(np.ones(8, np.float32), 1.0, 0.01, data.weights, np.uint32(0), 1)
+    for step, start in (
+        (train_step(model.architecture, config, jnp.float32), state),
+        (
+            meta_step(model.architecture, config, jnp.float32, meta),
+            initial_meta_state(state, meta, len(model.schema.slots), 0),
+        ),
+    ):
+        program = step.lower(start, batch | {"clean": batch}, model.constants, controls).as_text()
+        products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
+        assert len(products) > 30
+        assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
 
 
 @pytest.mark.parametrize(("platform", "dtype"), [("cpu", jnp.float32), ("gpu", jnp.bfloat16), ("tpu", jnp.bfloat16)])

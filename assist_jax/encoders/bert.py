@@ -1,4 +1,4 @@
-"""BERT in Flax NNX, over packed rows."""
+"""BERT in Flax NNX. It reads packed rows, each of which holds several inputs end to end."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from flax import nnx
 
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
 from assist_jax.nn.kernels import PLAIN, Kernel
-from assist_jax.nn.products import Dense, together
+from assist_jax.nn.products import Dense, in_float32, together
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    # Exact, as BERT's is; JAX's default is the tanh form, and its exact one goes through the slower erfc.
+    # BERT's GELU is exact. JAX's default is the tanh form, and its exact one goes through the slower erfc.
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu_new": partial(jax.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
@@ -26,7 +26,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 @dataclass(frozen=True)
 class BertShape:
-    """The architecture, under the names that a Hugging Face config.json uses."""
+    """BERT's architecture, under the names that a Hugging Face config.json uses."""
 
     vocab_size: int
     hidden_size: int
@@ -43,8 +43,12 @@ def _norm(shape: BertShape, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(shape.hidden_size, epsilon=shape.layer_norm_eps, rngs=rngs)
 
 
+def _add_and_norm(norm: nnx.LayerNorm, x: jax.Array, update: jax.Array, dropout: Dropout) -> jax.Array:
+    return in_float32(lambda x, update: norm(x + dropout.hidden(update)), x, update)
+
+
 class BertLayer(nnx.Module):
-    """Self-attention and a feed-forward block, each followed by a residual sum and LayerNorm."""
+    """One layer: self-attention and a feed-forward block, each followed by a residual sum and LayerNorm."""
 
     def __init__(self, shape: BertShape, dtype: Any, rngs: nnx.Rngs) -> None:
         linear = partial(Dense, dtype=dtype, rngs=rngs)
@@ -57,19 +61,43 @@ class BertLayer(nnx.Module):
         self.output_norm = _norm(shape, rngs)
 
     def __call__(
-        self, x: jax.Array, segment_ids: jax.Array, dropout: Dropout, kernel: Kernel = PLAIN.kernel
+        self,
+        x: jax.Array,
+        segment_ids: jax.Array,
+        dropout: Dropout,
+        kernel: Kernel = PLAIN.kernel,
+        max_segments: int | None = None,
     ) -> jax.Array:
-        """x and the result: [rows * tokens, hidden]."""
+        """Applies the layer.
+
+        Args:
+            x: The hidden states, [rows * tokens, hidden].
+            segment_ids: Which input each token belongs to, [rows, tokens].
+            dropout: The source of dropout masks.
+            kernel: The implementation of attention.
+            max_segments: The most inputs in a row, if that is known.
+
+        Returns:
+            The next hidden states, with the shape and type of `x`.
+        """
         q, k, v = (
             part.reshape(*segment_ids.shape, self.heads, -1) for part in together(x, self.query, self.key, self.value)
         )
-        attended = kernel(q, k, v, segment_ids, dropout, self.dtype).reshape(x.shape)
-        x = self.attention_norm(x + dropout.hidden(self.attention_out(attended)))
-        return self.output_norm(x + dropout.hidden(self.contract(ACTIVATIONS[self.activation](self.expand(x)))))
+        attended = kernel(q, k, v, segment_ids, dropout, self.dtype, max_segments).reshape(x.shape)
+        x = _add_and_norm(self.attention_norm, x, self.attention_out(attended), dropout)
+        expanded = in_float32(ACTIVATIONS[self.activation], self.expand(x))
+        return _add_and_norm(self.output_norm, x, self.contract(expanded), dropout)
 
 
 class Bert(nnx.Module):
-    """The encoder. Matrix products run in `dtype`; weights, sums, softmax and LayerNorm are float32."""
+    """The embeddings and the layers of BERT, without its pooler.
+
+    Args:
+        shape: The architecture.
+        dtype: The type of the activations between operations, and of the operands of matrix products. Weights are
+            float32, and so is the arithmetic of residual sums, softmax, LayerNorm and the activation function.
+        rngs: The source of initial weights.
+    """
 
     def __init__(self, shape: BertShape, dtype: Any, rngs: nnx.Rngs) -> None:
         embed = partial(nnx.Embed, features=shape.hidden_size, rngs=rngs)
@@ -78,7 +106,7 @@ class Bert(nnx.Module):
         self.segments = embed(shape.type_vocab_size)
         self.norm = _norm(shape, rngs)
         self.layers = nnx.List([BertLayer(shape, dtype, rngs) for _ in range(shape.num_hidden_layers)])
-        self.execution = PLAIN
+        self.dtype, self.execution = dtype, PLAIN
 
     def __call__(
         self,
@@ -88,8 +116,22 @@ class Bert(nnx.Module):
         segment_ids: jax.Array,
         dropout: Dropout = NO_DROPOUT,
         extra: jax.Array | None = None,
+        max_segments: int | None = None,
     ) -> jax.Array:
-        """Integer arrays of shape [rows, tokens] to [rows, tokens, hidden]. `extra` is added to the embeddings."""
+        """Encodes a batch of packed rows.
+
+        Args:
+            token: The token ids, [rows, tokens].
+            position: Each token's position within its own input, [rows, tokens].
+            segment: BERT's token type, 0 or 1, [rows, tokens].
+            segment_ids: Which input of its row each token belongs to, [rows, tokens], with -1 for padding.
+            dropout: The source of dropout masks.
+            extra: Vectors that are added to the embeddings, [rows, tokens, hidden].
+            max_segments: The most inputs in a row. With it, cuDNN can skip the scores between different inputs.
+
+        Returns:
+            The last layer's output in float32, [rows, tokens, hidden].
+        """
         segments = self.segments.embedding[...]
         x = (
             self.words(token)
@@ -97,8 +139,9 @@ class Bert(nnx.Module):
             + jnp.where(segment[..., None] > 0, segments[:2][-1], segments[0])
         )
         x = x if extra is None else x + extra
-        x = dropout.hidden(self.norm(x.reshape(token.size, -1)))
+        x = dropout.hidden(self.norm(x.reshape(token.size, -1))).astype(self.dtype)
+        kernel = self.execution.kernel
         for layer in self.layers:
-            apply = partial(layer, segment_ids=segment_ids, dropout=dropout, kernel=self.execution.kernel)
+            apply = partial(layer, segment_ids=segment_ids, dropout=dropout, kernel=kernel, max_segments=max_segments)
             x = (jax.checkpoint(apply) if self.execution.remat else apply)(x)
-        return x.reshape(*token.shape, -1)
+        return x.astype(jnp.float32).reshape(*token.shape, -1)

@@ -1,4 +1,4 @@
-"""Dropout whose random bits cost a few integer operations each."""
+"""Dropout whose masks come from a cheap integer hash instead of a random number generator."""
 
 import math
 
@@ -8,22 +8,33 @@ import numpy as np
 
 
 def _mix(x: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser: a permutation of uint32 in which every input bit affects every output bit."""
+    """Applies MurmurHash3's finaliser, a permutation of uint32 in which every input bit affects every output bit."""
     x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
     return x ^ (x >> 16)
 
 
 def is_dropped(index: jax.Array, salts: jax.Array, rate: float) -> jax.Array:
-    """Whether the mask that has these two `salts` drops the element at each flat `index`."""
+    """Tells which elements a mask drops.
+
+    Args:
+        index: The flat uint32 index of each element, in any shape.
+        salts: The mask's key, [2], from `Dropout.next_salts`.
+        rate: The probability that an element is dropped.
+    """
     return _mix((index + salts[0]) * np.uint32(0x9E3779B1) ^ salts[1]) < np.uint32(rate * 2**32)
 
 
 class Dropout:
-    """The randomness of one forward pass. Without a key it changes nothing.
+    """The source of all dropout masks in one forward pass. Each call draws a fresh mask.
 
-    A mask is a keyed hash of each element's index, which fuses into the operation that uses it. It does not
-    depend on how the array is sharded, nor on empty rows added at its end.
+    A mask is a keyed hash of each element's index, which XLA fuses into the operation that uses it. It does not depend
+    on how the array is sharded, nor on empty rows added at its end.
+
+    Args:
+        key: The step's random key. Without one nothing is dropped, as in evaluation.
+        hidden: The rate for hidden units.
+        attention: The rate for attention weights.
     """
 
     def __init__(self, key: jax.Array | None = None, hidden: float = 0.0, attention: float = 0.0) -> None:
@@ -37,22 +48,22 @@ class Dropout:
         return 0.0 if self._key is None else self._attention
 
     def next_salts(self, rate: float) -> jax.Array:
-        """What tells a fresh mask from the others, for a kernel that computes its own part of it."""
+        """Returns the key of a fresh mask, two uint32, for a kernel that calls `is_dropped` itself."""
         if self._salts is None or rate == 0:
             return jnp.zeros(2, jnp.uint32)
         self._masks += 1
         return _mix(self._salts + np.uint32(self._masks * 0x9E3779B9 % 2**32))
 
     def hidden(self, x: jax.Array) -> jax.Array:
-        """Drops hidden units."""
+        """Zeroes a share of the hidden units in `x`, and scales up the others."""
         return self._apply(x, self._hidden)
 
     def attention(self, x: jax.Array) -> jax.Array:
-        """Drops attention weights."""
+        """Zeroes a share of the attention weights in `x`, and scales up the others."""
         return self._apply(x, self._attention)
 
     def dropped(self, shape: tuple[int, ...], rate: float) -> jax.Array:
-        """A fresh mask that is true with probability `rate`."""
+        """Returns a fresh boolean mask of this `shape`, each element of which is true with probability `rate`."""
         if self._key is None or rate == 0:
             return jnp.zeros(shape, bool)
         return is_dropped(jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape), self.next_salts(rate), rate)

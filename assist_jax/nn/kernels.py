@@ -1,4 +1,4 @@
-"""The encoder's attention kernels: which suits a device, and the check that it agrees with the plain one."""
+"""Chooses the encoder's attention kernel for a device, after checking that it agrees with the plain one."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -10,88 +10,101 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from assist_jax.errors import UserError, in_brief
+from assist_jax.nn import fused
 from assist_jax.nn.attention import self_attention
 from assist_jax.nn.dropout import Dropout
+from assist_jax.nn.products import matmul_precision
 from assist_jax.nn.turnwise import turnwise_attention
 from assist_jax.runtime.console import log
 from assist_jax.runtime.devices import Devices
 
 BY_PLATFORM = {"cpu": ("turnwise",), "gpu": ("cudnn", "pallas"), "tpu": ("splash",)}
-"""The kernels that `auto` tries, in order."""
+"""The kernels that `--attention=auto` tries on each platform, in order."""
 _LONG_ROW = 320
-"""In shorter rows `turnwise` has too little to skip."""
-_BLOCK = 128
+"""In rows of fewer tokens than this, `turnwise` skips too little to be faster than the plain kernel."""
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A way to compute `self_attention`. With a `mesh`, each device computes its own rows."""
+    """One implementation of `self_attention`.
+
+    `name` is a value of `--attention` other than `auto`. With a `mesh`, each device computes its own rows.
+    """
 
     name: str = "plain"
     mesh: Any = None
     interpret: bool = False
     """Whether a Pallas kernel is emulated, which any device can do."""
+    offsets: bool = False
+    """Whether cuDNN is given each segment's start and length instead of a mask."""
+
+    @property
+    def label(self) -> str:
+        """The name for messages, which tells the two ways of calling cuDNN apart."""
+        return f"{self.name} (with offsets)" if self.offsets else self.name
 
     def __call__(
-        self, q: jax.Array, k: jax.Array, v: jax.Array, segment_ids: jax.Array, dropout: Dropout, dtype: Any
+        self,
+        q: jax.Array,
+        k: jax.Array,
+        v: jax.Array,
+        segment_ids: jax.Array,
+        dropout: Dropout,
+        dtype: Any,
+        max_segments: int | None = None,
     ) -> jax.Array:
-        """q, k, v and the result: [rows, tokens, heads, depth]. What padding gets is finite, and means nothing."""
+        """Lets each token attend to the tokens of its own segment.
+
+        Args:
+            q: The queries, [rows, tokens, heads, depth].
+            k: The keys, of the same shape.
+            v: The values, of the same shape.
+            segment_ids: [rows, tokens]. A segment's tokens are consecutive, and padding, marked -1, comes last.
+            dropout: The source of masks for the attention weights. Only `plain` and `turnwise` can drop any.
+            dtype: The type in which products are computed.
+            max_segments: The most segments in a row. cuDNN can use offsets only if this is given.
+
+        Returns:
+            The attended values, with the shape and type of `v`. Those of padding are finite but meaningless.
+        """
         if self.name == "plain":
             return self_attention(q, k, v, segment_ids, dropout, dtype)
         rate = dropout.attention_rate
         if rate and self.name != "turnwise":
             raise ValueError(f"the {self.name} kernel has no attention dropout")
-        attend: Any = partial(turnwise_attention, rate=rate) if self.name == "turnwise" else partial(self._fused, dtype)
+        attend: Any = partial(self._fused, dtype, max_segments)
+        if self.name == "turnwise":
+            attend = partial(turnwise_attention, rate=rate)
         if self.mesh is not None:
             rows = PartitionSpec("rows")
             specs = (*[rows] * 5, PartitionSpec())
             attend = jax.shard_map(attend, mesh=self.mesh, in_specs=specs, out_specs=rows, check_vma=False)
         attended: jax.Array = attend(q, k, v, segment_ids, jnp.arange(len(q)), dropout.next_salts(rate))
-        return attended
+        return attended.astype(v.dtype)
 
-    def _fused(
-        self, dtype: Any, q: jax.Array, k: jax.Array, v: jax.Array, segment_ids: jax.Array, *_: Any
-    ) -> jax.Array:
+    def _fused(self, dtype: Any, max_segments: int | None, *arrays: jax.Array) -> jax.Array:
+        q, k, v, segment_ids, *_ = arrays
         tokens, depth = q.shape[1], q.shape[3]
-        padding = ((0, 0), (0, -tokens % _BLOCK), (0, 0), (0, 0))
+        padding = ((0, 0), (0, -tokens % fused.BLOCK), (0, 0), (0, 0))
         q, k, v = (jnp.pad(x.astype(dtype), padding) for x in (q * depth**-0.5, k, v))
         segment_ids = jnp.pad(segment_ids, padding[:2], constant_values=-1)
-        fused = {"cudnn": _cudnn, "pallas": _pallas, "splash": _splash}[self.name]
-        return fused(q, k, v, segment_ids, self.interpret)[:, :tokens].astype(jnp.float32)
+        if self.name != "cudnn":
+            attended = {"pallas": fused.pallas, "splash": fused.splash}[self.name](q, k, v, segment_ids, self.interpret)
+        elif self.offsets and max_segments:
+            attended = fused.cudnn_with_offsets(q, k, v, segment_ids, max_segments)
+        else:
+            attended = fused.cudnn_with_mask(q, k, v, segment_ids)
+        return attended[:, :tokens]
 
 
-def _cudnn(q: jax.Array, k: jax.Array, v: jax.Array, segment_ids: jax.Array, _: bool) -> jax.Array:
-    same_turn = segment_ids[:, None, :, None] == segment_ids[:, None, None, :]
-    return jax.nn.dot_product_attention(q, k, v, mask=same_turn, scale=1.0, implementation="cudnn")
-
-
-def _pallas(q: jax.Array, k: jax.Array, v: jax.Array, segment_ids: jax.Array, interpret: bool) -> jax.Array:
-    from jax.experimental.pallas.ops.gpu import attention
-
-    blocks = attention.BlockSizes(_BLOCK, 64, 64, 64, 64, 64)
-    attended: jax.Array = attention.mha(q, k, v, segment_ids, block_sizes=blocks, interpret=interpret)
-    return attended
-
-
-def _splash(q: jax.Array, k: jax.Array, v: jax.Array, segment_ids: jax.Array, interpret: bool) -> jax.Array:
-    from jax.experimental.pallas.ops.tpu import splash_attention as splash
-
-    _, tokens, heads, _ = q.shape
-    block = max(size for size in (128, 256, 384, 512) if tokens % size == 0)
-    kernel = splash.make_splash_mha_single_device(
-        splash.MultiHeadMask([splash.FullMask((tokens, tokens))] * heads),
-        block_sizes=splash.BlockSizes(block, block, block, block, block, block, use_fused_bwd_kernel=True),
-        interpret=interpret,
-    )
-    attended = jax.vmap(kernel)(
-        *(jnp.swapaxes(x, 1, 2) for x in (q, k, v)), splash.SegmentIds(segment_ids, segment_ids)
-    )
-    return jnp.swapaxes(attended, 1, 2)
+def variants(name: str) -> list[Kernel]:
+    """Returns the ways to call the kernel of this name, in the order in which they are tried."""
+    return [Kernel(name, offsets=True), Kernel(name)] if name == "cudnn" else [Kernel(name)]
 
 
 @dataclass(frozen=True)
 class Case:
-    """The attention that a step needs."""
+    """The shape, the number type and the attention dropout rate that a step needs from a kernel."""
 
     tokens: int
     heads: int
@@ -99,15 +112,24 @@ class Case:
     dtype: Any
     dropout: float = 0.0
     gradients: bool = True
+    """Whether the backward pass is needed too."""
 
     @property
     def tolerance(self) -> float:
-        """The largest `disagreement` that rounding explains."""
+        """The largest `disagreement` that rounding in this number type can explain."""
         return 1e-4 if self.dtype == jnp.float32 else 3e-2
 
 
 def disagreement(kernel: Kernel, case: Case) -> float:
-    """The largest error in outputs and gradients against the plain float32 form, as a share of the largest value."""
+    """Runs `kernel` and the plain float32 kernel on the same random inputs, and compares them.
+
+    Args:
+        kernel: The kernel under test.
+        case: The shape and settings to test it with.
+
+    Returns:
+        The largest difference in any output or gradient, as a share of the largest value.
+    """
     rng, shape = np.random.default_rng(0), (2, case.tokens, case.heads, case.depth)
     q, k, v, upstream = rng.standard_normal((4, *shape), np.float32)
     bounds = np.array([[0.1, 0.35, 0.93], [0.7, 1, 1]]) * case.tokens
@@ -118,7 +140,7 @@ def disagreement(kernel: Kernel, case: Case) -> float:
         kernel: Kernel, dtype: Any, segment_ids: jax.Array, upstream: jax.Array, *qkv: jax.Array
     ) -> list[jax.Array]:
         def attend(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
-            attended = kernel(q, k, v, segment_ids, Dropout(jax.random.key(0), 0, case.dropout), dtype)
+            attended = kernel(q, k, v, segment_ids, Dropout(jax.random.key(0), 0, case.dropout), dtype, 3)
             return jnp.where(segment_ids[..., None, None] >= 0, attended, 0)
 
         if not case.gradients:
@@ -127,7 +149,7 @@ def disagreement(kernel: Kernel, case: Case) -> float:
         return [attended, *backward(upstream)]
 
     def run(kernel: Kernel, dtype: Any) -> np.ndarray:
-        with jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default"):
+        with matmul_precision(dtype):
             return np.array(jax.jit(partial(results, kernel, dtype))(segment_ids, upstream, q, k, v))
 
     wanted = run(Kernel(), jnp.float32)
@@ -135,7 +157,16 @@ def disagreement(kernel: Kernel, case: Case) -> float:
 
 
 def choose_kernel(wanted: str, devices: Devices, case: Case) -> Kernel:
-    """The kernel for a value of `--attention`. `auto` falls back on the plain one; a named one is refused instead."""
+    """Returns a kernel that runs on these devices and agrees with the plain one.
+
+    Args:
+        wanted: The value of `--attention`. `auto` tries the platform's kernels, and falls back on the plain one.
+        devices: Where the kernel will run.
+        case: What the step needs from it.
+
+    Raises:
+        UserError: If a kernel was named, and fails or disagrees.
+    """
     kernel = _checked(wanted, devices.platform, case)
     return replace(kernel, mesh=devices.mesh) if kernel.name != "plain" and devices.count > 1 else kernel
 
@@ -148,8 +179,11 @@ def _checked(wanted: str, platform: str, case: Case) -> Kernel:
     for name in names:
         if name == "plain":
             break
-        if (fault := _fault(Kernel(name), case)) is None:
-            return Kernel(name)
+        for kernel in variants(name):
+            if (fault := _fault(kernel, case)) is None:
+                return kernel
+            if kernel.offsets and not case.dropout:
+                log.info(f"cuDNN is not given offsets, so a mask is tried: {fault}")
         if wanted != "auto":
             raise UserError(f"--attention={name} cannot be used: {fault}; --attention=auto picks a kernel that can")
         log.warning(f"the {name} attention kernel is not used: {fault}")
@@ -157,8 +191,11 @@ def _checked(wanted: str, platform: str, case: Case) -> Kernel:
 
 
 def _fault(kernel: Kernel, case: Case) -> str | None:
+    """Returns the reason why a kernel cannot be used, or None if it can."""
     if case.dropout and kernel.name != "turnwise":
         return "it has no attention dropout, and needs --attention_dropout=0"
+    if kernel.name == "pallas" and not fused.has_pallas():
+        return f"JAX {jax.__version__} no longer has it"
     try:
         error = disagreement(kernel, replace(case, tokens=min(case.tokens, 128)) if kernel.name == "turnwise" else case)
     except Exception as failure:  # Compilers, drivers and missing libraries each raise their own kinds.
@@ -168,11 +205,11 @@ def _fault(kernel: Kernel, case: Case) -> str | None:
 
 @dataclass(frozen=True)
 class Execution:
-    """How the encoder is computed. None of it changes the result by more than rounding."""
+    """The choices in computing the encoder that change its result by no more than rounding."""
 
     kernel: Kernel = Kernel()
     remat: bool = False
-    """Whether each layer is computed again for the gradient, instead of being kept."""
+    """Whether each layer is computed again for the gradient, to save the memory of its activations."""
 
 
 PLAIN = Execution()

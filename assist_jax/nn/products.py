@@ -1,5 +1,11 @@
-"""Matrix products whose operands may be bfloat16 and whose result is always float32."""
+"""Matrix products and elementwise work in mixed precision.
 
+Weights are always float32. With bfloat16, products read bfloat16 operands and accumulate in float32, and the
+activations between layers are stored as bfloat16. With float32, every function here is the plain operation.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -8,48 +14,100 @@ import jax.numpy as jnp
 from flax import nnx
 
 SPREAD = nnx.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-"""New weights as PyTorch's Linear draws them, which the published rates were tuned for."""
+"""Initialises weights as PyTorch's Linear does, which is what the published learning rates were tuned for."""
 
 
-def product(spec: str, a: jax.Array, b: jax.Array, dtype: Any) -> jax.Array:
-    """`einsum(spec, a, b)` with both operands rounded to `dtype`, in the backward pass too.
+def matmul_precision(dtype: Any) -> AbstractContextManager[Any]:
+    """Returns the context in which to trace a network whose activations have this `dtype`.
 
-    Left to itself, JAX would multiply the float32 gradient by a bfloat16 operand, which runs at float32 speed.
-    Every index must be in at least two of the three terms.
+    By default a GPU rounds the operands of a float32 product to TF32, and a TPU to bfloat16. For float32 the context
+    forbids that, so that all devices compute the same thing.
     """
-    return jnp.einsum(spec, a, b) if dtype == jnp.float32 else _rounded(spec, dtype, a, b)
+    context: AbstractContextManager[Any] = jax.default_matmul_precision(
+        "highest" if dtype == jnp.float32 else "default"
+    )
+    return context
+
+
+def product(spec: str, a: jax.Array, b: jax.Array, dtype: Any, result_dtype: Any = jnp.float32) -> jax.Array:
+    """Computes `einsum(spec, a, b)` with both operands rounded to `dtype`, in the backward pass too.
+
+    Left to itself, JAX would multiply a float32 gradient by a bfloat16 operand, which runs at float32 speed. Each
+    operand's gradient has that operand's own type, so a weight's is never rounded.
+
+    Args:
+        spec: An einsum formula in which every index is in at least two of the three terms.
+        a: The left operand.
+        b: The right operand.
+        dtype: The type in which the operands are multiplied.
+        result_dtype: The type in which the result is written, if `dtype` is not float32.
+    """
+    if dtype == jnp.float32:
+        return jnp.einsum(spec, a, b)
+    return _rounded(spec, dtype, (a.dtype, b.dtype, result_dtype), a, b)
+
+
+def in_float32(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    """Computes `function(*arrays)` in float32, and returns the result in the type of the first array.
+
+    This is for cheap work, such as an activation function or LayerNorm. With bfloat16 arrays the backward pass does
+    that work again, so that no float32 intermediate has to be kept in memory.
+    """
+    dtype = arrays[0].dtype
+    if dtype == jnp.float32:
+        return function(*arrays)
+    result: jax.Array = jax.checkpoint(lambda *xs: function(*(x.astype(jnp.float32) for x in xs)).astype(dtype))(
+        *arrays
+    )
+    return result
 
 
 class Dense(nnx.Linear):
-    """A linear layer over [items, features] that multiplies in its `dtype`, and adds and returns in float32."""
+    """A linear layer that multiplies in its `dtype`, adds its bias in float32, and returns the type of its input."""
 
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
-        """[items, in] to [items, out]."""
-        assert self.bias is not None
-        return product("ni,io->no", inputs, self.kernel[...], self.dtype) + self.bias[...]
+        """Maps `inputs` of shape [items, in_features] to [items, out_features]. `out_sharding` is ignored."""
+        return _with_bias(product("ni,io->no", inputs, self.kernel[...], self.dtype, inputs.dtype), self)
 
 
 def together(inputs: jax.Array, *layers: Any) -> list[jax.Array]:
-    """What each of some `Dense` layers of one size gives, from one product: a wide one runs faster than narrow ones."""
-    outputs = product("ni,io->no", inputs, jnp.hstack([layer.kernel[...] for layer in layers]), layers[0].dtype)
-    return [part + layer.bias[...] for part, layer in zip(jnp.hsplit(outputs, len(layers)), layers, strict=True)]
+    """Applies several `Dense` layers with one wide product, which runs faster than several narrow ones.
+
+    Args:
+        inputs: [items, in_features].
+        *layers: Layers of the same size and `dtype`.
+
+    Returns:
+        Each layer's output, [items, out_features].
+    """
+    kernels = jnp.hstack([layer.kernel[...] for layer in layers])
+    outputs = product("ni,io->no", inputs, kernels, layers[0].dtype, inputs.dtype)
+    return [_with_bias(part, layer) for part, layer in zip(jnp.hsplit(outputs, len(layers)), layers, strict=True)]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _rounded(spec: str, dtype: Any, a: jax.Array, b: jax.Array) -> jax.Array:
-    return _forward(spec, dtype, a, b)[0]
+def _with_bias(outputs: jax.Array, layer: Any) -> jax.Array:
+    """Adds the bias in float32, which also makes its gradient a float32 sum."""
+    biased: jax.Array = outputs + layer.bias[...]
+    return biased.astype(outputs.dtype)
 
 
-def _forward(spec: str, dtype: Any, a: jax.Array, b: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
+def _rounded(spec: str, dtype: Any, types: tuple[Any, ...], a: jax.Array, b: jax.Array) -> jax.Array:
+    """Computes `product`. `types` holds the types of `a`, of `b` and of the result."""
+    return _forward(spec, dtype, types, a, b)[0]
+
+
+def _forward(spec: str, dtype: Any, types: tuple[Any, ...], a: jax.Array, b: jax.Array) -> tuple[jax.Array, Any]:
     a, b = a.astype(dtype), b.astype(dtype)
-    return jnp.einsum(spec, a, b, preferred_element_type=jnp.float32), (a, b)
+    return jnp.einsum(spec, a, b, preferred_element_type=types[2]), (a, b)
 
 
-def _backward(spec: str, dtype: Any, saved: tuple[jax.Array, jax.Array], gradient: jax.Array) -> tuple[jax.Array, ...]:
-    (a, b), (left, right, out) = saved, spec.replace("->", ",").split(",")
-    return _forward(f"{out},{right}->{left}", dtype, gradient, b)[0], _forward(
-        f"{left},{out}->{right}", dtype, a, gradient
-    )[0]
+def _backward(spec: str, dtype: Any, types: tuple[Any, ...], saved: Any, gradient: jax.Array) -> tuple[jax.Array, ...]:
+    (a, b), (left, right, out), gradient = saved, spec.replace("->", ",").split(","), gradient.astype(dtype)
+    return (
+        jnp.einsum(f"{out},{right}->{left}", gradient, b, preferred_element_type=types[0]),
+        jnp.einsum(f"{left},{out}->{right}", a, gradient, preferred_element_type=types[1]),
+    )
 
 
 _rounded.defvjp(_forward, _backward)

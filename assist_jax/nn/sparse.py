@@ -8,12 +8,19 @@ import jax.numpy as jnp
 
 
 def where_needed(function: Callable[[jax.Array, jax.Array], Any], needed: jax.Array, size: int) -> Any:
-    """`function` for the items that `needed` marks, and zeros for the others. It can be differentiated.
+    """Computes `function` for the items that `needed` marks. The result can be differentiated.
+
+    The marked items are gathered into groups of a fixed size. The first group always runs, and a condition skips the
+    further ones when they are empty, so the result is exact for any number of items.
 
     Args:
-        function: takes `size` flat indices into `needed`, and which of them are marked. Returns arrays [size, ...].
-        needed: booleans of any shape, which the results then start with.
-        size: how many items are computed at once. Any number may be needed, but one group should usually do.
+        function: Takes flat indices into `needed`, [size], and which of them are marked, [size]. It returns a tree of
+            arrays of shape [size, ...].
+        needed: Booleans of any shape.
+        size: How many items are computed at once. One group should usually be enough.
+
+    Returns:
+        The same tree, with arrays of shape [*needed.shape, ...] that are zero for the unmarked items.
     """
     flat, size = needed.ravel(), min(size, needed.size)
     count, groups = flat.sum(), -(-flat.size // size)

@@ -16,31 +16,34 @@ import jax.numpy as jnp
 from assist_jax.nn.dropout import is_dropped
 
 WINDOWS = (64, 128, 192, 256, 352, 512)
+"""The window sizes, in tokens. Each is compiled separately."""
 
 
 class _Window(NamedTuple):
-    """Some consecutive tokens of the rows laid end to end, among them one whole turn."""
+    """A stretch of `size` tokens that contains one whole turn, when the rows are laid end to end."""
 
     start: jax.Array
+    """The index of the window's first token."""
     own: jax.Array
-    """[size]: which tokens are the turn's."""
+    """Marks the tokens that belong to the turn, [size]."""
     mask: jax.Array
-    """[size]: what is added to the score of each key."""
+    """What is added to the score of each key, [size]. It is hugely negative outside the turn."""
     query_index: jax.Array
     """[heads, size, 1]. Its sum with `key_index` is each weight's flat index in the plain form."""
     key_index: jax.Array
 
     def read(self, x: jax.Array) -> jax.Array:
-        """[all tokens, heads, depth] to [heads, size, depth]."""
+        """Cuts the window out of `x`, [all tokens, heads, depth], and returns it as [heads, size, depth]."""
         return jnp.swapaxes(jax.lax.dynamic_slice_in_dim(x, self.start, len(self.own)), 0, 1)
 
     def write(self, x: jax.Array, part: jax.Array) -> jax.Array:
-        """The reverse of `read`, for the turn's own tokens."""
+        """Returns `x` with the turn's own tokens replaced by those of `part`, which is [heads, size, depth]."""
         old = jax.lax.dynamic_slice_in_dim(x, self.start, len(self.own))
         new = jnp.where(self.own[:, None, None], jnp.swapaxes(part, 0, 1), old)
         return jax.lax.dynamic_update_slice_in_dim(x, new, self.start, 0)
 
     def drop(self, weights: jax.Array, salts: jax.Array, rate: float) -> jax.Array:
+        """Applies dropout to `weights`, [heads, size, size], with the mask that the plain kernel would use."""
         if not rate:
             return weights
         return jnp.where(is_dropped(self.query_index + self.key_index, salts, rate), 0, weights / (1 - rate))
@@ -49,15 +52,28 @@ class _Window(NamedTuple):
 def turnwise_attention(
     q: jax.Array, k: jax.Array, v: jax.Array, segment_ids: jax.Array, row: jax.Array, salts: jax.Array, rate: float
 ) -> jax.Array:
-    """`self_attention` in float32, with zeros for padding. `row` numbers the rows within the whole batch."""
-    flat = (x.reshape(-1, *x.shape[2:]) for x in (q * q.shape[-1] ** -0.5, k, v))
+    """Computes `self_attention` in float32, one turn at a time.
+
+    Args:
+        q: The queries, [rows, tokens, heads, depth].
+        k: The keys, of the same shape.
+        v: The values, of the same shape.
+        segment_ids: [rows, tokens].
+        row: Each row's index in the whole batch, [rows], so that sharding does not change the dropout mask.
+        salts: The dropout mask's key, from `Dropout.next_salts`.
+        rate: The share of attention weights to drop.
+
+    Returns:
+        The attended values, in the shape of `q`. Those of padding are zero.
+    """
+    flat = (x.astype(jnp.float32).reshape(-1, *x.shape[2:]) for x in (q * q.shape[-1] ** -0.5, k, v))
     return _attend(rate, *flat, segment_ids, row, salts).reshape(q.shape)
 
 
 def _for_each_turn(
     load: Callable[[_Window], Any], visit: Callable[..., Any], results: Any, segment_ids: jax.Array, row: jax.Array
 ) -> Any:
-    """Sets `results` to `visit(window, results, *load(window))` for each turn."""
+    """Replaces `results` by `visit(window, results, *load(window))` once for each turn, and returns the last."""
     tokens, flat, heads = segment_ids.shape[1], segment_ids.ravel(), results[0].shape[1]
     begins = jnp.pad(segment_ids[:, 1:] != segment_ids[:, :-1], ((0, 0), (1, 0)), constant_values=True).ravel()
     position = jnp.arange(flat.size)
@@ -89,7 +105,7 @@ def _for_each_turn(
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _attend(rate: float, *arrays: jax.Array) -> jax.Array:
-    """q, k, v and the result are [all tokens, heads, depth]."""
+    """Takes q, k, v, segment_ids, row and salts. q, k, v and the result are [all tokens, heads, depth]."""
     return _forward(rate, *arrays)[0]
 
 

@@ -18,19 +18,38 @@ from assist_jax.trackers.turn_by_turn.copying import Copier, best_spans, span_lo
 from assist_jax.trackers.turn_by_turn.tags import tag_layers, token_tags
 
 HEADS = 4
+"""The number of heads with which slots attend."""
 RANKED = 4
-"""How many of a slot's best outputs `rank` gives."""
+"""How many of a slot's best outputs `AuxDst.rank` returns."""
 
 
 def distances(points: jax.Array, values: jax.Array) -> jax.Array:
-    """L2 distances from [..., slots, hidden] to [slots, candidates, hidden], as one float32 matrix product."""
+    """Computes the Euclidean distance from each slot's point to each of its candidates, with one float32 product.
+
+    Args:
+        points: [..., slots, hidden].
+        values: The candidates' vectors, [slots, candidates, hidden].
+
+    Returns:
+        The distances, [..., slots, candidates].
+    """
     products = jnp.einsum("...sh,sch->...sc", points, values, precision=jax.lax.Precision.HIGHEST)
     squared = jnp.square(points).sum(-1, keepdims=True) - 2 * products + jnp.square(values).sum(-1)
     return jnp.sqrt(jnp.maximum(squared, 1e-6))  # The root's slope is infinite at zero.
 
 
 class AuxDst(nnx.Module):
-    """The paper's model, with the additions that `ModelConfig` can switch on."""
+    """The paper's auxiliary tracker, with the optional additions that `ModelConfig` describes.
+
+    BERT encodes a turn together with its history and its previous state. Each slot's frozen vector attends to the
+    tokens, and the result is projected to a point. A candidate's logit is minus its distance from that point.
+
+    Args:
+        shape: The encoder's architecture.
+        config: The settings that switch the additions on.
+        dtype: The type in which the large matrix products are computed.
+        rngs: The source of initial weights.
+    """
 
     def __init__(self, shape: BertShape, config: ModelConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         width = shape.hidden_size
@@ -51,20 +70,41 @@ class AuxDst(nnx.Module):
         self.copier = Copier(width, rngs) if config.open_values else None
 
     def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
-        """Cross-entropy against each kind of label: [rows, turns, labels, slots]."""
+        """Computes the cross-entropy against each kind of label in `batch["targets"]`, from one forward pass.
+
+        Args:
+            batch: Packed turns, as `build_batch` returns them.
+            constants: The arrays of `Model.constants`, such as the slots' and the candidates' vectors.
+            dropout: The source of dropout masks.
+
+        Returns:
+            The losses, [rows, turns, labels, slots].
+        """
         logits, pointed = self._scores(batch, constants, dropout)
         chosen = jnp.take_along_axis(logits, jnp.swapaxes(batch["targets"], -1, -2), axis=-1)
         losses = jnp.swapaxes(jax.nn.logsumexp(logits, axis=-1, keepdims=True) - chosen, -1, -2)
         return jnp.where(batch["targets"] < 0, 0, losses) + span_losses(*pointed, batch) if pointed else losses
 
     def predict(self, batch: Arrays, constants: Arrays) -> Arrays:
-        """Each slot's best candidate and its probability: [rows, turns, slots]."""
+        """Chooses a value for each slot.
+
+        Args:
+            batch: Packed turns, as `build_batch` returns them.
+            constants: The arrays of `Model.constants`, such as the slots' and the candidates' vectors.
+
+        Returns:
+            The index of the best `candidate` and its `probability`, each [rows, turns, slots]. With `--open_values`
+            there is also the `span` to copy, [rows, turns, slots, 2].
+        """
         logits, pointed = self._scores(batch, constants, NO_DROPOUT)
         best = {"candidate": logits.argmax(-1), "probability": jnp.exp(logits.max(-1) - jax.nn.logsumexp(logits, -1))}
         return best | ({"span": best_spans(pointed[0], batch)} if pointed else {})
 
     def rank(self, batch: Arrays, constants: Arrays) -> Arrays:
-        """`predict`, with the best few outputs and their probabilities: [rows, turns, slots, RANKED]."""
+        """Returns what `predict` does from the same arguments, and each slot's best few outputs as well.
+
+        Their indices are under `ranked` and their probabilities under `shares`, each [rows, turns, slots, RANKED].
+        """
         logits, pointed = self._scores(batch, constants, NO_DROPOUT)
         total, places = jax.nn.logsumexp(logits, -1, keepdims=True), jnp.arange(logits.shape[-1])
         ranked, best = [], []
@@ -77,18 +117,19 @@ class AuxDst(nnx.Module):
         return outputs | {"shares": shares} | ({"span": best_spans(pointed[0], batch)} if pointed else {})
 
     def logits(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
-        """[rows, turns, slots, candidates], in float32."""
+        """Returns the float32 logits, [rows, turns, slots, candidates], from the arguments of `slot_losses`."""
         return self._scores(batch, constants, dropout)[0]
 
     def _scores(
         self, batch: Arrays, constants: Arrays, dropout: Dropout
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array] | None]:
-        """The logits, and the copier's scores if there is one."""
+        """Returns the logits, and the result of `Copier.scores` if the model copies values."""
         slots = constants["slot_vectors"]
         mentioned = constants["mention_table"][batch["mention"]] if "mention" in batch else None
         tags = token_tags(self.role_tags, self.slot_tags, batch, constants)
         segment = batch["role"] >= Role.SYSTEM
-        hidden = self.encoder(batch["token"], batch["position"], segment, batch["segment_ids"], dropout, tags)
+        turns = batch["real"].shape[1]
+        hidden = self.encoder(batch["token"], batch["position"], segment, batch["segment_ids"], dropout, tags, turns)
         features = self.slot_features(hidden, slots, batch, dropout)
         logits = -distances(self.norm(self.project(features)), constants["value_vectors"])
         if self.carry is not None:
@@ -104,28 +145,39 @@ class AuxDst(nnx.Module):
         return jnp.concatenate([logits, further], axis=-1), pointed
 
     def slot_features(self, hidden: jax.Array, slots: jax.Array, batch: Arrays, dropout: Dropout) -> jax.Array:
-        """What each slot gathers from each turn: [rows, turns, slots, hidden]."""
+        """Lets each slot gather information from each turn's tokens.
+
+        Args:
+            hidden: The encoder's output, [rows, tokens, hidden].
+            slots: The slots' frozen vectors, [slots, hidden].
+            batch: The batch that was encoded.
+            dropout: The source of dropout masks.
+
+        Returns:
+            The features, [rows, turns, slots, hidden].
+        """
         rows, tokens, width = hidden.shape
         # The queries are the same for every input, so the key projection is applied to them instead of the tokens.
         queries = self.query(slots).reshape(len(slots), HEADS, -1) * (width // HEADS) ** -0.5
         folded = jnp.einsum("shd,whd->hsw", queries, self.key.kernel[...].reshape(width, HEADS, -1))
         scores = product("rkw,hsw->rkhs", hidden, folded, self.dtype)
-        values = self.value(hidden.reshape(-1, width)).reshape(rows, tokens, HEADS, -1)
+        values = self.value(hidden.astype(self.dtype).reshape(-1, width)).reshape(rows, tokens, HEADS, -1)
         attended = slot_attention(scores, values, batch["segment_ids"], batch["real"].shape[1], self.dtype)
         gathered = self.attention_out(attended.reshape(-1, width))
         return dropout.hidden(self.relate(gathered, slots, dropout)).reshape(*attended.shape[:3], width)
 
     def relate(self, gathered: jax.Array, slots: jax.Array, dropout: Dropout) -> jax.Array:
-        """Where STAR lets a turn's slots inform each other. `gathered` and the result: [turns * slots, hidden]."""
+        """Returns `gathered`, [turns * slots, hidden], unchanged. STAR overrides this to let slots interact."""
         return gathered
 
 
 def _mention_logits(
     scores: jax.Array, mentioned: jax.Array, segment_ids: jax.Array, shape: tuple[int, ...]
 ) -> jax.Array:
-    """log(1 + the sum of exp(score) over a candidate's mentions), which is 0 for a candidate without any.
+    """Computes log(1 + the sum of exp(score) over a candidate's mentions), which is 0 if it has none.
 
-    scores and mentioned are [rows, tokens, slots], and the result is [rows, *shape].
+    `scores` and `mentioned` are [rows, tokens, slots]. `shape` is (turns, slots, candidates), and the result is [rows,
+    *shape].
     """
     evidence = jnp.where(mentioned > 0, jnp.exp(jnp.minimum(scores, 30.0)), 0)
 

@@ -17,25 +17,35 @@ from assist_jax.trackers.turn_by_turn.copy_decoder import CopyDecoder, Source
 from assist_jax.trackers.turn_by_turn.memory_inputs import MOST_VALUE_TOKENS, Operation
 from assist_jax.trackers.turn_by_turn.tags import tag_layers, token_tags
 
-# Brings a slot's frozen vector down to the size of a word's embedding.
+# This brings a slot's frozen vector down to the size of a word's embedding.
 _NAME_SCALE = 0.1
 
 
 class Encoded(NamedTuple):
-    """The encoder's outputs."""
+    """What the operation classifier and the decoder need from the encoder."""
 
     tokens: jax.Array
-    """[rows, tokens, hidden]"""
+    """The output at every token, [rows, tokens, hidden]."""
     slots: jax.Array
-    """[rows, turns, slots, hidden], at the [SLOT] tokens."""
+    """The output at each [SLOT] token, [rows, turns, slots, hidden]."""
     pooled: jax.Array
-    """[rows, turns, hidden]"""
+    """BERT's pooled output for each turn, [rows, turns, hidden]."""
     pointed: jax.Array | None
-    """[rows, tokens, slots]: with `--slot_pointer`, how much each token looks like a value of each slot."""
+    """With `--slot_pointer`, how much each token looks like a value of each slot, [rows, tokens, slots]."""
 
 
 class SomDst(nnx.Module):
-    """The paper's model, with `--token_tags`, `--short_slots`, `--slot_pointer` and `--write_from` as additions."""
+    """The paper's SOM-DST. `--token_tags`, `--short_slots`, `--slot_pointer` and `--write_from` are additions.
+
+    The input lists every slot with its previous value, after a [SLOT] token. The output at that token chooses whether
+    the slot is carried over, deleted, set to dontcare or updated, and a GRU writes the updated values.
+
+    Args:
+        shape: The encoder's architecture.
+        config: The settings that switch the additions on.
+        dtype: The type in which the large matrix products are computed.
+        rngs: The source of initial weights.
+    """
 
     def __init__(self, shape: BertShape, config: ModelConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         width, linear = shape.hidden_size, partial(nnx.Linear, kernel_init=SPREAD, rngs=rngs)
@@ -47,8 +57,16 @@ class SomDst(nnx.Module):
         self.teacher_forcing, self.operation_weight = config.teacher_forcing, config.operation_weight
 
     def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
-        """[rows, turns, labels, slots]. Summed over slots and averaged over turns, these give for each kind of label
-        the mean cross-entropy of the operations plus that of the written tokens.
+        """Computes the loss against each kind of label in `batch["targets"]`, from one pass of the encoder.
+
+        Args:
+            batch: Packed turns, as `build_batch` returns them.
+            constants: The arrays of `Model.constants`, such as the slots' and the candidates' vectors.
+            dropout: The source of dropout masks.
+
+        Returns:
+            The losses, [rows, turns, labels, slots]. Summed over slots and averaged over turns, they give the mean
+            cross-entropy of the operations plus that of the written tokens.
         """
         encoded, targets, real = self.encode(batch, constants, dropout), batch["targets"], batch["real"]
         operations = jnp.select(
@@ -82,7 +100,16 @@ class SomDst(nnx.Module):
         return operation_losses + losses * real.sum() / jnp.maximum(1, lengths.sum((0, 1, 3)))[:, None]
 
     def predict(self, batch: Arrays, constants: Arrays) -> Arrays:
-        """Each slot's operation, the tokens written for an update, and the probability of both together."""
+        """Chooses each slot's operation, and writes the values of the updated slots.
+
+        Args:
+            batch: Packed turns, as `build_batch` returns them.
+            constants: The arrays of `Model.constants`, such as the slots' and the candidates' vectors.
+
+        Returns:
+            The `operation`, [rows, turns, slots], the `written` tokens, [rows, turns, slots, MOST_VALUE_TOKENS], and
+            the `probability` of both together, [rows, turns, slots].
+        """
         encoded = self.encode(batch, constants, NO_DROPOUT)
         log_p = self._operations(encoded, batch, NO_DROPOUT)
         updated = (log_p.argmax(-1) == Operation.UPDATE) & batch["real"][..., None]
@@ -99,19 +126,18 @@ class SomDst(nnx.Module):
         return self.predict(batch, constants)
 
     def encode(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> Encoded:
-        """One pass of BERT over the batch."""
+        """Runs BERT once over the batch. It takes the arguments of `slot_losses`."""
         slots, slot, segment_ids = constants["slot_vectors"], batch["slot"], batch["segment_ids"]
         extra = token_tags(self.role_tags, self.slot_tags, batch, constants)
         if self.slot_names is not None:
             names = jax.nn.one_hot(slot - 1, len(slots)) @ self.slot_names(_NAME_SCALE * slots)
             extra = names if extra is None else extra + names
-        hidden = self.encoder(
-            batch["token"], batch["position"], batch["role"] >= Role.STATE, segment_ids, dropout, extra
-        )
+        segment, turns = batch["role"] >= Role.STATE, batch["real"].shape[1]
+        hidden = self.encoder(batch["token"], batch["position"], segment, segment_ids, dropout, extra, turns)
 
         def firsts(hidden: jax.Array, slot: jax.Array, segment_ids: jax.Array) -> jax.Array:
-            """A turn's first token outside the slots is [CLS], and the first in each slot is its [SLOT]."""
-            turns, tokens = batch["real"].shape[1], len(slot)
+            """Returns one row's outputs at each turn's [CLS] and [SLOT] tokens, [turns, 1 + slots, hidden]."""
+            tokens = len(slot)
             first = jnp.full((turns + 1, 1 + len(slots)), tokens - 1).at[segment_ids, slot].min(jnp.arange(tokens))
             return hidden[first[:turns]]
 
@@ -120,15 +146,17 @@ class SomDst(nnx.Module):
         return Encoded(hidden, marked[:, :, 1:], jnp.tanh(self.pooler(marked[:, :, 0])), pointed)
 
     def _operations(self, encoded: Encoded, batch: Arrays, dropout: Dropout) -> jax.Array:
-        """Log-probabilities: [rows, turns, slots, operations]."""
+        """Returns the log-probability of each operation, [rows, turns, slots, operations]."""
         logits = self.operation(dropout.hidden(encoded.slots))
         if encoded.pointed is not None:
             spoken = jax.nn.one_hot(batch["segment_ids"], logits.shape[1]) * (batch["role"] >= Role.SYSTEM)[..., None]
-            evidence = jnp.einsum("rkt,rks->rts", spoken, jnp.exp(encoded.pointed.clip(-30, 30)))
+            weights = jnp.exp(encoded.pointed.clip(-30, 30))
+            evidence = jnp.einsum("rkt,rks->rts", spoken, weights, precision=jax.lax.Precision.HIGHEST)
             logits = logits.at[..., Operation.UPDATE.value].add(jnp.log(evidence + 1e-12))
         return jax.nn.log_softmax(logits)
 
     def _source(self, encoded: Encoded, batch: Arrays, constants: Arrays, *cell: jax.Array) -> Source:
+        """Gathers the decoder's inputs for some values. `cell` holds their rows, turns and slots, each [values]."""
         row, turn, slot = cell
         bias = 0.0 if encoded.pointed is None else encoded.pointed[row, :, slot]
         return Source(

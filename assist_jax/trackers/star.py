@@ -18,7 +18,10 @@ LAYERS = 6
 
 
 class SlotLayer(nnx.Module):
-    """Self-attention among a turn's slots, then a feed-forward block. Each computes `n = norm(x); n + f(n)`."""
+    """Self-attention among the slots of one turn, followed by a feed-forward block.
+
+    As in the authors' code, each block computes `n = norm(x); n + f(n)`, so the residual is the normalised input.
+    """
 
     def __init__(self, width: int, dtype: Any, rngs: nnx.Rngs) -> None:
         dense = partial(Dense, width, width, kernel_init=SPREAD, dtype=dtype, rngs=rngs)
@@ -29,7 +32,7 @@ class SlotLayer(nnx.Module):
         self.attention_out, self.contract = (dense(kernel_init=nnx.initializers.zeros) for _ in range(2))
 
     def __call__(self, x: jax.Array, slots: int, dropout: Dropout) -> jax.Array:
-        """x and the result: [turns * slots, hidden]."""
+        """Maps `x`, [turns * slots, hidden], to the same shape. `slots` is the number of slots in a turn."""
         x = self.attention_norm(x)
         q, k, v = (f(x).reshape(len(x) // slots, slots, HEADS, -1) for f in (self.query, self.key, self.value))
         attended = self_attention(q, k, v, jnp.zeros(q.shape[:2], int), dropout, self.dtype).reshape(x.shape)
@@ -38,7 +41,7 @@ class SlotLayer(nnx.Module):
 
 
 class Star(AuxDst):
-    """The paper's model. It takes the same additions as AUX-DST."""
+    """AUX-DST with six layers of attention among the slots. It takes the same arguments and additions."""
 
     def __init__(self, shape: BertShape, config: ModelConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         super().__init__(shape, config, dtype, rngs)
@@ -48,7 +51,16 @@ class Star(AuxDst):
         self.slot_norm = nnx.LayerNorm(width, epsilon=1e-5, rngs=rngs)
 
     def relate(self, gathered: jax.Array, slots: jax.Array, dropout: Dropout) -> jax.Array:
-        """`gathered` and the result: [turns * slots, hidden]."""
+        """Lets the slots of each turn inform each other.
+
+        Args:
+            gathered: What each slot gathered from the tokens, [turns * slots, hidden].
+            slots: The slots' frozen vectors, [slots, hidden].
+            dropout: The source of dropout masks.
+
+        Returns:
+            The slots' features, in the shape of `gathered`.
+        """
         x = jnp.concatenate([jnp.tile(slots, (len(gathered) // len(slots), 1)), gathered], axis=-1)
         x = self.merge_out(dropout.hidden(jax.nn.relu(self.merge_in(x))))
         for layer in self.slot_layers:

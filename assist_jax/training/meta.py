@@ -1,4 +1,8 @@
-"""MetaASSIST (Ye et al., 2022): the weights of noisy and pseudo labels, learned through a virtual step."""
+"""MetaASSIST (Ye et al., 2022), which learns the weights of the noisy and the pseudo labels during training.
+
+Each step first takes a virtual optimiser step, and differentiates the loss on a clean batch through it. That gradient
+updates the weigher, the small model that gives the weights. The real step then uses the new weights.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +19,7 @@ from assist_jax.batching.examples import Arrays, Examples
 from assist_jax.config import TrainingConfig
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
+from assist_jax.nn.products import matmul_precision
 from assist_jax.trackers.model import Architecture
 from assist_jax.training.step import Controls, TrainState, adamw, drop_words, mixed_loss
 
@@ -27,7 +32,12 @@ _EPS_ROOT = 1e-24
 
 @dataclass(frozen=True)
 class Meta:
-    """A scheme, and the clean turns that guide it."""
+    """The settings of MetaASSIST, and the clean turns that guide it.
+
+    The `scheme` is `meta_s1` (one alpha for each slot), `meta_s2` (an alpha computed from each slot's losses) or
+    `meta_s3` (two independent weights computed from them). `batch_size` counts clean turns, and `learning_rate` is the
+    weigher's.
+    """
 
     scheme: str
     clean: Examples
@@ -36,18 +46,25 @@ class Meta:
 
 
 class MetaState(NamedTuple):
-    """A `TrainState`, and the same for the weigher, which gives the labels their weights."""
+    """The fields of a `TrainState`, followed by the weigher's own weights and optimiser state."""
 
     params: Params
     adam: optax.ScaleByAdamState
     weigher: Params
     weigher_adam: Any
     weight_sums: Any
-    """[labels, slots]: each step's mean weights, added up."""
+    """The sum over all steps of each step's mean weights, [labels, slots]."""
 
 
 def initial_meta_state(state: TrainState, meta: Meta, slots: int, seed: int) -> MetaState:
-    """The state before the first step, on the host. Every weight starts at one half."""
+    """Returns the state before the first step, on the host. Every label's weight starts at one half.
+
+    Args:
+        state: The tracker's initial state.
+        meta: The scheme, which decides the form of the weigher.
+        slots: The number of slots.
+        seed: The seed of the weigher's initial weights.
+    """
     rng, bound = np.random.default_rng(seed), _FEATURES**-0.5
 
     def mlp() -> Params:
@@ -62,7 +79,12 @@ def initial_meta_state(state: TrainState, meta: Meta, slots: int, seed: int) -> 
 
 
 def label_weights(weigher: Params, losses: jax.Array) -> jax.Array:
-    """The weight of each of `losses`, which is [..., labels, slots] with the noisy label first."""
+    """Returns the weight of each loss, in the shape of `losses`. No gradient flows into the losses.
+
+    Args:
+        weigher: The weigher's parameters.
+        losses: [..., labels, slots], with the noisy label first and the pseudo label second.
+    """
     noisy, pseudo = jnp.unstack(jax.lax.stop_gradient(losses), axis=-2)
     features = jnp.stack([noisy, pseudo, noisy - pseudo, pseudo - noisy, noisy + pseudo], axis=-1)
 
@@ -77,7 +99,17 @@ def label_weights(weigher: Params, losses: jax.Array) -> jax.Array:
 
 
 class Lookahead:
-    """One forward pass over a batch, from which a step can be taken under any weights of its labels."""
+    """One forward pass over a batch, from which a step can be taken under any weights of its labels.
+
+    Args:
+        kind: The tracker's name.
+        graph: Its graph, for `nnx.merge`.
+        state: The state before the step.
+        batch: The noisy batch, which holds a clean one under `clean`.
+        constants: The arrays of `Model.constants`.
+        controls: The learning rates and the weight decay.
+        dropout: The source of dropout masks.
+    """
 
     def __init__(
         self,
@@ -97,12 +129,12 @@ class Lookahead:
         )
 
     def step(self, weights: jax.Array) -> TrainState:
-        """The state after an optimiser step on the losses under these weights."""
+        """Returns the state after an optimiser step under `weights`, [rows, turns, labels, slots]."""
         [gradients] = self._backward(weights * self.shares)
         return adamw(self._state, gradients, self._controls, self._kind, _EPS_ROOT)
 
     def clean_loss(self, weights: jax.Array) -> jax.Array:
-        """The loss on the clean batch after that step: what the weigher learns to lower."""
+        """Returns the loss on the clean batch after a step under `weights`. The weigher learns to lower it."""
         network = nnx.merge(self._graph, self.step(weights).params)
         return mixed_loss(network, self._batch["clean"], self._constants, jnp.asarray(_OWN_LABELS), NO_DROPOUT)
 
@@ -110,7 +142,14 @@ class Lookahead:
 def meta_step(
     architecture: Architecture, config: TrainingConfig, dtype: Any, meta: Meta
 ) -> Callable[[Any, Arrays, Arrays, Controls], tuple[Any, jax.Array]]:
-    """Like `train_step`, for a `MetaState` and a batch that holds a second one under `clean`."""
+    """Returns a jitted step like `train_step`'s, for a `MetaState` and a batch with a second one under `clean`.
+
+    Args:
+        architecture: The tracker to train.
+        config: The dropout rates.
+        dtype: The type of the activations.
+        meta: The weigher's settings.
+    """
     rates = (config.dropout, config.attention_dropout, config.word_dropout, meta.learning_rate)
     return _meta_step(architecture, dtype, *rates)
 
@@ -121,8 +160,7 @@ def _meta_step(
 ) -> Any:
     graph, _ = architecture.split(dtype)
 
-    @partial(jax.jit, donate_argnums=0)
-    def step(state: MetaState, batch: Arrays, constants: Arrays, controls: Controls) -> tuple[MetaState, jax.Array]:
+    def learn(state: MetaState, batch: Arrays, constants: Arrays, controls: Controls) -> tuple[MetaState, jax.Array]:
         dropout = Dropout(jax.random.fold_in(jax.random.key(controls.seed), state.adam.count), hidden, attention)
         batch = drop_words(batch, dropout, words, controls.unk_id)
         before = TrainState(state.params, state.adam)
@@ -133,5 +171,10 @@ def _meta_step(
         weights = label_weights(weigher, ahead.losses)
         sums = state.weight_sums + (weights * ahead.shares).sum((0, 1))
         return MetaState(*ahead.step(weights), weigher, adam, sums), (weights * ahead.shares * ahead.losses).sum()
+
+    @partial(jax.jit, donate_argnums=0)
+    def step(state: MetaState, batch: Arrays, constants: Arrays, controls: Controls) -> tuple[MetaState, jax.Array]:
+        with matmul_precision(dtype):
+            return learn(state, batch, constants, controls)
 
     return step

@@ -1,4 +1,4 @@
-"""The training step: one pure function of the state and a batch."""
+"""The training step, which is one pure function of the state and a batch."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -15,38 +15,48 @@ from assist_jax.config import TrainingConfig
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.kernels import PLAIN, Execution
+from assist_jax.nn.products import matmul_precision
 from assist_jax.trackers.interface import Network
 from assist_jax.trackers.model import Architecture
 from assist_jax.trackers.registry import TRACKERS
 
 
 class TrainState(NamedTuple):
-    """What a step changes. `adam.count` is the number of steps taken."""
+    """The weights and the optimiser's state. `adam.count` is the number of steps taken."""
 
     params: Params
     adam: optax.ScaleByAdamState
 
 
 class Controls(NamedTuple):
-    """What differs between runs of one architecture. These are arrays, so that a sweep compiles once."""
+    """The settings that a step takes as arrays, so that runs which differ only in them share a compiled step."""
 
     rates: Any
-    """[steps], padded with zeros to a power of two: the learning rate of each step."""
+    """The learning rate of each step, padded with zeros to a power of two."""
     head_rate_scale: Any
+    """The learning rate outside the encoder, as a multiple of `rates`."""
     weight_decay: Any
     label_weights: Any
+    """The weight of each kind of label in the loss, [labels, 1] or [labels, slots]."""
     seed: Any
     unk_id: Any
+    """The id that word dropout puts in a token's place."""
 
 
 def initial_state(params: Params) -> TrainState:
-    """The state before the first step, on the host."""
+    """Returns the state before the first step from these `params`, as NumPy arrays on the host."""
     mean, variance = (jax.tree.map(np.zeros_like, params) for _ in range(2))
     return TrainState(params, optax.ScaleByAdamState(np.int32(0), mean, variance))
 
 
 def learning_rates(peak: float, steps: int, warmup_share: float) -> np.ndarray:
-    """A linear rise to `peak`, then a linear fall towards 0: [steps]."""
+    """Returns each step's learning rate, [steps], which rises linearly and then falls linearly towards zero.
+
+    Args:
+        peak: The highest rate.
+        steps: The number of steps in the whole training.
+        warmup_share: The share of the steps over which the rate rises.
+    """
     step, warmup = np.arange(steps), int(warmup_share * steps)
     return np.asarray(peak * np.where(step < warmup, (step + 1) / max(1, warmup), (steps - step) / (steps - warmup)))
 
@@ -54,19 +64,43 @@ def learning_rates(peak: float, steps: int, warmup_share: float) -> np.ndarray:
 def mixed_loss(
     network: Network, batch: Arrays, constants: Arrays, weights: jax.Array, dropout: Dropout, turns: Any = None
 ) -> jax.Array:
-    """Weighted over the kinds of label, summed over slots, and averaged over the batch's real turns, or `turns`."""
+    """Computes ASSIST's loss: a weighted sum over the kinds of label, summed over slots and averaged over turns.
+
+    Args:
+        network: The tracker.
+        batch: Packed turns, as `build_batch` returns them.
+        constants: The arrays of `Model.constants`, such as the slots' and the candidates' vectors.
+        weights: The weight of each kind of label, [labels, 1] or [labels, slots].
+        dropout: The source of dropout masks.
+        turns: What the sum is divided by, if the batch is only part of a step. By default, the batch's real turns.
+    """
     per_turn = (network.slot_losses(batch, constants, dropout) * weights).sum(axis=(-2, -1))
     return jnp.where(batch["real"], per_turn, 0).sum() / (batch["real"].sum() if turns is None else turns)
 
 
 def drop_words(batch: Arrays, dropout: Dropout, rate: float, unk_id: jax.Array) -> Arrays:
-    """Turns a share of the spoken tokens into [UNK]. The state and the markers are never touched."""
+    """Returns the batch with some spoken tokens replaced. The previous state and the markers are never touched.
+
+    Args:
+        batch: A batch with `token` and `role`, each [rows, tokens].
+        dropout: The source of dropout masks.
+        rate: The share of spoken tokens to replace.
+        unk_id: The id of [UNK], which replaces them.
+    """
     dropped = is_spoken(batch["role"]) & dropout.dropped(batch["role"].shape, rate)
     return batch | {"token": jnp.where(dropped, unk_id, batch["token"])}
 
 
 def adamw(state: TrainState, gradients: Params, controls: Controls, kind: str, eps_root: float = 0.0) -> TrainState:
-    """One step of AdamW for a tracker of this `kind`. To differentiate through it, give a tiny `eps_root`."""
+    """Returns the state after one step of AdamW. Biases and LayerNorm's weights are not decayed.
+
+    Args:
+        state: The state before the step.
+        gradients: The loss's gradient, in the structure of `state.params`.
+        controls: The learning rates and the weight decay.
+        kind: The tracker's name, which decides whether weights outside the encoder decay.
+        eps_root: What is added under Adam's square root. To differentiate through the step, make it tiny but not zero.
+    """
     directions, adam = optax.scale_by_adam(eps=1e-6, eps_root=eps_root).update(gradients, state.adam)
     rate = controls.rates[state.adam.count]
 
@@ -82,7 +116,18 @@ def adamw(state: TrainState, gradients: Params, controls: Controls, kind: str, e
 def train_step(
     architecture: Architecture, config: TrainingConfig, dtype: Any, execution: Execution = PLAIN
 ) -> Callable[[TrainState, Arrays, Arrays, Controls], tuple[TrainState, jax.Array]]:
-    """The jitted step. It donates the state, and runs on whatever mesh its arguments are sharded over."""
+    """Returns the jitted step. Calls with equal arguments share one, so that it is compiled once.
+
+    Args:
+        architecture: The tracker to train.
+        config: The dropout rates, and the number of parts in which a step is computed.
+        dtype: The type of the activations. With float32, products are true float32 on every device.
+        execution: The attention kernel, and whether layers are computed again for the gradient.
+
+    Returns:
+        A function from the state, a batch, the constants and the controls to the next state and the loss. It donates
+        the state, and runs on whatever mesh its arguments are sharded over.
+    """
     rates = (config.dropout, config.attention_dropout, config.word_dropout)
     return _train_step(architecture, dtype, execution, config.accumulate, *rates)
 
@@ -109,14 +154,15 @@ def _train_step(
             return mixed_loss(network, rows, constants, controls.label_weights, dropout, batch["real"].sum())
 
         key = jax.random.fold_in(jax.random.key(controls.seed), state.adam.count)
-        loss, gradients = _summed(partial(learn, state.params), batch, key, parts)
+        with matmul_precision(dtype):
+            loss, gradients = _summed(partial(learn, state.params), batch, key, parts)
         return adamw(state, gradients, controls, architecture.kind), loss
 
     return step
 
 
 def _summed(function: Callable[[Arrays, jax.Array], Any], batch: Arrays, key: jax.Array, parts: int) -> Any:
-    """The sum of `function` over parts of the batch. A part takes every nth row, so that no row changes device."""
+    """Sums `function` over parts of the batch. A part takes every nth row, so that no row changes device."""
     if parts == 1:
         return function(batch, key)
     split = jax.tree.map(lambda x: jnp.swapaxes(x.reshape(-1, parts, *x.shape[1:]), 0, 1), batch)

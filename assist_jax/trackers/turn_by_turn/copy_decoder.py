@@ -1,4 +1,4 @@
-"""A GRU that writes values, each token either generated from the word table or copied from the input."""
+"""SOM-DST's decoder: a GRU that generates each token of a value from the word table, or copies it from the input."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,24 +12,33 @@ from assist_jax.nn.products import SPREAD
 
 
 class Source(NamedTuple):
-    """What the values are written from. The first five have an entry for each value."""
+    """Everything that the decoder reads in order to write a batch of values."""
 
     first_input: jax.Array
+    """The GRU's first input, [values, hidden]."""
     first_hidden: jax.Array
+    """The GRU's initial state, [values, hidden]."""
     outputs: jax.Array
-    """[values, tokens, hidden]: the encoder's outputs over the value's row."""
+    """The encoder's outputs over each value's row, [values, tokens, hidden]."""
     tokens: jax.Array
+    """The token ids of each value's row, [values, tokens]."""
     bias: jax.Array
-    """[values, tokens], added to the attention's logits. It is hugely negative for the tokens of other turns."""
+    """What is added to the attention's logits, [values, tokens]. It is hugely negative for other turns' tokens."""
     words: jax.Array
-    """The encoder's word table."""
+    """The encoder's word table, [vocabulary, hidden]."""
     writable: jax.Array
     """The rows of `words` that can be generated."""
     end: jax.Array
+    """The id of the token that ends a value."""
 
 
 class CopyDecoder(nnx.Module):
-    """The GRU, with PyTorch's order of gates, and the gate between generating and copying."""
+    """A GRU with PyTorch's order of gates, and a learned gate that mixes generating with copying.
+
+    Args:
+        width: The encoder's hidden size.
+        rngs: The source of initial weights.
+    """
 
     def __init__(self, width: int, rngs: nnx.Rngs) -> None:
         linear = partial(nnx.Linear, kernel_init=SPREAD, rngs=rngs)
@@ -37,7 +46,13 @@ class CopyDecoder(nnx.Module):
         self.gate = linear(3 * width, 1)
 
     def losses(self, source: Source, fed: jax.Array, wanted: jax.Array) -> jax.Array:
-        """Minus the log-probability of each `wanted` token, after the tokens `fed` before it. All: [values, steps]."""
+        """Returns minus the log-probability of each wanted token, [values, steps].
+
+        Args:
+            source: What the values are written from.
+            fed: The tokens that the GRU reads, each one step after its own, [values, steps].
+            wanted: The target tokens, [values, steps].
+        """
         inputs = jnp.concatenate([source.first_input[:, None], source.words[fed[:, :-1]]], axis=1)
 
         def step(hidden: jax.Array, projected: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -53,9 +68,16 @@ class CopyDecoder(nnx.Module):
     def write(
         self, source: Source, active: jax.Array, steps: int, is_done: Callable[[jax.Array, jax.Array], jax.Array]
     ) -> tuple[jax.Array, jax.Array]:
-        """Greedy tokens [values, steps], padded with the end token, and each value's log-probability.
+        """Writes values greedily. No gradient flows through it.
 
-        The loop stops once `is_done(step, token)` has held for each `active` value. No gradient flows through it.
+        Args:
+            source: What the values are written from.
+            active: Marks the values to write, [values]. The loop stops when all of these are done.
+            steps: The most tokens in a value.
+            is_done: Takes the step's number and its tokens, [values], and marks the values that end there.
+
+        Returns:
+            The tokens, [values, steps], padded with the end token, and each value's log-probability, [values].
         """
         graph, weights = nnx.split(self)
         weights, source = jax.lax.stop_gradient((weights, source))
@@ -79,12 +101,13 @@ class CopyDecoder(nnx.Module):
         return written, score
 
     def _advance(self, hidden: jax.Array, projected: jax.Array) -> jax.Array:
+        """Takes one GRU step from the state, [values, hidden], and the projected input, [values, 3 * hidden]."""
         (reset, keep, new), own = jnp.split(projected, 3, -1), jnp.split(self.from_hidden(hidden), 3, -1)
         reset, keep = jax.nn.sigmoid(reset + own[0]), jax.nn.sigmoid(keep + own[1])
         return keep * hidden + (1 - keep) * jnp.tanh(new + reset * own[2])
 
     def _choices(self, source: Source, inputs: jax.Array, hidden: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """For each value and step: the chance of generating, the writable words' logits, and the attention."""
+        """Returns, for each value and step, the chance of generating, the words' logits, and the attention weights."""
         scores = jnp.einsum("vsh,vkh->vsk", hidden, source.outputs)
         attention = jax.nn.softmax(scores + source.bias[:, None])
         context = jnp.einsum("vsk,vkh->vsh", attention, source.outputs)

@@ -1,4 +1,4 @@
-"""`--token_tags`: embeddings for who spoke a token, and for the slots whose candidates start at it."""
+"""The embeddings that `--token_tags` adds: who spoke a token, and which slots have a candidate that starts at it."""
 
 from functools import partial
 
@@ -10,7 +10,13 @@ from assist_jax.batching.examples import Arrays, Role
 
 
 def tag_layers(wanted: bool, width: int, rngs: nnx.Rngs) -> tuple[nnx.Linear | None, nnx.Linear | None]:
-    """The layers for roles and for slots. They start at zero, which leaves a pretrained encoder as it was."""
+    """Creates the layer for roles and the layer for slots. They start at zero, so a pretrained encoder is unchanged.
+
+    Args:
+        wanted: The value of `--token_tags`. If it is false, both layers are None.
+        width: The encoder's hidden size.
+        rngs: Flax's random streams.
+    """
     layer = partial(nnx.Linear, kernel_init=nnx.initializers.zeros, use_bias=False, rngs=rngs)
     return (layer(len(Role), width), layer(width, width)) if wanted else (None, None)
 
@@ -18,7 +24,14 @@ def tag_layers(wanted: bool, width: int, rngs: nnx.Rngs) -> tuple[nnx.Linear | N
 def token_tags(
     role_tags: nnx.Linear | None, slot_tags: nnx.Linear | None, batch: Arrays, constants: Arrays
 ) -> jax.Array | None:
-    """What is added to each token's embedding: [rows, tokens, hidden]. None without the layers."""
+    """Returns what is added to each token's embedding, [rows, tokens, hidden], or None if there are no layers.
+
+    Args:
+        role_tags: The first result of `tag_layers`.
+        slot_tags: Its second result.
+        batch: Packed turns, as `build_batch` returns them.
+        constants: The arrays of `Model.constants`, such as the slots' and the candidates' vectors.
+    """
     if role_tags is None or slot_tags is None:
         return None
     slots, mentioned = constants["slot_vectors"], constants["mention_table"][batch["mention"]]
