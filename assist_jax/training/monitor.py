@@ -1,9 +1,7 @@
-"""The progress bar and the TensorBoard log of a stage."""
+"""Shows a stage's progress, in a progress bar and in a TensorBoard log."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,31 +9,34 @@ import numpy as np
 from assist_jax.errors import UserError
 from assist_jax.runtime.console import log, progress_bar
 from assist_jax.runtime.hosts import is_leader
+from assist_jax.training.events import EventLog
 
 _QUIET_SECONDS = 10
 _STEPS_AHEAD = 2
-"""How far the host runs ahead of the devices: enough to keep them busy, and little to wait for on SIGTERM."""
+"""How far the host runs ahead of the devices. It keeps them busy, and leaves little to wait for on SIGTERM."""
 
 
 class Monitor:
-    """Collects losses without waiting for them, and reads them from the devices once a log line."""
+    """Collects each step's loss without waiting for it, and reads the losses from the devices at each log line.
+
+    Args:
+        stage: The stage's name.
+        logs: The folder for its TensorBoard log.
+        log_steps: The most steps between two log lines.
+        turns: The number of turns in all epochs together.
+        turns_done: How many of them an earlier process has trained on.
+    """
 
     def __init__(self, stage: str, logs: Path, log_steps: int, turns: int, turns_done: int) -> None:
         self._stage, self._log_steps = stage, log_steps
         self._bar = progress_bar(stage, turns, turns_done)
-        self._events: Any = None
-        if is_leader():
-            # Not SummaryWriter: on a full disk its thread dies, and the next write waits for it for ever.
-            from tensorboardX.event_file_writer import EventsWriter  # It imports PyTorch if that is installed.
-
-            logs.mkdir(parents=True, exist_ok=True)
-            self._events = EventsWriter(str(logs / "events"), f".{time.time_ns()}")
+        self._events = EventLog(logs if is_leader() else None)
         self._losses: list[jax.Array] = []
         self._epoch_losses: list[float] = []
         self._turns, self._since = 0, time.monotonic()
 
     def add(self, loss: jax.Array, turns: int) -> bool:
-        """Notes a step that has been dispatched, and tells whether a log line is due."""
+        """Notes a dispatched step's `loss` and its number of `turns`, and tells whether a log line is due."""
         self._losses.append(loss)
         self._turns += turns
         if len(self._losses) > _STEPS_AHEAD:
@@ -43,7 +44,15 @@ class Monitor:
         return len(self._losses) >= self._log_steps or time.monotonic() - self._since > _QUIET_SECONDS
 
     def report(self, step: int, rate: float) -> float:
-        """Waits for the steps since the last log line, shows them, and returns the seconds they took."""
+        """Waits for the steps since the last log line, shows them, and returns the seconds that they took.
+
+        Args:
+            step: The number of steps taken so far.
+            rate: The last step's learning rate.
+
+        Raises:
+            UserError: If the loss is not finite.
+        """
         if not self._losses:
             return 0.0
         losses = jax.device_get(self._losses)
@@ -51,7 +60,7 @@ class Monitor:
         if not np.isfinite(loss):
             raise self.diverged(step)
         for name, value in (("loss", loss), ("learning_rate", rate), ("turns_per_second", self._turns / seconds)):
-            self._write(f"train/{name}", value, step)
+            self._events.write(f"train/{name}", value, step)
         self._bar.set_postfix_str(f"loss={loss:.3f}", refresh=False)
         self._bar.update(self._turns)
         self._epoch_losses += losses
@@ -59,28 +68,26 @@ class Monitor:
         return seconds
 
     def diverged(self, step: int) -> UserError:
-        """What stops a run whose numbers have overflowed."""
+        """Returns the error to raise when the loss or the weights have overflowed by this `step`."""
         return UserError(f"the loss is not finite by step {step}; lower --{self._stage}_learning_rate")
 
     def end_epoch(self, epoch: int, step: int, validation: str, metric: str, score: float) -> None:
-        """Shows an epoch's validation score."""
-        self._write(f"validation/{metric}", score, step)
-        if self._events:
-            self._events.flush()
+        """Shows an epoch's mean loss and its validation score.
+
+        Args:
+            epoch: The epoch's number, from 1.
+            step: The number of steps taken so far.
+            validation: The name of the dialogues that were scored.
+            metric: The metric's name.
+            score: Its value.
+        """
+        self._events.write(f"validation/{metric}", score, step)
+        self._events.flush()
         loss = f"loss {np.mean(self._epoch_losses):.3f}, " if self._epoch_losses else ""
         log.info(f"{self._stage} epoch {epoch}: {loss}{validation} {metric.upper()} {score:.2f}")
         self._epoch_losses, self._since = [], time.monotonic()
 
     def close(self) -> None:
-        """Finishes the bar and the log."""
+        """Closes the progress bar and the log."""
         self._bar.close()
-        if self._events:
-            with suppress(OSError):  # It would hide the error that stopped the stage.
-                self._events.close()
-
-    def _write(self, name: str, value: float, step: int) -> None:
-        if self._events:
-            from tensorboardX.proto.event_pb2 import Event
-            from tensorboardX.summary import scalar
-
-            self._events.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
+        self._events.close()

@@ -1,4 +1,4 @@
-"""SIGTERM, which schedulers send shortly before they take a machine away."""
+"""Handles SIGTERM during training. Schedulers send it shortly before they take a machine away."""
 
 import signal
 import threading
@@ -17,7 +17,7 @@ _STEPS = count()
 
 
 class Preemption:
-    """Within `with`, SIGTERM only sets a flag, so that the step under way can be finished and saved."""
+    """A context in which SIGTERM only sets a flag, so that the step under way can be finished and saved."""
 
     def __init__(self) -> None:
         self._signalled = self._at_once = False
@@ -33,14 +33,17 @@ class Preemption:
             signal.signal(signal.SIGTERM, signal.SIG_DFL if self._before is None else self._before)
 
     def due(self) -> bool:
-        """Whether to stop now. Every host must ask once a step."""
+        """Tells whether training should stop now. Every host must call this once in each step."""
         if jax.process_count() > 1:
             return bool(multihost_utils.reached_preemption_sync_point(next(_STEPS)))
         return self._signalled
 
     @contextmanager
     def at_once(self) -> Iterator[None]:
-        """For work that may be long and can be done again: the signal raises `Preempted` wherever it stands."""
+        """Opens a block in which SIGTERM raises `Preempted` immediately, if this is the only host.
+
+        It is meant for long work that can simply be done again, such as validation.
+        """
         self._at_once = True
         try:
             if self._signalled:
