@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Runs a command on a Slurm cluster, one task a GPU, with assist-jax on PATH and a folder that all nodes share:
 #   sbatch --nodes=2 --ntasks-per-node=8 --gpus-per-node=8 launch/slurm.sh pipeline --recipe=gpu --input=multiwoz24.zip
-# Two minutes before its time is up the job saves; submit it again to go on. A preempted job is requeued.
+# Two minutes before its time is up the job saves; submit it again to go on. A preempted job saves and is requeued.
+# A command that cannot use several hosts, such as study or audit, runs as one task.
+# Compiled programs are kept in $JAX_COMPILATION_CACHE_DIR, or else in xla_cache/ in the current folder.
 #SBATCH --job-name=assist-jax
 #SBATCH --cpus-per-task=8
 #SBATCH --signal=TERM@120
@@ -12,4 +14,20 @@ if [ $# -eq 0 ]; then
   echo "error: usage: sbatch [OPTIONS] launch/slurm.sh COMMAND [--flag=value ...]" >&2
   exit 2
 fi
-exec srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-8}" assist-jax "$@" --coordinator=auto
+options=(--cpus-per-task="${SLURM_CPUS_PER_TASK:-8}")
+case "$1" in
+  embed | train | label | evaluate | pipeline | predict) set -- "$@" --coordinator=auto ;;
+  *) options+=(--nodes=1 --ntasks=1) ;;
+esac
+# Only the first task writes the cache, so it must be in a folder that all nodes read.
+export JAX_COMPILATION_CACHE_DIR="${JAX_COMPILATION_CACHE_DIR:-$PWD/xla_cache}"
+
+# srun answers SIGTERM by killing its tasks, so this shell takes the signal and has Slurm deliver it to the tasks.
+trap 'signalled=1; scancel --signal=TERM "$SLURM_JOB_ID" || true' TERM
+srun "${options[@]}" assist-jax "$@" &
+step=$! signalled=1
+while ((signalled)); do # A signal interrupts the wait, while the tasks are still saving.
+  signalled=0 status=0
+  wait "$step" || status=$?
+done
+exit "$status"

@@ -7,9 +7,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def keep_freed_memory() -> None:
-    """On a CPU, XLA allocates its scratch buffer anew each step, and glibc would page-fault all of it in again.
+    """Tells glibc to keep freed memory for reuse. With another C library it does nothing.
 
-    This changes the whole process, so only the commands call it, and before JAX starts its threads.
+    On a CPU, XLA allocates its scratch buffer anew in each step, and glibc would page-fault all of it in again. This
+    changes the whole process, so only the commands call it, and they do so before JAX starts its threads.
     """
     if platform.libc_ver()[0] != "glibc":
         return
@@ -20,6 +21,6 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Hands back what has been kept so far."""
+    """Returns the freed memory that glibc has kept so far to the operating system."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -1,4 +1,4 @@
-"""The mesh, the arithmetic that suits it, and the persistent compilation cache."""
+"""Describes the devices that a job runs on, and sets up JAX's persistent compilation cache."""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +13,11 @@ from assist_jax.storage import cache_folder
 
 
 class Devices:
-    """Data parallelism: a batch is split by rows, and everything else is replicated."""
+    """A one-dimensional mesh for data parallelism: a batch is split by rows, and everything else is replicated.
+
+    Args:
+        devices: The JAX devices to use. By default, all those of all hosts.
+    """
 
     def __init__(self, devices: Sequence[Any] | None = None) -> None:
         chosen = sorted(jax.devices() if devices is None else devices, key=lambda device: device.process_index)
@@ -26,7 +30,7 @@ class Devices:
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
 
     def shard(self, batch: Any) -> Any:
-        """Splits every array of `batch` along its first axis. Each host gives its own rows."""
+        """Splits every array of `batch` among the devices along its first axis. Each host gives only its own rows."""
         if self.hosts > 1:
             return jax.tree.map(lambda rows: jax.make_array_from_process_local_data(self.by_rows, rows), batch)
         return jax.device_put(batch, self.by_rows)
@@ -38,23 +42,29 @@ class Devices:
         return jax.device_put(tree, self.replicated)
 
     def local(self) -> "Devices":
-        """Those of this host."""
+        """Returns the devices that belong to this host."""
         return Devices(self.mesh.local_devices) if self.hosts > 1 else self
 
     def dtype(self, precision: str) -> Any:
-        """The encoder's number type for a value of `--precision`."""
+        """Returns the type of the encoder's activations for a value of `--precision`."""
         if precision == "auto":
             return jnp.float32 if self.platform == "cpu" else jnp.bfloat16
         return {"float32": jnp.float32, "bfloat16": jnp.bfloat16}[precision]
 
     def describe(self) -> str:
-        """For logs and results, such as `8 x NVIDIA H100`."""
+        """Returns a description for logs and results, such as `8 x NVIDIA H100`."""
         return f"{self.count} x {self.mesh.devices.flat[0].device_kind}" + f" on {self.hosts} hosts" * (self.hosts > 1)
 
 
 def keep_compilations() -> None:
-    """Stores compiled programs in the user's cache folder, or where JAX_COMPILATION_CACHE_DIR says."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    """Stores compiled programs in `$JAX_COMPILATION_CACHE_DIR`, or else in the user's cache folder.
+
+    Among several hosts, JAX lets only the first one write the cache, so it helps only in a folder that all of them
+    read. The user's cache folder may be on each host's own disk, so several hosts keep no cache unless the variable is
+    set.
+    """
+    several_hosts = jax.distributed.is_initialized() and jax.process_count() > 1
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and not several_hosts:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "xla"))
     # By default JAX skips what compiles in under a second, which is most of a small model's start-up.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

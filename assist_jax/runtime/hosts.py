@@ -1,6 +1,8 @@
-"""Several hosts on one job. All run the same program; one of them, the leader, writes."""
+"""Lets several hosts share one job. All of them run the same program, and only the first, the leader, writes."""
 
 import json
+import signal
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +15,15 @@ from assist_jax.errors import UserError
 
 
 def join(config: HostConfig) -> None:
-    """Connects this process to the others. It must come before any other use of JAX."""
+    """Connects this process to the job's other processes. Call it before any other use of JAX.
+
+    Args:
+        config: The first host's address and this host's number, or `auto` to have JAX find them.
+
+    Raises:
+        UserError: If the job cannot be joined.
+    """
+    handler = signal.getsignal(signal.SIGTERM)
     try:
         if config.coordinator == "auto":
             jax.distributed.initialize()
@@ -30,15 +40,19 @@ def join(config: HostConfig) -> None:
             f"--coordinator={config.coordinator} could not be joined ({str(error).splitlines()[0]}); give every host "
             "the first one's ADDRESS:PORT, --num_hosts and its own --host_id"
         ) from error
+    # JAX has now taken SIGTERM, to stop all hosts at the same step. A lone host never asks JAX about it, so it takes
+    # the signal back.
+    if jax.process_count() == 1 and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL if handler is None else handler)
 
 
 def is_leader() -> bool:
-    """Whether this is the host that writes. A lone process is."""
+    """Tells whether this is the host that writes files and prints. A lone process is the leader."""
     return jax.process_index() == 0
 
 
 def gather(value: Any) -> list[Any]:
-    """Every host's JSON-like `value`, in the hosts' order. No host goes on until all have called it."""
+    """Returns every host's JSON-like `value`, in the hosts' order. No host goes on until all have called it."""
     if jax.process_count() == 1:
         return [value]
     text = json.dumps(value).encode()
@@ -48,7 +62,11 @@ def gather(value: Any) -> list[Any]:
 
 
 def lead(action: Callable[[], Any]) -> None:
-    """Has the leader alone run `action`, while the others wait. If it is refused, they all stop with its message."""
+    """Runs `action` on the leader while the other hosts wait. Every host must call this.
+
+    Raises:
+        UserError: On every host, if the action raised a `UserError` or an `OSError` on the leader of several.
+    """
     if jax.process_count() == 1:
         action()
         return
