@@ -1,4 +1,7 @@
-"""What launch/accelerator_check.sh runs. Each check has a process of its own, as a chip takes one at a time."""
+"""The checks of launch/accelerator_check.sh. Each has a process of its own, as a chip serves one process at a time.
+
+The benchmark comes first, so that its figures are there even if time runs out later.
+"""
 
 import json
 import os
@@ -8,11 +11,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 SECONDS = 520
 COMMAND = [sys.executable, "-m", "assist_jax"]
+PLATFORM = "import jax; print(jax.default_backend())"
 
 
 def main() -> None:
@@ -20,7 +25,7 @@ def main() -> None:
     out, deadline = Path(sys.argv[1]), time.monotonic() + SECONDS
     summary: dict[str, Any] = {}
 
-    def check(name: str, argv: list[str], passes: Callable[[Any], bool], needed: bool = True) -> Any:
+    def check(name: str, argv: list[str], passes: Callable[[Any], bool], needed: bool = True) -> None:
         began, result = time.monotonic(), None
         print(f"== {name}", file=sys.stderr)
         (out / f"{name}.json").unlink(missing_ok=True)
@@ -38,23 +43,28 @@ def main() -> None:
             (out / f"{name}.json").write_text(printed)
         summary[name] = {"outcome": outcome, "seconds": round(time.monotonic() - began)}
         (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
-        return result
 
     def timed(result: Any) -> bool:
         return all(result[task]["turns_per_second"] > 0 for task in ("train", "rollout"))
 
-    kernels = check("kernels", [sys.executable, "benchmarks/kernel_parity.py"], lambda result: result["passed"])
+    platform = subprocess.run([sys.executable, "-c", PLATFORM], stdout=subprocess.PIPE, text=True).stdout.strip()
+    print(f"== {sys.executable} runs JAX on: {platform or 'nothing'}", file=sys.stderr)
+    base = [*COMMAND, "benchmark", "--json", "--run_secs=1", "--recipe=gpu", "--data="]
+    if platform in ("gpu", "tpu"):
+        base, beside = [*base, "--encoder=scratch:L-12_H-768_A-12"], ["--batch_size=32"]  # Reference style needs this.
+    else:
+        base, beside = [*base, "--encoder=scratch:L-2_H-128_A-2", "--batch_size=8"], ["--notorch_compile"]
+    check("benchmark", [*base, "--baselines="], timed)
+    check("kernels", [sys.executable, "benchmarks/kernel_parity.py"], lambda result: result["passed"])
     with tempfile.TemporaryDirectory() as work:
         demo = [*COMMAND, "pipeline", "--recipe=demo", f"--data={work}/data", f"--run_dir={work}/run", "--json"]
         check("demo", demo, lambda result: result["primary"]["jga"] > max(85, result["baseline"]["jga"]))
-    benchmark = [*COMMAND, "benchmark", "--json", "--run_secs=1"]
-    if kernels and not kernels["devices"].endswith("cpu"):
-        base = [*benchmark, "--recipe=gpu", "--data=", "--encoder=scratch:L-12_H-768_A-12"]
-        beside = ["--batch_size=32"]  # Reference style fits no larger batch.
+    if find_spec("torch"):
+        check("baselines", [*base, *beside], timed, needed=False)
     else:
-        base, beside = [*benchmark, "--encoder=scratch:L-2_H-128_A-2"], ["--notorch_compile"]
-    check("benchmark", [*base, "--baselines="], timed)
-    check("baselines", [*base, *beside], timed, needed=False)
+        (out / "baselines.json").unlink(missing_ok=True)
+        summary["baselines"] = {"outcome": "skipped for lack of PyTorch", "seconds": 0}
+        (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
     print(json.dumps(summary, indent=1))
     sys.exit(any(about["outcome"].startswith("failed") for about in summary.values()))
 

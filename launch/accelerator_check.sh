@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the attention kernels, the demo and the benchmark on whatever device JAX finds, and writes JSON to a folder:
+# Checks the benchmark, the attention kernels and the demo on whatever device JAX finds, and writes JSON to a folder:
 #   launch/accelerator_check.sh results
 # It needs no network, and takes under nine minutes. It uses $PYTHON, or else a Python that has JAX already.
 set -euo pipefail
@@ -12,7 +12,7 @@ out="$(cd -- "$1" && pwd)"
 cd "$(dirname "$0")/.."
 
 # ready PYTHON [TEST]: whether it has the libraries, and passes the test.
-ready() { "$1" -c "import flax, jax, optax, orbax.checkpoint; assert ${2:-True}" 2>/dev/null; }
+ready() { "$1" -c "import flax.nnx, jax, optax, orbax.checkpoint; assert ${2:-True}" 2>/dev/null; }
 if [ -n "${PYTHON:-}" ] && ready "$PYTHON"; then
   python="$PYTHON"
 elif ready python3 "jax.default_backend() != 'cpu'"; then

@@ -7,7 +7,7 @@ import pytest
 from support import command
 
 from assist_jax import UserError
-from assist_jax.config import RunConfig
+from assist_jax.config import BenchmarkConfig, RunConfig
 from assist_jax.timing import harness
 from assist_jax.timing.torch_sides import ReferenceStyle, Tuned
 from assist_jax.timing.workload import build_workload
@@ -38,6 +38,34 @@ def test_the_baselines_pad_as_they_claim_and_track_the_same_turns(workload):
     assert shares == pytest.approx([1 / 2.1, 1], abs=0.04)
     turns = sum(len(dialogue.turns) for dialogue in workload.dialogues[:6])
     assert reference.rollout(6).real_tokens == tuned.rollout(6).real_tokens == workload.examples.lengths[:turns].sum()
+
+
+def test_our_side_has_the_tracker_and_the_model_flags_that_were_asked_for():
+    config = RunConfig.from_flat(encoder=ENCODER, primary_model="star", open_values=True, token_tags=True)
+    asked = build_workload(config, 10)
+    assert {"slot_layers", "copier", "role_tags"} <= asked.model.params.keys()
+    assert "spans" in asked.examples.per_turn
+
+
+def test_baselines_are_checked_against_our_model_without_its_additions(monkeypatch, caplog):
+    started = []
+
+    class Worker:
+        def __init__(self, name, config):
+            started.append((name, config.model.carry_logit))
+            self.loss = {("ours", True): 70.0, ("ours", False): 80.0, ("tuned", False): 90.0}[started[-1]]
+
+        def __call__(self, method, *_):
+            return self.loss if method == "loss" else {"platform": "cpu", "turns": 9}, 0
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(harness, "Worker", Worker)
+    with pytest.raises(UserError, match=r"loss of 90\.0 from the weights that give ours 80\.0"):
+        harness.run_benchmark(RunConfig.from_flat(carry_logit=True), BenchmarkConfig(baselines="tuned"))
+    assert started[0] == ("ours", True)
+    assert "ours alone pays for the model's additions" in caplog.text
 
 
 def test_a_baseline_with_another_loss_is_refused():

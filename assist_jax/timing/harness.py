@@ -1,13 +1,17 @@
-"""Times the sides in turns, so that a change in the machine's speed falls on all of them alike."""
+"""Runs the benchmark, in which a side is our implementation or one of the PyTorch baselines.
+
+The sides are timed in turns, so that a change in the machine's speed affects all of them alike.
+"""
 
 import importlib.util
 import os
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from assist_jax.config import BenchmarkConfig, RunConfig
+from assist_jax.config import BenchmarkConfig, ModelConfig, RunConfig
 from assist_jax.errors import UserError
 from assist_jax.runtime.console import log
 from assist_jax.timing.workers import Worker
@@ -16,23 +20,41 @@ TASKS = ("train", "rollout")
 BASELINES = ("reference_style", "tuned")
 _LOSS_TURNS, _LOSS_TOLERANCE = 4, 1e-4
 _FEWEST = {"train": 3, "rollout": 12}
-"""Steps and dialogues in a run."""
+"""The fewest training steps, and the fewest dialogues, in a timed run."""
 _TRIAL = {"train": 1, "rollout": 3}
 
 
 def run_benchmark(config: RunConfig, settings: BenchmarkConfig) -> dict[str, Any]:
-    """What `benchmark --json` prints."""
+    """Times training and rollout on every side, and returns what `benchmark --json` prints.
+
+    Args:
+        config: The encoder, the data, the primary tracker, and the model and training flags. Our side follows them all.
+            The baselines are the paper's AUX-DST, without additions.
+        settings: Which baselines to time, for how long, and whether to write a profile.
+    """
     names = settings.baseline_list
     if names and not importlib.util.find_spec("torch"):
         log.warning("PyTorch is not installed, so only our side is timed; the extra is assist-jax[benchmark]")
         names = []
+    if names and config.primary_model != "aux_dst":
+        log.warning(f"the PyTorch sides have only AUX-DST, so {config.primary_model} is timed alone")
+        names = []
+    inputs = ModelConfig(history_turns=config.model.history_turns, max_length=config.model.max_length)
+    published = replace(config, model=inputs)
     with ExitStack() as stack:
-        sides = {name: stack.enter_context(closing(Worker(name, config))) for name in ("ours", *names)}
+        configs = {"ours": config} | dict.fromkeys(names, published)
+        sides = {name: stack.enter_context(closing(Worker(name, own))) for name, own in configs.items()}
         workload, notes = sides["ours"]("describe")[0], {name: side("notes")[0] for name, side in sides.items()}
         for name in [name for name in names if notes[name]["platform"] != notes["ours"]["platform"]]:
             log.warning(f"PyTorch cannot use the {notes['ours']['platform']} here, so the {name} side is left out")
             sides.pop(name).close()
-        losses = _check_losses(sides, min(_LOSS_TURNS, workload["turns"]))
+        turns = min(_LOSS_TURNS, workload["turns"])
+        if len(sides) > 1 and config.model.read_by("aux_dst") != inputs.read_by("aux_dst"):
+            log.warning("the PyTorch sides have only the paper's AUX-DST, so ours alone pays for the model's additions")
+            with closing(Worker("ours", published)) as like_theirs:
+                losses = _check_losses(sides | {"ours": like_theirs}, turns)
+        else:
+            losses = _check_losses(sides, turns)
         size, products = 2048 if notes["ours"]["platform"] == "cpu" else 8192, []
         runs: dict[str, dict[str, list[Any]]] = {}
         results: dict[str, Any] = {}
@@ -58,6 +80,8 @@ def run_benchmark(config: RunConfig, settings: BenchmarkConfig) -> dict[str, Any
     training = config.training
     return results | {
         "encoder": config.encoder,
+        "tracker": config.primary_model,
+        "model": config.model.read_by(config.primary_model),
         "data": config.data or "generated",
         "batch_size": training.batch_size,
         "history_turns": config.model.history_turns,
@@ -70,6 +94,7 @@ def run_benchmark(config: RunConfig, settings: BenchmarkConfig) -> dict[str, Any
 
 
 def _check_losses(sides: dict[str, Worker], turns: int) -> dict[str, float]:
+    """Returns each side's loss on the first `turns` turns, and refuses a side whose loss differs from ours."""
     losses = {name: side("loss", turns)[0] for name, side in sides.items()}
     for name, loss in losses.items():
         if not abs(loss - losses["ours"]) <= _LOSS_TOLERANCE * losses["ours"]:
@@ -81,7 +106,7 @@ def _check_losses(sides: dict[str, Worker], turns: int) -> dict[str, float]:
 
 
 def _warm_up(sides: dict[str, Worker], task: str, settings: BenchmarkConfig, dialogues: int) -> tuple[int, Any]:
-    """Compiles every side. Returns the steps or dialogues of a run, and what each side took and chose."""
+    """Compiles every side. Returns the steps or dialogues in a timed run, and notes on each side's compiling."""
     trial = _TRIAL[task]
     details: dict[str, Any] = {name: {} for name in sides}
     first, warm = (sides["ours"](task, trial)[1] for _ in range(2))
@@ -120,7 +145,7 @@ def _try_compile(tuned: Worker, task: str, amount: int) -> dict[str, Any]:
 
 
 def _summary(runs: dict[str, list[Any]], task: dict[str, Any], mean_tokens: float, limit: float) -> dict[str, Any]:
-    """Our figures, with the baselines' under their names. `limit` is the tokens a second that the peak would allow."""
+    """Returns our figures, and the baselines' under their names. `limit` is the tokens a second at peak speed."""
     rates = {name: [work.real_tokens / seconds for work, seconds in timed] for name, timed in runs.items()}
     details, sides = task.pop("details"), {}
     for name, rate in rates.items():

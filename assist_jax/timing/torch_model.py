@@ -1,4 +1,4 @@
-"""AUX-DST in PyTorch, on transformers' BERT, with our weights."""
+"""The paper's AUX-DST in PyTorch, built on transformers' BERT and loaded with our weights."""
 
 import dataclasses
 from typing import Any
@@ -15,11 +15,17 @@ from assist_jax.trackers.aux_dst import HEADS
 from assist_jax.trackers.model import Model
 
 Batch = dict[str, Any]
-"""token, segment and mask: [turns, tokens], padded. targets: [turns, labels, slots]."""
+"""Padded turns: `token`, `segment` and `mask` are [turns, tokens], and `targets` is [turns, labels, slots]."""
 
 
 class TorchDst(nn.Module):
-    """Written plainly: eager attention, slot queries projected for every input, and a loop over the slots."""
+    """AUX-DST written plainly: eager attention, slot queries projected for every input, and a loop over the slots.
+
+    Args:
+        model: Our model, whose weights and frozen vectors are copied.
+        dropout: The rate for hidden units.
+        attention_dropout: The rate for attention weights.
+    """
 
     attention = "eager"
     slots: Tensor
@@ -51,21 +57,26 @@ class TorchDst(nn.Module):
         self.register_buffer("barred", torch.tensor(~cache["is_candidate"]))
 
     def points(self, batch: Batch) -> Tensor:
-        """What each slot makes of each turn: [turns, slots, hidden]."""
+        """Returns the point from which each slot measures distances to its candidates, [turns, slots, hidden]."""
         hidden = self.encoder(batch["token"], batch["mask"], batch["segment"]).last_hidden_state
         gathered = self.attend(hidden, batch["mask"][:, None, None]).transpose(1, 2).flatten(2)
         points: Tensor = self.norm(self.project(self.dropout(self.attention_out(gathered))).float())
         return points
 
     def attend(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        """[turns, heads, slots, depth]."""
+        """Lets each slot attend to the tokens, and returns [turns, heads, slots, depth].
+
+        Args:
+            hidden: The encoder's output, [turns, tokens, hidden].
+            mask: Marks the real tokens, [turns, 1, 1, tokens].
+        """
         q, k, v = map(
             _heads, (self.query(self.slots.expand(len(hidden), -1, -1)), self.key(hidden), self.value(hidden))
         )
         return (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(~mask, -1e9).softmax(-1) @ v
 
     def loss(self, batch: Batch, weights: list[float]) -> Tensor:
-        """Weighted over the two kinds of label, summed over slots, and averaged over turns."""
+        """Returns the loss, with one of `weights` for each kind of label, summed over slots and averaged over turns."""
         losses = [
             weight * functional.cross_entropy(logits, batch["targets"][:, kind, slot])
             for slot, logits in enumerate(self._slot_logits(batch))
@@ -74,7 +85,7 @@ class TorchDst(nn.Module):
         return torch.stack(losses).sum()
 
     def predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each slot's best probability, and the candidate that has it: [turns, slots]."""
+        """Returns each slot's highest probability and the candidate that has it, each [turns, slots]."""
         best = [logits.softmax(-1).max(-1) for logits in self._slot_logits(batch)]
         return torch.stack([b.values for b in best], 1), torch.stack([b.indices for b in best], 1)
 
@@ -84,24 +95,24 @@ class TorchDst(nn.Module):
 
 
 class TunedDst(TorchDst):
-    """SDPA, the key projection folded into the slot queries, and all distances as one product."""
+    """The same model with SDPA, the key projection folded into the slot queries, and all distances in one product."""
 
     attention = "sdpa"
 
     def attend(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        """[turns, heads, slots, depth]."""
+        """Computes the same as `TorchDst.attend`, without projecting the tokens to keys."""
         queries = _heads(self.query(self.slots)[None])[0]
         folded = queries @ self.key.weight.unflatten(0, (HEADS, -1)) * queries.shape[-1] ** -0.5
         scores = (hidden @ folded.flatten(0, 1).T).mT.unflatten(1, (HEADS, -1))
         return scores.masked_fill(~mask, -torch.inf).softmax(-1) @ _heads(self.value(hidden))
 
     def loss(self, batch: Batch, weights: list[float]) -> Tensor:
-        """Weighted over the two kinds of label, summed over slots, and averaged over turns."""
+        """Returns the loss, with one of `weights` for each kind of label, summed over slots and averaged over turns."""
         chosen = self._logits(batch).log_softmax(-1).gather(-1, batch["targets"].mT).sum(1).mean(0)
         return -(weights[0] * chosen[0] + weights[1] * chosen[1])
 
     def predict(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each slot's best probability, and the candidate that has it: [turns, slots]."""
+        """Returns each slot's highest probability and the candidate that has it, each [turns, slots]."""
         best = self._logits(batch).softmax(-1).max(-1)
         return best.values, best.indices
 

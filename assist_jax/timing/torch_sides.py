@@ -16,7 +16,7 @@ _MOST_PADDING = {"cpu": 0.1, "cuda": 0.3}
 
 
 class ReferenceStyle:
-    """As the paper's code works: float32, random batches padded to their longest, and a rollout turn by turn."""
+    """A `Side` that works as the paper's code does: float32, random padded batches, and a rollout turn by turn."""
 
     _network_kind = TorchDst
     _fused = False
@@ -39,12 +39,12 @@ class ReferenceStyle:
         self._epoch_tokens = sum(len(turns) * int(lengths[turns].max()) for turns in batches)
 
     def loss(self, turns: int) -> float:
-        """The mean loss of the first turns, in float32 and without dropout."""
+        """Returns the mean loss of the first `turns` turns, in float32 and without dropout."""
         with torch.no_grad():
             return float(self._network.eval().loss(self._pad(self._workload.examples, np.arange(turns)), self._weights))
 
     def train(self, steps: int) -> Work:
-        """Takes batches from evenly over an epoch's range of sizes, and counts the epoch's share of padding."""
+        """Takes `steps` batches from evenly over an epoch's range of sizes, and counts the epoch's share of padding."""
         self._network.train()
         computed = 0
         for number in np.random.default_rng(0).permutation(steps):
@@ -60,7 +60,7 @@ class ReferenceStyle:
         return Work(computed * float(self._workload.examples.lengths.sum()) / self._epoch_tokens, computed)
 
     def rollout(self, dialogues: int) -> Work:
-        """Tracks the first dialogues."""
+        """Tracks the first `dialogues` dialogues."""
         self._network.eval()
         inputs, real, computed = cast(TurnInputs, self._workload.model.inputs), 0, 0
         with torch.inference_mode(), self._arithmetic():
@@ -77,7 +77,7 @@ class ReferenceStyle:
         return Work(real, computed)
 
     def products(self, size: int) -> float:
-        """The seconds that one product of two square matrices takes."""
+        """Returns the seconds that one product of two `size` by `size` matrices takes."""
         matrix = torch.randn(size, size, device=self._device, dtype=torch.bfloat16 if self._half else torch.float32)
         result = matrix @ matrix
         self._wait()
@@ -88,11 +88,11 @@ class ReferenceStyle:
         return (time.perf_counter() - began) / 3
 
     def device_bytes(self) -> int | None:
-        """The most that was in use on an accelerator."""
+        """Returns the most memory that was in use on the GPU, or None on a CPU."""
         return torch.cuda.max_memory_allocated() if self._device == "cuda" else None
 
     def notes(self) -> dict[str, Any]:
-        """The choices that it made."""
+        """Returns this side's platform, precision and number of threads."""
         precision = "bfloat16" if self._half else "float32"
         platform = "gpu" if self._device == "cuda" else "cpu"
         return {"platform": platform, "precision": precision, "threads": torch.get_num_threads()}
@@ -104,7 +104,7 @@ class ReferenceStyle:
         return [[(d, turn)] for d, turns in enumerate(self._workload.tokens[:dialogues]) for turn in range(len(turns))]
 
     def _groups(self, lengths: np.ndarray) -> list[np.ndarray]:
-        """A wave's turns in batches: longest first, each within a budget of tokens and of padding."""
+        """Splits turns into batches, longest first, each within a budget of tokens and of padding."""
         groups: list[list[int]] = []
         real = 0
         for turn in np.argsort(-lengths).tolist():
@@ -138,7 +138,7 @@ class ReferenceStyle:
 
 
 class Tuned(ReferenceStyle):
-    """As an expert would write it: `TunedDst`, batches sorted by length, fused AdamW, and a batched rollout."""
+    """A `Side` tuned for speed: `TunedDst`, batches sorted by length, fused AdamW, and a batched rollout."""
 
     _network_kind = TunedDst
     _fused = True

@@ -1,4 +1,4 @@
-"""Each side runs in a process of its own, which gives it the cores alone and a peak of memory that is its own."""
+"""Runs each side of the benchmark in a process of its own, so that its peak memory can be measured apart."""
 
 import multiprocessing
 import os
@@ -17,11 +17,16 @@ from assist_jax.runtime.allocator import keep_freed_memory, release_freed_memory
 from assist_jax.runtime.console import show_messages
 
 _held: dict[str, Any] = {}
-"""In a worker: its workload and its side."""
+"""The workload and the side of this process, if it is a worker."""
 
 
 class Worker:
-    """A side, called from outside its process. Every call returns its result and the seconds that it took."""
+    """Starts a process for one side, and passes calls on to it.
+
+    Args:
+        name: `ours`, `reference_style` or `tuned`.
+        config: The settings from which the process builds its workload.
+    """
 
     def __init__(self, name: str, config: RunConfig) -> None:
         self.name = name
@@ -29,7 +34,7 @@ class Worker:
         self._starting = self._process.submit(_start, name, config)
 
     def __call__(self, method: str, *arguments: Any) -> tuple[Any, float]:
-        """Calls a method of the side, or one of this module's `_EXTRAS`."""
+        """Calls a method of the `Side`, or one of `_EXTRAS`, and returns its result and the seconds that it took."""
         try:
             self._starting.result()
             return self._process.submit(_call, method, *arguments).result()
@@ -94,7 +99,7 @@ def _describe() -> dict[str, Any]:
 
 
 def peak_bytes() -> int:
-    """The most memory that this process has held."""
+    """Returns the most memory, in bytes, that this process has held."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

@@ -1,4 +1,4 @@
-"""What every side of the benchmark is given: one model, one set of turns, and the same settings."""
+"""What every side of the benchmark is given: a model, a set of turns, and the training settings."""
 
 import random
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from assist_jax.batching.examples import Context, Examples
-from assist_jax.config import ModelConfig, RunConfig, TrainingConfig
+from assist_jax.config import RunConfig, TrainingConfig
 from assist_jax.corpus.dialogue import Dialogue, State
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
@@ -25,37 +25,37 @@ _ALPHA = 0.4
 
 
 class Work(NamedTuple):
-    """What a timed run got through."""
+    """The tokens that a timed run processed, without and with padding."""
 
     real_tokens: float
     computed_tokens: float
 
 
 class Side(Protocol):
-    """One implementation of AUX-DST. `train` and `rollout` return once the device has finished."""
+    """One implementation of the tracker. `train` and `rollout` return only once the device has finished."""
 
     def loss(self, turns: int) -> float:
-        """The mean loss of the first turns, in float32 and without dropout, before any training."""
+        """Returns the mean loss of the first `turns` turns, in float32 and without dropout, before any training."""
 
     def train(self, steps: int) -> Work:
-        """Takes that many steps, chosen to cost what the steps of a whole epoch cost on average."""
+        """Takes `steps` training steps, chosen to cost what the steps of a whole epoch cost on average."""
 
     def rollout(self, dialogues: int) -> Work:
-        """Tracks the first dialogues."""
+        """Tracks the first `dialogues` dialogues."""
 
     def products(self, size: int) -> float:
-        """The seconds that one product of two square matrices takes."""
+        """Returns the seconds that one product of two `size` by `size` matrices takes."""
 
     def device_bytes(self) -> int | None:
-        """The most that was in use on an accelerator."""
+        """Returns the most memory that was in use on the accelerator, or None on a CPU."""
 
     def notes(self) -> dict[str, Any]:
-        """The choices that it made."""
+        """Returns the choices that this side made, such as its platform and precision."""
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The paper's AUX-DST with an untrained head, and dialogues in a random order."""
+    """A tracker with an untrained head, and tokenised dialogues in a random order."""
 
     model: Model
     config: TrainingConfig
@@ -69,7 +69,7 @@ class Workload:
         return self.data.examples
 
     def context(self, dialogue: int, turn: int) -> Context:
-        """A turn with its labelled previous state.
+        """Returns the turn with these indices, with its labelled previous state.
 
         Rollouts wait for each predicted state and decode it, but go on from the label: an untrained head would fill
         every slot, and make the inputs far longer than a trained one's.
@@ -78,14 +78,21 @@ class Workload:
         return Context(self.tokens[dialogue], turn, previous)
 
     def forward_flops(self) -> float:
-        """Of the encoder's products, for a real token on average. Attention counts only within the token's turn."""
+        """Returns the encoder's mean operations for a real token. Attention counts only within the token's turn."""
         shape, lengths = self.model.architecture.shape, self.examples.lengths.astype(float)
         dense = 2 * shape.hidden_size * (4 * shape.hidden_size + 2 * shape.intermediate_size)
         return float(shape.num_hidden_layers * (dense + 4 * shape.hidden_size * (lengths**2).sum() / lengths.sum()))
 
 
 def build_workload(config: RunConfig, dialogues: int = _DIALOGUES, candidates_times: int = 1) -> Workload:
-    """From a sample of `--data`'s training split, or from generated dialogues. Every process builds the same one."""
+    """Builds the workload, which is the same in every process.
+
+    Args:
+        config: The encoder, the primary tracker and its flags, and `data`, whose training split is sampled. Without
+            `data`, dialogues with MultiWOZ's lengths are generated.
+        dialogues: The most dialogues to use.
+        candidates_times: Multiplies the number of candidates in generated dialogues.
+    """
     if config.data:
         prepared = Prepared(Path(config.data).expanduser())
         train, schema = prepared.split("train"), prepared.schema
@@ -95,14 +102,13 @@ def build_workload(config: RunConfig, dialogues: int = _DIALOGUES, candidates_ti
         encoder = load_encoder(config.encoder, plain_words)
         words = plain_words([token for _, token in sorted(encoder.tokenizer.vocabulary.items())])
         sample, schema = generate(dialogues, words, candidates_times)
-    inputs = ModelConfig(history_turns=config.model.history_turns, max_length=config.model.max_length)
-    model = Model.fresh("aux_dst", inputs, encoder, schema, _random_cache(encoder, schema), 0)
+    model = Model.fresh(config.primary_model, config.model, encoder, schema, _random_cache(encoder, schema), 0)
     tokens = tokenize(model.inputs, sample)
     return Workload(model, config.training, sample, tokens, training_set(model.inputs, sample, tokens, None, _ALPHA))
 
 
 def _random_cache(encoder: Encoder, schema: Schema) -> Cache:
-    """Vectors cost the same whatever they hold, and encoding real ones would take longer than the benchmark."""
+    """Returns random vectors. They cost as much as real ones, and encoding those would outlast the benchmark."""
     rng, counts = np.random.default_rng(0), np.array([1 + len(values) for values in schema.values.values()])
     rows = np.full((len(counts), schema.width), -1, np.int32)
     rows[np.arange(schema.width) < counts[:, None]] = np.arange(counts.sum())
