@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Installs this checkout with the oldest and with the newest libraries that pyproject.toml allows, each in a new
+# environment, and runs the demo and loads a small pretrained encoder in both. It needs the network, so CI leaves it out.
+#   launch/check_versions.sh python3.11 python3.13
+# The first Python gets the oldest libraries, and each further one gets the newest, as a plain `pip install .` does.
+set -euo pipefail
+if [ $# -lt 2 ]; then
+  echo "error: name a Python for the oldest libraries and one for the newest, as in: $0 python3.11 python3.13" >&2
+  exit 2
+fi
+root="$(cd "$(dirname "$0")/.." && pwd)"
+work="$(mktemp -d)"
+trap 'rm -rf "$work"' EXIT
+
+# check PYTHON [PIN ...]: it runs outside the checkout, so that only the installed package is found.
+check() {
+  "$1" -m venv --clear "$work/env"
+  "$work/env/bin/pip" install --quiet --no-compile "$root" "${@:2}"
+  rm -rf "$work/data" "$work/runs"
+  (
+    cd "$work"
+    env/bin/python --version
+    env/bin/pip freeze | grep -iE '^(flax|jax|numpy|optax|orbax.checkpoint|transformers)==' | xargs
+    JAX_COMPILATION_CACHE_DIR="$work/xla" env/bin/assist-jax pipeline --recipe=demo --json >demo.json
+    env/bin/python - <<'PYTHON'
+import json
+from pathlib import Path
+
+from assist_jax.encoders.loading import load_encoder
+
+scores = json.loads(Path("demo.json").read_text())
+baseline, primary = (scores[stage]["jga"] for stage in ("baseline", "primary"))
+print(f"demo JGA: baseline {baseline:.2f}, primary {primary:.2f}")
+assert primary > max(85, baseline), "the demo did not learn"
+assert load_encoder("google/bert_uncased_L-2_H-128_A-2").tokenizer.encode(["A hotel"]) == [[1037, 3309]]
+PYTHON
+  )
+}
+
+oldest="$("$1" -c '
+import sys, tomllib
+with open(sys.argv[1], "rb") as file:
+    print(*(need.split(",")[0].replace(">=", "==") for need in tomllib.load(file)["project"]["dependencies"]))
+' "$root/pyproject.toml")"
+read -ra pins <<<"$oldest"
+echo "== the oldest libraries"
+check "$1" "${pins[@]}"
+for python in "${@:2}"; do
+  echo "== the newest libraries"
+  check "$python"
+done
+echo "== passed"
