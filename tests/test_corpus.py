@@ -108,7 +108,7 @@ def test_values_are_kept_as_written(tmp_path):
         (LINE.replace('"id"', '"name"'), 'no "id"'),
         (LINE.replace("é", "\\ud83d"), "surrogate"),
         ('{"a":' + "[" * 200_000, "nested too deeply"),
-        (LINE.replace("café", "北京" * 9).encode("gbk"), "line 1: not valid UTF-8"),
+        (bytes(range(256)), "file is not valid text"),
         (TSV + "d2\t0\tTrue\t\thi\n", "line 4, dialogue d2: 5 cells, but the header has 8"),
         (TSV.replace("d1\t1", "d1\tone"), "line 3, dialogue d1: the turn index is 'one'"),
         (TSV.replace("d1\t1", "d1\t0"), "two different dialogues"),

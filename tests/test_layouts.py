@@ -133,7 +133,7 @@ def test_flags_name_a_spreadsheets_columns_and_its_way_of_labelling():
     [read] = parse(text, options=TableOptions("id=Nr,user=Kunde", "notiz", only_changes=True))
     assert read.states == [{"Ort": "Köln"}, {"Ort": "Köln", "Tag": "morgen"}, {"Tag": "morgen"}]
     with pytest.raises(UserError, match="ROLE=TITLE"):
-        TableOptions("speaker=Kunde")
+        TableOptions("voice=Kunde")
 
 
 def test_multiwoz_rules_need_more_than_a_like_name():
@@ -239,7 +239,7 @@ def test_a_gzip_is_read_and_a_workbook_is_explained(tmp_path):
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(LAYOUTS["JSON Lines"].encode()))
     assert read_file(tmp_path / "a.jsonl.gz") == OWN
     (tmp_path / "a.xlsx").write_bytes(b"PK")
-    with pytest.raises(UserError, match="save its sheet as CSV"):
+    with pytest.raises(UserError, match=r"a\.xlsx is not a whole workbook"):
         read_file(tmp_path / "a.xlsx")
 
 

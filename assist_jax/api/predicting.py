@@ -36,7 +36,7 @@ def predict_states(
     out = Path(settings.command.out).expanduser() if settings.command.out else None
     with writing_outputs({"out": out}, [source, folder]):
         split, options = settings.command.split, settings.of(TableOptions)
-        dialogues = read_split(held.get("input", source), split, options, keep_empty=True).dialogues
+        dialogues = read_split(held.get("input", source), split, options, keep_empty=True, uses_labels=False).dialogues
         from assist_jax.inference.loading import load_model
         from assist_jax.runtime.devices import Devices, keep_compilations
         from assist_jax.runtime.hosts import lead
@@ -46,4 +46,4 @@ def predict_states(
         if out:
             lead(lambda: jsonl.write(out, predicted))
             log.info(f"wrote {out}: {len(dialogues)} dialogues, {count_turns(dialogues)} turns")
-    return [{"id": dialogue.id, "turns": list(map(jsonl.turn_record, dialogue.turns))} for dialogue in predicted]
+    return list(map(jsonl.dialogue_record, predicted))

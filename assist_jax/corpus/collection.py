@@ -10,34 +10,44 @@ from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.downloads import locate
 from assist_jax.corpus.id_lists import read_ids, take
 from assist_jax.corpus.in_memory import Data, source_of
+from assist_jax.corpus.layouts import dstc2
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.readers import distinct, recognise, required_format, uncollected
+from assist_jax.corpus.readers import distinct, recognise, registered_format, required_format, uncollected
 from assist_jax.corpus.sources import Source, list_sources
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log
 
 UNSPLIT = ""
-_TEXT_ENDINGS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".gz")
+_USUAL_ENDINGS = (".parquet", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".gz")
 
 
 @dataclass(frozen=True)
 class Part:
-    """Dialogues, where they came from, and what reading did to them."""
+    """Dialogues, with an account of how they were read.
+
+    Attributes:
+        dialogues: The dialogues of one split.
+        name: The file or folder that they came from.
+        layout: The name of its layout.
+        notes: What reading dropped or changed. Splits that come from one file share it.
+        fields: The columns or keys that became ids, texts and states, in words.
+    """
 
     dialogues: list[Dialogue]
     name: str
     layout: str
     notes: Notes = field(default_factory=Notes)
+    fields: str = ""
 
 
 class Collection:
-    """Reads each group of files once, and only when one of its splits is asked for."""
+    """The splits of a corpus. Each group of files is read once, and only when one of its splits is asked for."""
 
     def __init__(self, corpus: Data, options: TableOptions | None = None, keep_empty: bool = False) -> None:
         if isinstance(corpus, str | os.PathLike):
             self.path = locate(os.fspath(corpus))
-            sources = list_sources(self.path)
+            sources = dstc2.joined(list_sources(self.path), self.path)
         else:
             sources = [source_of(corpus, "input")]
             self.path = Path(sources[0].name)
@@ -57,7 +67,8 @@ class Collection:
         """The files that are named for `split`; for `UNSPLIT`, the corpus files that are named for none."""
         sources = self._groups.get(split, [])
         if len(self._sources) > 1 and (split == UNSPLIT or len(sources) > 1):
-            known = [source for source in sources if _is_corpus(source)]
+            # A workbook counts only where no other file does, since it often lies beside its own export.
+            known = list(filter(_is_corpus, sources)) or [source for source in sources if source.is_workbook]
             if ignored := [source.path.name for source in sources if source not in known]:
                 log.warning(f"{self.path}: {len(ignored)} file(s) in no known format left out: {some(ignored)}")
             sources = known if known or split == UNSPLIT else sources[:1]
@@ -120,18 +131,24 @@ class Collection:
         return discovery.id_lists([*self._sources, *(source for path in beside for source in list_sources(path))])
 
     def _read(self, sources: list[Source]) -> Part:
-        notes, layouts, dialogues = Notes(), dict[str, None](), list[Dialogue]()
+        notes, layouts, dialogues = Notes(), dict[str, str](), list[Dialogue]()
         name = sources[0].name if len(sources) == 1 else f"{sources[0].path.parent} ({len(sources)} files)"
         with uncollected():
             for source in sources:
                 source = replace(source, notes=notes)
                 layout = required_format(source)
-                layouts[layout.name] = None
+                layouts[layout.name] = layout.fields
                 dialogues += layout.read(source)
             dialogues = distinct(dialogues, name, notes, self._keep_empty)
-        return Part(dialogues, name, ", ".join(layouts), notes)
+        fields = "; ".join(filter(None, [*layouts.values(), notes.named_fields]))
+        return Part(dialogues, name, ", ".join(layouts), notes, fields)
 
 
 def _is_corpus(source: Source) -> bool:
-    """A file that looks like text but cannot be read is not passed over: it may be a damaged part of the corpus."""
-    return source.path.suffix.lower() in _TEXT_ENDINGS and source.size > 0 and recognise(source) is not None
+    """Tells whether a file holds dialogues. An unreadable one with a usual ending is refused, as it may be a part."""
+    if source.path.suffix.lower() in _USUAL_ENDINGS:
+        return source.size > 0 and recognise(source) is not None
+    try:
+        return registered_format(source) is not None
+    except UserError:  # It is not text.
+        return False

@@ -70,5 +70,6 @@ def require_states(dialogues: Iterable[Dialogue], source: str) -> None:
             if turn.state is None:
                 raise UserError(
                     f'{source}, dialogue {dialogue.id}, turn {index}: there is no "state"; '
-                    'label every turn, with "state": {} where no slot is filled'
+                    'label every turn, with "state": {} where no slot is filled, '
+                    "or name the states' key with --columns=state=KEY"
                 )

@@ -12,7 +12,10 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _ID_LISTS = {"vallistfile": "dev", "testlistfile": "test"}
-_SIDE_FILE = re.compile(r"schema|ontology.*|.*_db|(dialog|dialogue|system|user)_acts|readme|licen[cs]e|.*listfile")
+_SIDE_FILE = re.compile(
+    r"schema|ontology.*|(.*[-_ ])?db|database|(dialog|dialogue|system|user)_acts|readme.*|licen[cs]e|.*listfile"
+    r"|dummy_data|dataset_infos?"
+)
 
 
 def split_named(word: str) -> str:

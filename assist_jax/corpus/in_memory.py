@@ -57,9 +57,7 @@ def source_of(data: Any, name: str) -> Source:
 
 
 def _record(item: Any) -> Any:
-    if not isinstance(item, Dialogue):
-        return item
-    return {"id": item.id, "turns": list(map(jsonl.turn_record, item.turns))}
+    return jsonl.dialogue_record(item) if isinstance(item, Dialogue) else item
 
 
 def _rows(frame: Any, name: str) -> Iterator[dict[str, Any]]:

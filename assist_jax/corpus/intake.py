@@ -6,11 +6,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from assist_jax.corpus import demo
+from assist_jax.corpus.checks import check_texts, with_usual_spellings, without_other_columns
 from assist_jax.corpus.collection import Collection, Part
-from assist_jax.corpus.dialogue import Dialogue, require_states
+from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
 from assist_jax.corpus.id_lists import read_ids, share_of, take
 from assist_jax.corpus.in_memory import Data
-from assist_jax.corpus.multiwoz import are_its_ids
+from assist_jax.corpus.multiwoz import is_its_corpus
 from assist_jax.corpus.multiwoz_rules import has_corrections, usual_id
 from assist_jax.corpus.noise import with_noise
 from assist_jax.corpus.notes import Notes
@@ -24,16 +25,24 @@ SPLITS = ("train", "dev", "test")
 _TEST_SHARE = 0.3
 
 
-def read_split(corpus: Data, split: str, options: TableOptions | None = None, keep_empty: bool = False) -> Part:
-    """Reads one split of a corpus, and logs what reading dropped or changed.
+def read_split(
+    corpus: Data, split: str, options: TableOptions | None = None, keep_empty: bool = False, uses_labels: bool = True
+) -> Part:
+    """Reads one split of a corpus, checks that it is plausible, and logs how it was read.
 
     Args:
         corpus: A path or a corpus's name, or dialogues in memory: a DataFrame, or a list of dicts or of `Dialogue`.
         split: The split to take, if the corpus holds several.
         options: The flags that say how files are read.
         keep_empty: Whether to keep dialogues that have no turns.
+        uses_labels: Whether the caller uses the states. If not, nothing is said about their spelling.
     """
+    options = options or TableOptions()
     part = Collection(corpus, options, keep_empty).choose(split)
+    check_texts(part)
+    parts = without_other_columns({split: part}, options)
+    part = (with_usual_spellings(parts, options) if uses_labels else parts)[split]
+    log.info(f"{part.name}: read as {part.layout}" + (f" ({part.fields})" if part.fields else ""))
     part.notes.tell(part.name)
     return part
 
@@ -68,9 +77,12 @@ def read_corpus(
         if "train" not in parts and (options.clean_ids or parts.keys() <= files.keys()):
             lone = whole.choose("train")
             parts = {split: part for split, part in parts.items() if part is not lone} | {"train": lone}
+    for part in parts.values():
+        check_texts(part)
+    table = table or TableOptions()
+    parts = with_usual_spellings(without_other_columns(_carved(parts, options, id_lists or {}), table), table)
     for notes, name in {part.notes: part.name for part in parts.values()}.items():
         notes.tell(name)
-    parts = _carved(parts, options, id_lists or {})
     for split, labels in (("train", "noisy"), ("dev", "clean")):
         if split not in parts:
             read = "; ".join(f"{p.name} was read as {p.layout}, {len(p.dialogues)} dialogues" for p in parts.values())
@@ -101,7 +113,7 @@ def _carved(parts: dict[str, Part], options: SplitOptions, id_lists: Mapping[str
         ids = read_ids(id_lists.get(flag) or only_source(Path(path)), known)
         if unknown := [name for name in ids if name not in known]:
             raise UserError(
-                f"--{flag}={path} lists {len(unknown)} id(s) that the corpus lacks: {some(unknown)}; mend them"
+                f"--{flag}={path} lists {len(unknown)} id(s) that the corpus lacks: {some(unknown)}; correct them"
             )
         parts = _moved(parts, ids, split, f"--{flag}={path}")
     share = options.test_share if options.test_share is not None else _TEST_SHARE if options.clean_ids else 0
@@ -129,8 +141,11 @@ def _moved(parts: dict[str, Part], ids: list[str], target: str, flag: str) -> di
 
 
 def _warn_of_labels(parts: Mapping[str, Part]) -> None:
+    clean = {split: parts[split].dialogues for split in SPLITS[1:] if split in parts}
     of_multiwoz = [
-        split for split in SPLITS[1:] if split in parts and are_its_ids(d.id for d in parts[split].dialogues)
+        split
+        for split, dialogues in clean.items()
+        if is_its_corpus((d.id for d in dialogues), (slot for slot, _ in labelled_pairs(dialogues)))
     ]
     verdicts = {split: has_corrections(parts[split].dialogues) for split in of_multiwoz}
     if noisy := [split for split, corrected in verdicts.items() if not corrected]:

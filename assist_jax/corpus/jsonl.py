@@ -6,14 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.corpus.fields import Fields, holds_text, names_for
 from assist_jax.corpus.json_stream import DECODER as DECODER
-from assist_jax.corpus.layouts.base import first_item, read_dialogues
+from assist_jax.corpus.layouts.base import first_item, in_speaking_order, read_dialogues
+from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, part, read_records, text
 from assist_jax.corpus.sources import Source
-from assist_jax.errors import UserError
+from assist_jax.errors import UserError, some
 from assist_jax.storage import replacing
 
-_SHAPE = 'a dialogue looks like {"id": "d1", "turns": [{"system": "", "user": "...", "state": {}}]}'
+_KEYS = {"system", "user", "state", "confidence"}
+_SHAPE = (
+    'a dialogue looks like {"id": "d1", "turns": [{"system": "", "user": "...", "state": {}}]}, '
+    "and --columns=id=KEY,turns=KEY,user=KEY,system=KEY,state=KEY names other keys"
+)
 
 
 def recognises(head: str) -> bool:
@@ -28,14 +34,25 @@ def fits(record: Record) -> bool:
 
 def may_fit(record: Record) -> bool:
     """Whether a record that no layout fits is meant to be ours: a prediction without texts, or a broken dialogue."""
-    return not record.key and bool(record.content.keys() & {"id", "turns"})
+    return not record.key and "turns" in record.content
 
 
 def read(source: Source) -> Iterator[Dialogue]:
-    """The dialogues of a file."""
-    return read_dialogues(
-        source, lambda record: Dialogue(record.id, tuple(each("turn", _turns(record), read_turn))), _SHAPE
-    )
+    """Yields the dialogues of a file, and notes any text under a key that is not ours."""
+    fields = Fields(source.options, source.notes)
+
+    def turn(stored: Any) -> Turn:
+        if isinstance(stored, dict) and not stored.keys() <= _KEYS:
+            fields.note_unread(stored, _KEYS, any_word="user" not in stored)
+        return _turn(stored)
+
+    def dialogue(record: Record) -> Dialogue:
+        stored = _turns(record)
+        made = Dialogue(record.id, tuple(each("turn", stored, turn)))
+        texts = [key for first in stored[:1] for key in first if key in ("user", "system")]
+        return in_speaking_order(made, source, system_stands_last=texts == ["user", "system"])
+
+    return read_dialogues(source, dialogue, _SHAPE)
 
 
 def records(source: Source) -> Iterator[tuple[str, str, list[Any]]]:
@@ -58,8 +75,12 @@ def write(path: Path, dialogues: Iterable[Dialogue]) -> None:
 def lines(dialogues: Iterable[Dialogue]) -> Iterator[str]:
     """Yields each dialogue as the line that is stored for it."""
     for dialogue in dialogues:
-        record = {"id": dialogue.id, "turns": [turn_record(turn) for turn in dialogue.turns]}
-        yield json.dumps(record, ensure_ascii=False) + "\n"
+        yield json.dumps(dialogue_record(dialogue), ensure_ascii=False) + "\n"
+
+
+def dialogue_record(dialogue: Dialogue) -> dict[str, Any]:
+    """Returns a dialogue as it is stored."""
+    return {"id": dialogue.id, "turns": list(map(turn_record, dialogue.turns))}
 
 
 def turn_record(turn: Turn) -> dict[str, Any]:
@@ -79,8 +100,21 @@ def _turns(record: Record) -> list[Any]:
 
 
 def read_turn(turn: Any) -> Turn:
-    """A stored turn, checked."""
+    """Reads a turn that a caller hands over, as in a request. Text that a wrong key would hide is refused.
+
+    Further keys are allowed beside the user's text, unless one is another name for a missing `system`.
+    """
+    if isinstance(turn, dict):
+        others = tuple(key for key in turn if key not in _KEYS and holds_text(turn[key], any_word=True))
+        misnamed = () if "system" in turn else names_for("system", tuple(map(str, others)), TableOptions())
+        if missed := misnamed if "user" in turn else others:
+            raise Malformed(f'the text under {missed[0]!a} would not be read; put it under "user" or "system"')
+    return _turn(turn)
+
+
+def _turn(turn: Any) -> Turn:
     if not isinstance(turn, dict) or not turn.keys() & {"system", "user", "state"}:
-        raise Malformed('a turn must be an object with "system", "user" and "state"')
+        named = f" (it has {some(map(ascii, turn))})" if isinstance(turn, dict) and turn else ""
+        raise Malformed(f'a turn must be an object with "system", "user" and "state"{named}')
     state = None if turn.get("state") is None else part(turn, "state", dict)
     return labelled_turn(part(turn, "system", str, ""), part(turn, "user", str, ""), state)

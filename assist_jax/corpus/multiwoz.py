@@ -11,6 +11,9 @@ _DOMAINS = {
     "train": "arriveby, book people, day, departure, destination, leaveat",
 }
 SLOTS = tuple(f"{domain}-{name}" for domain, names in _DOMAINS.items() for name in names.split(", "))
+OTHER_DOMAINS = ("bus", "hospital", "police")
+"""The corpus has these too, but the papers leave them out."""
+DOMAINS = {*_DOMAINS, *OTHER_DOMAINS}
 
 # STAR's and TripPy's files store these values as booleans.
 BOOLEANS = {
@@ -28,6 +31,12 @@ _BY_PARTS = {(slot.split("-")[0], slot.split("-")[1].removeprefix("book ")): slo
 def are_its_ids(ids: Iterable[str]) -> bool:
     """Whether every id is named like a MultiWOZ dialogue."""
     return all(map(_ID.fullmatch, ids))
+
+
+def is_its_corpus(ids: Iterable[str], slots: Iterable[str]) -> bool:
+    """Tells whether dialogues are MultiWOZ's. Its translations have the same ids, but slots of their own."""
+    names = set(slots)
+    return are_its_ids(ids) and (not names or any(map(standard_slot, names)))
 
 
 def standard_slot(name: str) -> str | None:

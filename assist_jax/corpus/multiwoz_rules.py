@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from assist_jax.corpus.dialogue import DONTCARE, NONE, Dialogue, Turn, canonical_value
-from assist_jax.corpus.multiwoz import BOOLEANS, are_its_ids, standard_slot
+from assist_jax.corpus.multiwoz import BOOLEANS, DOMAINS, OTHER_DOMAINS, are_its_ids, standard_slot
 from assist_jax.corpus.notes import Notes
+
+UNFILLED_IN_CHINESE = "未提及"
+"""What the Chinese translation writes for "not mentioned"."""
 
 # In order, on each lower-case part of a value. They were found by comparing published files with processed ones.
 _WORDS = {
@@ -43,26 +46,43 @@ _CORRECTIONS = (
 
 
 def cleaned(dialogue: Dialogue, notes: Notes) -> Dialogue:
-    """A MultiWOZ dialogue under its usual id, with the 30 usual slots and tidy values. Any other is left as it is."""
+    """Returns a MultiWOZ dialogue under its usual id, with the 30 usual slots and tidy values, and any other as it is.
+
+    Labels of a domain that MultiWOZ lacks are kept as they are, since its translations and SpokenWOZ share its ids.
+    """
     if not are_its_ids([dialogue.id]):
         return dialogue
-    turns, noted = [], set()
+    turns, labels = [], dict[tuple[str, tuple[str, ...]], tuple[str, tuple[str, ...]]]()
     for turn in dialogue.turns:
         state, alternatives = {}, dict[str, tuple[str, ...]]()
         for name, first in (turn.state or {}).items():
-            slot, typed = _slot(name), (turn.alternatives or {}).get(name, (first,))
-            tidy = tuple(dict.fromkeys(tidy_value(slot, value) for value in typed)) if slot else (NONE,)
-            if tidy != typed and (name, typed) not in noted:
-                noted.add((name, typed))
-                if slot:
-                    notes.add("value(s) respelled by MultiWOZ's rules", f"{first} as {tidy[0]}", routine=True)
-                else:
-                    notes.add("label(s) left out, of slots beyond MultiWOZ's usual 30", name, routine=True)
-            if slot and (tidy := tuple(value for value in tidy if value != NONE)):
-                state[slot] = tidy[0]
-                alternatives |= {slot: tidy} if len(tidy) > 1 else {}
+            if (label := (name, (turn.alternatives or {}).get(name, (first,)))) not in labels:
+                labels[label] = _cleaned_label(*label, notes)
+            slot, spellings = labels[label]
+            if spellings:
+                state[slot] = spellings[0]
+                alternatives |= {slot: spellings} if len(spellings) > 1 else {}
         turns.append(Turn(turn.system, turn.user, None if turn.state is None else state, alternatives or None))
     return Dialogue(usual_id(dialogue.id), tuple(turns))
+
+
+def _cleaned_label(name: str, typed: tuple[str, ...], notes: Notes) -> tuple[str, tuple[str, ...]]:
+    """Returns a label's slot and spellings after the clean-up. It has no spellings if it is left out."""
+    if slot := _slot(name):
+        tidy = tuple(dict.fromkeys(tidy_value(slot, value) for value in typed))
+        if tidy == (NONE,):
+            notes.add("label(s) lost, as MultiWOZ's rules leave nothing of the value", f"{name}={typed[0]}")
+        elif tidy != typed:
+            notes.add("value(s) respelled by MultiWOZ's rules", f"{typed[0]} as {tidy[0]}", routine=True)
+        return slot, tuple(value for value in tidy if value != NONE)
+    domain, hyphen, _ = name.lower().partition("-")
+    if hyphen and domain not in DOMAINS:
+        return name, tuple(value for value in typed if value != UNFILLED_IN_CHINESE)
+    if domain in OTHER_DOMAINS:
+        notes.add("label(s) left out, of slots beyond MultiWOZ's usual 30", name, routine=True)
+    else:
+        notes.add("label(s) lost, as the id is like MultiWOZ's but the slot is none of its usual 30", name)
+    return name, ()
 
 
 def usual_id(name: str) -> str:

@@ -1,4 +1,4 @@
-"""An account of what reading a corpus dropped, merged or changed."""
+"""An account of how a corpus was read, and of what reading dropped, merged or changed."""
 
 import logging
 from collections import Counter
@@ -8,26 +8,56 @@ from assist_jax.errors import some
 from assist_jax.runtime.console import log
 
 _EXAMPLES = 6
+_UNREAD = "turn(s) hold text under a key that is not read (--columns=user=KEY or --columns=system=KEY reads it)"
 
 
 class Notes:
-    """For each kind of event, how often it happened and its first few examples."""
+    """Counts each kind of event, and keeps its first few examples.
+
+    Attributes:
+        fields: The column or key that was read for each role, such as `user`, where the reader had to find it.
+        has_slot_columns: Whether the file is a user's table, in which any column without a role was taken for a slot.
+        encoding: The file's encoding, if it is none of Unicode's and so had to be guessed.
+    """
 
     def __init__(self) -> None:
+        self.fields: dict[str, str] = {}
+        self.has_slot_columns = False
+        self.encoding = ""
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, dict[str, None]] = {}
         self._routine: set[str] = set()
 
     def add(self, what: str, example: str, *, routine: bool = False) -> None:
-        """Notes one event. `what` follows a count, as in `row(s) left out`; a `routine` event is no warning."""
+        """Notes one event.
+
+        Args:
+            what: The kind of event, worded to follow a count, as in `row(s) left out`.
+            example: The dialogue, line or value that it concerns.
+            routine: Whether it is normal for the layout, so that it is reported without a warning.
+        """
         self._counts[what] += 1
         if len(examples := self._examples.setdefault(what, {})) < _EXAMPLES:
-            examples[example] = None
+            examples[example.encode(errors="backslashreplace").decode()] = None
         if routine:
             self._routine.add(what)
 
+    def add_unread(self, key: str) -> None:
+        """Notes that a turn holds text under a key that the reader does not use."""
+        self.add(_UNREAD, key)
+
+    @property
+    def unread(self) -> list[str]:
+        """The first few keys that `add_unread` was given."""
+        return list(self._examples.get(_UNREAD, ()))
+
+    @property
+    def named_fields(self) -> str:
+        """`fields` as text, in the form that `--columns` takes."""
+        return ", ".join(f"{role}={name}" for role, name in self.fields.items())
+
     def records(self) -> list[dict[str, Any]]:
-        """As JSON."""
+        """Returns the events in a form that can be written as JSON."""
         return [{"what": what, "count": n, "examples": list(self._examples[what])} for what, n in self._counts.items()]
 
     def tell(self, name: str) -> None:

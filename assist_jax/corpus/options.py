@@ -1,35 +1,61 @@
 """The flags that say how a user's own files are read and split."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from assist_jax.config import Checked, setting
 from assist_jax.errors import UserError
 
-ROLES = ("id", "turn", "system", "user")
+ROLES = ("id", "turn", "system", "user", "speaker", "text", "state", "turns", "gold", "predicted")
 
 
 @dataclass(frozen=True)
 class TableOptions(Checked):
-    """How a spreadsheet is read."""
+    """How tables are read, and JSON in a layout of the user's own."""
 
-    columns: str = setting("", "A spreadsheet's own titles, as in id=Ticket,turn=Step,system=Agent,user=Kunde.")
-    ignore_columns: str = setting("", "A spreadsheet's columns that are not slots, separated by commas.")
-    only_changes: bool = setting(False, "In a spreadsheet, an empty cell keeps the slot's value; `none` clears it.")
+    columns: str = setting(
+        "",
+        "The columns or JSON keys to read, as in id=Ticket,user=Kunde,system=Agent. The roles are id, turn, system, "
+        "user, speaker, text, state, turns, gold and predicted. A nested key is written as a.b.",
+    )
+    ignore_columns: str = setting("", "The columns or JSON keys to leave out, separated by commas.")
+    only_changes: bool = setting(False, "A row lists only what changed: an empty cell keeps a value, `none` clears it.")
+    slot_columns: str = setting("", "The columns that are slots, separated by commas. Unset: all that have no role.")
+    user_speaker: str = setting("", "What a speaker column calls the user, such as A or 0. Any other is the system.")
+    system_replies: bool = setting(False, "A row's system text is the reply to its user text, not what came before it.")
+    sheet: str = setting("", "The sheet of a workbook to read. Unset: every visible sheet that holds dialogues.")
+    near_values: str | None = setting(
+        None,
+        "Whether to merge labels such as Cheap and cheap or 2.0 and 2, and take #N/A for unfilled, or to keep them "
+        "with a warning. Unset: merge in tables, and keep in JSON dialogues.",
+        choices=("merge", "keep"),
+    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not (self.titles.keys() <= set(ROLES) and all(self.titles.values())):
             raise UserError(f"--columns={self.columns} is not understood; write ROLE=TITLE for {', '.join(ROLES)}")
 
-    @property
+    @cached_property
     def titles(self) -> dict[str, str]:
-        """`columns` by role."""
-        pairs = (pair.partition("=") for pair in self.columns.split(",") if pair.strip())
+        """The name that `columns` gives for each role."""
+        pairs = (pair.partition("=") for pair in _items(self.columns))
         return {role.strip(): title.strip() for role, _, title in pairs}
 
-    @property
+    @cached_property
     def ignored(self) -> list[str]:
-        """`ignore_columns` as titles."""
-        return [title.strip() for title in self.ignore_columns.split(",") if title.strip()]
+        """The names in `ignore_columns`."""
+        return _items(self.ignore_columns)
+
+    @cached_property
+    def slots(self) -> list[str]:
+        """The names in `slot_columns`."""
+        return _items(self.slot_columns)
+
+    @cached_property
+    def users(self) -> list[str]:
+        """The names in `user_speaker`, without their letter case."""
+        return _items(self.user_speaker.casefold())
 
 
 @dataclass(frozen=True)
@@ -45,5 +71,9 @@ class SplitOptions(Checked):
         high=0.9,
     )
     label_noise: float = setting(
-        0.0, "For experiments: spoil this share of the changes in the training labels.", low=0, high=1
+        0.0, "For experiments: corrupt this share of the changes in the training labels.", low=0, high=1
     )
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]

@@ -132,12 +132,14 @@ def describe(parts: Mapping[str, Part], schema: Schema) -> dict[str, Any]:
             split: {
                 "source": part.name,
                 "format": part.layout,
+                "fields": part.fields,
                 "dialogues": len(part.dialogues),
                 "turns": count_turns(part.dialogues),
                 "slots": len({slot for dialogue in part.dialogues for state in dialogue.states for slot in state}),
             }
             for split, part in parts.items()
         },
+        "example": _example(next(iter(splits.values()))),
         "notes": {name: notes.records() for notes, name in {p.notes: p.name for p in parts.values()}.items()},
         "shared": {" and ".join(pair): names for pair, names in shared_dialogues(splits).items()},
         "slots": {slot: len(values) for slot, values in schema.values.items()},
@@ -145,6 +147,12 @@ def describe(parts: Mapping[str, Part], schema: Schema) -> dict[str, Any]:
         "label_noise": schema.label_noise,
         "unreachable_share": round(schema.unreachable_share(splits["test"]), 4) if "test" in splits else None,
     }
+
+
+def _example(dialogues: list[Dialogue]) -> dict[str, Any] | None:
+    """Returns the first dialogue that has a label, as it is stored."""
+    chosen = next((dialogue for dialogue in dialogues if any(dialogue.states)), None)
+    return jsonl.dialogue_record(chosen) if chosen else None
 
 
 def _holds(folder: Path, splits: Splits, schema: Schema) -> bool:

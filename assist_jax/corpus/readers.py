@@ -1,4 +1,4 @@
-"""Recognises a file's format and reads it. A new format is one module and one line in `FORMATS`."""
+"""Recognises a file's layout and reads it. A new layout is one module in `layouts` and one line in `FORMATS`."""
 
 import gc
 from collections.abc import Callable, Iterable, Iterator
@@ -11,8 +11,25 @@ from assist_jax.corpus import jsonl, star_tsv
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.discovery import by_name
 from assist_jax.corpus.in_memory import source_of
-from assist_jax.corpus.layouts import chat, convlab, raw_multiwoz, rows, sgd, table, trade
-from assist_jax.corpus.layouts.table_rows import find_header
+from assist_jax.corpus.layouts import (
+    camrest,
+    chat,
+    convlab,
+    crosswoz,
+    dialogstudio,
+    dstc2,
+    exchanges,
+    hugging_face,
+    rasa,
+    raw_multiwoz,
+    risawoz,
+    rows,
+    sgd,
+    table,
+    trade,
+    workbook,
+)
+from assist_jax.corpus.layouts.table_rows import find_header, missing_header, splits_of
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.records import Record, container_of, first_record, is_json
 from assist_jax.corpus.sources import Source, list_sources
@@ -20,36 +37,60 @@ from assist_jax.errors import UserError, some
 
 
 class Format(NamedTuple):
-    """How to tell a layout from the start of a file, and how to parse it."""
+    """How to tell a layout from the start of a file, and how to read it.
+
+    Attributes:
+        name: What `prepare` calls it.
+        recognises: Tells from the first characters of a file whether it may be in this layout.
+        read: Yields the dialogues of a file.
+        fits: For a JSON layout, tells whether the file's first record, which is an object, is in it.
+        fields: Which keys are read, if they are fixed. Other readers record those that they find in `Notes.fields`.
+    """
 
     name: str
     recognises: Callable[[str], bool]
     read: Callable[[Source], Iterator[Dialogue]]
     fits: Callable[[Record], bool] | None = None
-    """For a JSON layout: whether the file's first record, which is an object, is of it."""
+    fields: str = ""
 
 
+_OURS = "id=id, system=system, user=user, state=state"
+_WOZ = "id=dialogue_idx, system=system_transcript, user=transcript, state="
+_SGD = "id=dialogue_id, speaker=speaker, text=utterance, state="
 _TABLE = Format("STAR TSV", star_tsv.recognises, table.read)
+_WORKBOOK = Format("workbook", lambda _: False, workbook.read)
 FORMATS = (
-    Format("JSON Lines", is_json, jsonl.read, jsonl.fits),
-    Format("raw MultiWOZ", is_json, raw_multiwoz.read, raw_multiwoz.fits),
-    Format("ASSIST v2", is_json, trade.read, trade.fits_v2),
-    Format("TRADE", is_json, trade.read, trade.fits),
-    Format("MultiWOZ 2.2", is_json, sgd.read, sgd.fits_multiwoz),
-    Format("SGD", is_json, sgd.read, sgd.fits),
-    Format("ConvLab-3", is_json, convlab.read, convlab.fits),
+    Format("chat log", is_json, chat.read, chat.is_named),
+    Format("JSON turns", is_json, exchanges.read, exchanges.is_named),
+    Format("JSON Lines", is_json, jsonl.read, jsonl.fits, _OURS),
+    Format("DialogStudio", is_json, dialogstudio.read, dialogstudio.fits, "user=user utterance, state=dst accumulated"),
+    Format("raw MultiWOZ", is_json, raw_multiwoz.read, raw_multiwoz.fits, "text=text, state=the reply's metadata"),
+    Format("RiSAWOZ", is_json, risawoz.read, risawoz.fits, "user=user_utterance, state=inform slot-values"),
+    Format("WOZ 2.0", is_json, trade.read, trade.fits_woz, f"{_WOZ}the inform acts"),
+    Format("ASSIST v2", is_json, trade.read, trade.fits_v2, f"{_WOZ}turn_label, added up"),
+    Format("TRADE", is_json, trade.read, trade.fits, f"{_WOZ}belief_state"),
+    Format("CamRest676", is_json, camrest.read, camrest.fits, "user=usr.transcript, system=sys.sent, state=usr.slu"),
+    Format("DSTC2", is_json, dstc2.read, dstc2.fits, "user=transcription, system=output.transcript, state=goal-labels"),
+    Format("Hugging Face", is_json, hugging_face.read, hugging_face.fits, f"{_SGD}frames"),
+    Format("MultiWOZ 2.2", is_json, sgd.read, sgd.fits_multiwoz, f"{_SGD}frames"),
+    Format("SGD", is_json, sgd.read, sgd.fits, f"{_SGD}frames"),
+    Format("ConvLab-3", is_json, convlab.read, convlab.fits, f"{_SGD}state"),
+    Format("CrossWOZ", is_json, crosswoz.read, crosswoz.fits, "text=content, state=the reply's sys_state_init"),
+    Format("Rasa events", is_json, rasa.read, rasa.fits, "id=sender_id, text=user and bot events, state=slot events"),
     Format("chat log", is_json, chat.read, chat.fits),
+    Format("JSON turns", is_json, exchanges.read, exchanges.fits),
     Format("rows", is_json, rows.read, rows.fits),
-    Format("JSON Lines", is_json, jsonl.read, jsonl.may_fit),
+    Format("JSON Lines", is_json, jsonl.read, jsonl.may_fit, _OURS),
     _TABLE,
 )
+"""The first that fits a file reads it. A name comes twice where flags or a loose test also lead to its reader."""
 _REGISTERED: dict[str, Format] = {}
 
 
 def register_corpus_format(
     name: str, recognises: Callable[[str], bool], read: Callable[[Source], Iterable[Dialogue | dict[str, Any]]]
 ) -> None:
-    """Adds a reader for a file format of your own. It is tried before the built-in ones, by every command.
+    """Adds a reader for a text format of your own. Every command tries it before the built-in ones.
 
     Args:
         name: What `prepare` calls the format. Registering a name again replaces its reader.
@@ -66,42 +107,67 @@ def register_corpus_format(
     _REGISTERED[name] = Format(name, recognises, checked)
 
 
+def registered_format(source: Source) -> Format | None:
+    """Returns the format that a user has registered for this file, if there is one."""
+    own = () if source.is_workbook else _REGISTERED.values()
+    return next((layout for layout in own if layout.recognises(source.text(2**16))), None)
+
+
 def recognise(source: Source) -> Format | None:
-    """The file's format, if it is a known one."""
+    """Returns the file's format, or None if it is not a known one."""
+    if source.is_workbook:
+        return _WORKBOOK
     head = source.text(2**16)
     if not head.strip():
         raise UserError(f"{source.name} is empty; give a file with dialogues")
-    if own := next((layout for layout in _REGISTERED.values() if layout.recognises(head)), None):
+    if own := registered_format(source):
         return own
-    record = first_record(source) if is_json(head) else None
-    for layout in FORMATS:
-        if layout is _TABLE:
-            if not is_json(head) and (kind := table.kind_of(find_header(source.lines(), source.options))):
-                return layout._replace(name=kind)
-        elif layout.recognises(head) and (
-            layout.fits is None or (record and isinstance(record.content, dict) and layout.fits(record))
-        ):
+    if not is_json(head):
+        kind = table.kind_of(find_header(source.lines(), source.options))
+        return _TABLE._replace(name=kind) if kind else None
+    record = first_record(source)
+    for layout in FORMATS if record and isinstance(record.content, dict) else ():
+        if record and layout.fits and layout.fits(record):
             in_one_piece = layout.read is jsonl.read and container_of(source) != "lines"
             return layout._replace(name="JSON") if in_one_piece else layout
     return None
 
 
 def required_format(source: Source) -> Format:
-    """The file's format."""
+    """Returns the file's format. An unknown one is refused, with the flags that would make it readable."""
     if layout := recognise(source):
         return layout
     head = source.text(2**16).lstrip()
     if is_json(head):
-        hint = 'a dialogue in JSON has "id" and "turns", or "messages"'
+        hint = _json_advice(first_record(source))
     elif is_json(head.partition("\n")[2] or "?"):
         hint = "its first line is not JSON, and must be removed"
     else:
-        hint = "a table needs a header with a column of dialogue ids and one of user text, which --columns can name"
+        hint = missing_header(
+            max((c for line in head.splitlines()[:9] for c in splits_of(line).values()), key=len, default=[])
+        )
     raise UserError(f"{source.name} is in no known format; {hint} (see docs/data.md)")
 
 
+def _json_advice(record: Record | None) -> str:
+    if not (record and isinstance(record.content, dict)):
+        return 'a dialogue in JSON is an object with "id" and "turns", or "messages"'
+    for key, items in record.content.items():
+        if isinstance(items, list) and items and isinstance(items[0], dict):
+            return (
+                f"its keys are {some(map(ascii, record.content), 12)}, and those in {key!a} are "
+                f"{some(map(ascii, items[0]), 12)}; name the ones to read with "
+                "--columns=id=KEY,turns=KEY,user=KEY,system=KEY,state=KEY, "
+                "or for a list of messages with speaker=KEY,text=KEY in place of user and system"
+            )
+    return missing_header(list(map(ascii, record.content)))
+
+
 def read_source(source: Source, *, keep_empty: bool = False) -> list[Dialogue]:
-    """The dialogues of one file. Repeated ones, and by default empty ones, are dropped with a warning."""
+    """Returns the dialogues of one file as they are stored, without the checks and merging of `intake.read_split`.
+
+    Exact repeats are dropped with a warning, and so are dialogues without turns unless `keep_empty` is set.
+    """
     source = replace(source, notes=Notes())
     with uncollected():
         dialogues = distinct(required_format(source).read(source), source.name, source.notes, keep_empty)
@@ -110,12 +176,12 @@ def read_source(source: Source, *, keep_empty: bool = False) -> list[Dialogue]:
 
 
 def read_file(path: Path, *, keep_empty: bool = False) -> list[Dialogue]:
-    """The dialogues of a file, or of the only file in a folder or zip."""
+    """Returns what `read_source` makes of a file, or of the only file in a folder or zip."""
     return read_source(only_source(path), keep_empty=keep_empty)
 
 
 def only_source(path: Path) -> Source:
-    """The file at `path`, or the only file in the folder or zip there."""
+    """Returns the file at `path`, or the only file in the folder or zip there."""
     sources = list_sources(path)
     if len(sources) != 1:
         raise UserError(f"{path} holds {len(sources)} files; name the one to read")
@@ -123,7 +189,7 @@ def only_source(path: Path) -> Source:
 
 
 def find_splits(path: Path) -> dict[str, Source]:
-    """The train, dev and test files in a folder or zip that has one file for each, found by name."""
+    """Returns the train, dev and test files of a folder or zip that has one file for each, found by their names."""
     found = by_name(list_sources(path), path)
     for split, sources in found.items():
         if split and len(sources) > 1:
@@ -132,7 +198,7 @@ def find_splits(path: Path) -> dict[str, Source]:
 
 
 def distinct(dialogues: Iterable[Dialogue], name: str, notes: Notes, keep_empty: bool = False) -> list[Dialogue]:
-    """The dialogues without exact repeats, and by default without empty ones. `name` is their file or split."""
+    """Drops exact repeats, and empty dialogues unless `keep_empty` is set. `name` is their file, for messages."""
     by_id: dict[tuple[str, str], Dialogue] = {}
     for dialogue in dialogues:
         if (earlier := by_id.setdefault((dialogue.split, dialogue.id), dialogue)) is dialogue:

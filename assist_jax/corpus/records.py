@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from assist_jax.corpus.dialogue import NONE, State, Turn, canonical_value
+from assist_jax.corpus.fields import Fields, names_for, plain
 from assist_jax.corpus.json_stream import DECODER, Stream
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.sources import Source
@@ -15,27 +16,36 @@ from assist_jax.errors import UserError
 
 T = TypeVar("T")
 
-_WRAPPERS = ("dialogues", "dialogs", "conversations", "data")
+_WRAPPERS = ("dialogues", "dialogs", "conversations", "data", "sessions", "records", "rows", "results", "predictions")
 _IDS = ("id", "dialogue_id", "conversation_id", "dialogue_idx")
+_TURN_LISTS = {"log", "turns", "messages", "dialogue", "dial", "events", "0"}
 _KIND_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Record(NamedTuple):
-    """One dialogue's JSON."""
+    """The JSON of one dialogue, or of one row.
+
+    Attributes:
+        line: The line on which it starts.
+        content: The parsed JSON, with numbers as they were written.
+        key: Its name, in a file that is one object of dialogues.
+        options: The flags that name its fields.
+    """
 
     line: int
     content: Any
     key: str = ""
-    """Its name, in a file that is one object of dialogues."""
     options: TableOptions = TableOptions()
-    """The flags that name its fields."""
 
     @property
     def id(self) -> str:
-        """The dialogue's id; empty if it has none."""
-        own = (self.content.get(key) for key in _IDS) if isinstance(self.content, dict) else ()
-        return next((name.strip() for name in (self.key, *own) if isinstance(name, str) and name.strip()), "")
+        """The dialogue's id, which is empty if it has none."""
+        content = self.content if isinstance(self.content, dict) else {}
+        usual = names_for("id", tuple(content), self.options)
+        named = [key for key in usual[:1] if plain(key) == plain(self.options.titles.get("id", ""))]
+        names = (*map(content.get, named), self.key, *map(content.get, (*_IDS, *usual)))
+        return next((name.strip() for name in names if isinstance(name, str) and name.strip()), "")
 
 
 class Malformed(Exception):
@@ -48,7 +58,12 @@ def is_json(head: str) -> bool:
 
 
 def read_records(source: Source) -> Iterator[Record]:
-    """From JSON Lines, an array, `{"dialogues": [...]}`, `{id: dialogue}`, or objects that follow each other."""
+    """Yields the records of JSON Lines, an array, `{"dialogues": [...]}`, `{id: dialogue}`, or a series of objects."""
+    for line, content, key, _ in _records(source):
+        yield Record(line, {"turns": content} if key and isinstance(content, list) else content, key, source.options)
+
+
+def _records(source: Source) -> Iterator[Record]:
     container = container_of(source)
     if container == "lines":
         yield from _lines(source)
@@ -75,27 +90,45 @@ def first_record(source: Source) -> Record | None:
     for record in islice(read_records(source), 100):
         if not (isinstance(record.content, dict) and record.content.get("turns") == []):
             break
-    return record and record._replace(options=source.options)
+    return record
 
 
 def container_of(source: Source) -> str:
-    """How the records are wrapped: `lines`, `array`, `wrapped`, `keyed` or `objects`."""
+    """Returns how the records are wrapped: `lines`, `array`, `wrapped`, `keyed` or `objects`."""
     with source.open() as file:
-        stream = Stream(file, source.name)
+        stream, fields = Stream(file, source.name), Fields(source.options)
         if stream.peek() == "[":
             return "array"
-        first_line, keys = stream.line, set[str]()
+        first_line, keys, only_lists = stream.line, set[str](), True
         for key in stream.entries("{}"):
-            if key in _WRAPPERS and stream.peek() == "[" and not keys & set(_IDS):
+            may_wrap = key in _WRAPPERS and stream.peek() == "[" and not keys & set(_IDS)
+            if may_wrap and _lists_records(stream, fields):
                 return "wrapped"
-            value = stream.value()
-            if not keys and isinstance(value, dict) and value.keys() & {"log", "turns", "messages", "0"}:
+            value = [] if may_wrap else stream.value()
+            if (
+                not keys
+                and isinstance(value, dict)
+                and (value.keys() & _TURN_LISTS or fields.key(value, "turns", list))
+            ):
                 return "keyed"
             keys.add(key)
-            if len(keys) > 100:  # No dialogue has so many fields.
+            only_lists = only_lists and isinstance(value, list) and not fields.key({key: value}, "turns")
+            if len(keys) > 100 and isinstance(value, dict | list):  # No dialogue has so many fields of these kinds.
                 return "keyed"
-        last_line = stream.line
-        return "lines" if last_line == first_line and (not stream.peek() or stream.line > last_line) else "objects"
+        last_line, is_alone = stream.line, not stream.peek()
+        if is_alone and only_lists and keys - _TURN_LISTS:
+            return "keyed"
+        return "lines" if last_line == first_line and (is_alone or stream.line > last_line) else "objects"
+
+
+def _lists_records(stream: Stream, fields: Fields) -> bool:
+    """Tells whether the list that starts here holds dialogues or rows. Any other list is read to its end."""
+    for _ in stream.entries("[]"):
+        item = stream.value()
+        is_message = fields.key(item, "speaker") and fields.key(item, "text") and not fields.key(item, "id")
+        if isinstance(item, dict) and not is_message:
+            return True
+    return False
 
 
 def part(owner: Any, key: str, kind: type[T], default: T | None = None) -> T:
@@ -123,7 +156,7 @@ def each(title: str, items: list[Any], read: Callable[[Any], T]) -> list[T]:
 def text(value: str) -> str:
     """A text that can be stored."""
     if not value.isascii() and _SURROGATE.search(value):
-        raise Malformed("holds half of a \\u surrogate pair; mend or remove that character")
+        raise Malformed("holds half of a \\u surrogate pair; correct or remove that character")
     return value
 
 

@@ -1,4 +1,4 @@
-"""Finds the text files in a path (a file, a folder or a zip) and decodes them as they are read."""
+"""Finds the files at a path (a file, a folder or a zip), and opens them as text."""
 
 import codecs
 import gzip
@@ -6,13 +6,16 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, TextIO
 
+import chardet
+
+from assist_jax.corpus import parquet
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
 from assist_jax.errors import UserError
@@ -22,52 +25,68 @@ MAX_FILE_BYTES = 2 * 2**30
 MAX_ARCHIVE_BYTES = 16 * 2**30
 MAX_FILES = 20_000
 MAX_LINE_CHARACTERS = 2**26
+WORKBOOKS = (".xlsx", ".xlsm")
+_OTHER_WORKBOOKS = (".xls", ".ods", ".numbers")
 _CHUNK = 2**20
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-
 _DAMAGE = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ENCODINGS = (*_UNICODE, "cp1252", "cp1251", "gb18030", "cp932", "cp949")
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file on disk or inside a zip. It is never held whole in memory, nor unpacked to disk."""
+    """A file on disk, inside a zip or in memory. It is never unpacked to disk.
+
+    Attributes:
+        name: What messages call it, which is its path if it has one.
+        size: Its size in bytes, as far as that is known without unpacking it.
+        open_bytes: Opens it anew.
+        options: The flags that say how it is read.
+        notes: Where a reader accounts for what it drops or changes.
+    """
 
     name: str
     size: int
     open_bytes: Callable[[], IO[bytes]]
     options: TableOptions = field(default_factory=TableOptions)
     notes: Notes = field(default_factory=Notes, compare=False)
-    """Where a reader accounts for what it drops or changes."""
 
     @property
     def path(self) -> PurePosixPath:
-        """The name in parts."""
+        """The name as a path."""
         return PurePosixPath(self.name.replace("\\", "/"))
 
     @property
     def stem(self) -> str:
-        """The lower-case file name up to its first dot."""
-        return self.path.name.split(".")[0].lower()
+        """The file's name in lower case, up to its first dot."""
+        return self.path.name.split(".")[0].lower().strip("<>")
+
+    @property
+    def is_workbook(self) -> bool:
+        """Whether it is an Excel workbook, which cannot be opened as text."""
+        return self.path.suffix.lower() in WORKBOOKS
+
+    def content(self) -> bytes:
+        """Returns all of the bytes."""
+        check_size(self.name, self.size)
+        try:
+            with self.open_bytes() as file:
+                return _gathered(self.name, iter(partial(file.read, _CHUNK), b""))
+        except _DAMAGE as error:
+            raise UserError(f"{self.name} cannot be unpacked ({error}); unzip it yourself or copy it again") from None
 
     def open(self) -> TextIO:
-        """The text, whatever its encoding and line ends."""
+        """Opens the file as text, whatever its encoding and line ends."""
         encoding = self._encoding
         return io.TextIOWrapper(self.open_bytes(), encoding)
 
     def text(self, limit: int = -1) -> str:
-        """The whole text, or its first `limit` characters."""
+        """Returns the whole text, or its first `limit` characters."""
         with self.open() as file:
             return file.read(limit)
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """The lines that are not blank, counted from 1."""
+        """Yields each line that is not blank with its number, counted from 1."""
         with self.open() as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), ""), start=1):
                 if len(line) > MAX_LINE_CHARACTERS:
@@ -82,62 +101,43 @@ class Source:
 
     @cached_property
     def _encoding(self) -> str:
-        """An encoding in which the whole file has been found to decode."""
-        self._check_size(self.size)
-        start = next(self._chunks(), b"")
-        encoding = next((codec for mark, codec in _BYTE_ORDER_MARKS if start.startswith(mark)), "utf-8-sig")
-        if encoding == "utf-8-sig" and len(start) > 1 and start[:2].count(0) == 1:
-            encoding = "utf-16-be" if start[0] == 0 else "utf-16-le"
-        line = self._first_bad_line(encoding)
-        if line is None:
-            return encoding
-        if encoding == "utf-8-sig" and all(map(_looks_western, self._chunks())) and not self._first_bad_line("cp1252"):
-            log.warning(f"{self.name}, line {line}: not UTF-8, so the file is read as Windows-1252")
-            return "cp1252"
-        name = encoding.removesuffix("-sig").upper()
-        raise UserError(f"{self.name}, line {line}: not valid {name} text; save the file as UTF-8")
-
-    def _first_bad_line(self, encoding: str) -> int | None:
-        decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+        content = self.content()
+        encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
         try:
-            for chunk in self._chunks():
-                line += decoder.decode(chunk).count("\n")
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            return line + error.object.count(b"\n", 0, error.start)
-        return None
-
-    def _chunks(self) -> Iterator[bytes]:
-        try:
-            with self.open_bytes() as file:
-                for count, chunk in enumerate(iter(partial(file.read, _CHUNK), b"")):
-                    self._check_size(count * _CHUNK + len(chunk))  # A gzip does not say what it unpacks to.
-                    yield chunk
-        except _DAMAGE as error:
-            raise UserError(f"{self.name} cannot be unpacked ({error}); unzip it yourself or copy it again") from None
-
-    def _check_size(self, size: int) -> None:
-        if size > MAX_FILE_BYTES:
-            raise UserError(f"{self.name} is larger than the limit of {MAX_FILE_BYTES // 2**30} GiB; use a part of it")
+            str(content, encoding := encoding or "utf-8")
+        except UnicodeError:
+            raise UserError(f"{self.name} is not valid text; save it as CSV or JSON in UTF-8") from None
+        if codecs.lookup(encoding).name not in _UNICODE:
+            self.notes.encoding = codecs.lookup(encoding).name
+            log.warning(f"{self.name} is not UTF-8, so it is read as {encoding}; if that garbles it, save it as UTF-8")
+        return encoding
 
 
 def list_sources(path: Path) -> list[Source]:
-    """The files at `path`, without hidden ones and macOS litter."""
-    path = path.expanduser()
+    """Returns the files at `path`, without hidden ones and those that macOS and Excel leave behind."""
+    return list(map(_as_text, _files(path.expanduser())))
+
+
+def check_size(name: str, size: int) -> None:
+    """Refuses the file `name` if `size`, in bytes, is past the limit."""
+    if size > MAX_FILE_BYTES:
+        raise UserError(f"{name} is larger than the limit of {MAX_FILE_BYTES // 2**30} GiB; use a part of it")
+
+
+def _files(path: Path) -> list[Source]:
     if not path.exists():
         raise UserError(f"{path} does not exist; check the path")
     if path.is_dir():
         visible = (file for file in path.rglob("*") if not _is_litter(file.relative_to(path).parts) and file.is_file())
         files = sorted(islice(visible, MAX_FILES + 1))
         _check_count(path, len(files))
-        return list_sources(files[0]) if len(files) == 1 else list(map(_on_disk, files))
-    if path.suffix.lower() in _WORKBOOKS:
-        raise UserError(f"{path} is a workbook; save its sheet as CSV UTF-8, and give that")
+        return _files(files[0]) if len(files) == 1 else list(map(_on_disk, files))
+    if path.suffix.lower() in _OTHER_WORKBOOKS:
+        raise UserError(f"{path} is a kind of workbook that cannot be read; save it as .xlsx or as CSV, and give that")
     if not path.is_file():  # A pipe can be read only once.
-        with path.open("rb") as pipe:
-            content = b"".join(islice(iter(partial(pipe.read, _CHUNK), b""), MAX_FILE_BYTES // _CHUNK + 1))
+        content = Source(str(path), 0, lambda: path.open("rb")).content()
         return [Source(str(path), len(content), partial(io.BytesIO, content))]
-    if path.suffix.lower() != ".zip" and not zipfile.is_zipfile(path):
+    if path.suffix.lower() in WORKBOOKS or (path.suffix.lower() != ".zip" and not zipfile.is_zipfile(path)):
         return [_on_disk(path)]
     try:
         with zipfile.ZipFile(path) as archive:
@@ -147,7 +147,24 @@ def list_sources(path: Path) -> list[Source]:
     _check_count(path, len(members))
     if sum(member.file_size for member in members) > MAX_ARCHIVE_BYTES:
         raise UserError(f"{path} unpacks to more than the limit of {MAX_ARCHIVE_BYTES // 2**30} GiB; use a part of it")
-    return [Source(f"{path}/{m.filename}", m.file_size, partial(_open_member, path, m.filename)) for m in members]
+    archive_of = cache(partial(zipfile.ZipFile, path))  # Opening it for each member would list all members each time.
+    return [Source(f"{path}/{m.filename}", m.file_size, partial(_open_member, archive_of, m)) for m in members]
+
+
+def _as_text(source: Source) -> Source:
+    """Returns a Parquet file as JSON Lines, which are made when they are first read, and any other file as it is."""
+    if source.path.suffix.lower() not in (".parquet", ".pq"):
+        return source
+    content = cache(lambda: _gathered(source.name, parquet.json_lines(source.content(), source.name)))
+    return replace(source, open_bytes=lambda: io.BytesIO(content()))
+
+
+def _gathered(name: str, chunks: Iterable[bytes]) -> bytes:
+    """Joins chunks, and stops at the limit, because a compressed file need not say what it unpacks to."""
+    buffer = io.BytesIO()
+    for chunk in chunks:
+        check_size(name, buffer.tell() + buffer.write(chunk))
+    return buffer.getvalue()
 
 
 def _on_disk(path: Path) -> Source:
@@ -164,12 +181,5 @@ def _is_litter(parts: tuple[str, ...]) -> bool:
     return any((part.startswith((".", "~$")) and part != "..") or part == "__MACOSX" for part in parts)
 
 
-def _open_member(path: Path, member: str) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        return archive.open(member)  # The archive's file stays open until the member is closed.
-
-
-def _looks_western(chunk: bytes) -> bool:
-    """Windows-1252 decodes nearly anything, so it is taken only where high bytes are few and none of them is UTF-8."""
-    rest = chunk.decode("utf-8", errors="ignore")
-    return rest.isascii() and len(rest) > 0.9 * len(chunk) and 0 not in chunk
+def _open_member(archive_of: Callable[[], zipfile.ZipFile], member: zipfile.ZipInfo) -> IO[bytes]:
+    return archive_of().open(member.filename)

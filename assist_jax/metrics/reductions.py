@@ -113,8 +113,10 @@ def ratios(sums: Sums, num_slots: int) -> Sums:
         shares: Sums = {name: sums[name] / sums["turns"] for name in ("jga", "jta", "rsa", "fga") if name in sums}
         if "aga" in sums:
             shares["aga"] = sums["aga"] / sums["filled_turns"]
+        # Slots outside the schema are errors too, so this can exceed 1.
+        wrong_share = sums["slot_errors"] / (sums["turns"] * num_slots)
         shares |= {
-            "sa": 1 - sums["slot_errors"] / (sums["turns"] * num_slots),
+            "sa": np.maximum(0, 1 - wrong_share) if num_slots else wrong_share * np.nan,
             "gca": _gca(correct, wrong, missed, overshot),
             "gca_published": _gca(*(sums[kind] for kind in PUBLISHED_KINDS)),
             "value_precision": correct / predicted,

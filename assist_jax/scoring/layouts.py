@@ -7,19 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax.corpus import jsonl
+from assist_jax.corpus.checks import with_usual_spellings, without_other_columns
 from assist_jax.corpus.collection import Collection
+from assist_jax.corpus.fields import Fields, names_for
 from assist_jax.corpus.json_stream import json_items
 from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.readers import recognise
+from assist_jax.corpus.readers import recognise, registered_format
+from assist_jax.corpus.records import Malformed
 from assist_jax.corpus.schema import Schema
 from assist_jax.corpus.sources import Source
-from assist_jax.errors import UserError
+from assist_jax.errors import UserError, some
 from assist_jax.metrics.states import BadState, States
+from assist_jax.scoring import rows
+from assist_jax.scoring.sides import sides_of
 
 _GOLD_KEYS = ("gt", "turn_belief")
 # The key of a turn's prediction, and the layout that it stands for.
 _PREDICTION_KEYS = {"pr": "FGA/GCA", "pred_belief": "T5DST", "pred_bs_ptr": "TRADE", "state": "MultiWOZ_Evaluation"}
-_KNOWN = "docs/scoring.md lists the layouts"
+_KNOWN = f"{rows.ADVICE}, or see docs/scoring.md for the other layouts"
 _TURN_NUMBER = re.compile(r"\s*[0-9]{1,9}\s*")
 
 
@@ -33,25 +38,34 @@ class StateFile:
     gold: States | None = None
     slots: tuple[str, ...] | None = None
     """The schema, if the file came from a prepared folder."""
+    fields: str = ""
+    """The columns or keys that were read, in words, where the reader had to find them."""
 
 
 def read_states(
     path: Path | Source, split: str = "test", keep_text: bool = False, options: TableOptions | None = None
 ) -> StateFile:
-    """Reads a file, or `split` of a corpus."""
+    """Reads a tracker's output, or the labels of a corpus.
+
+    Args:
+        path: A file, or a folder or zip that holds a corpus.
+        split: The split to take from a corpus that holds several.
+        keep_text: Whether to keep what was said too, for a report.
+        options: The flags that say how files are read.
+    """
+    options = options or TableOptions()
     corpus = Collection(path, options)
     source = corpus.lone_file(split)
-    layout = recognise(source) if source else None
-    if source and layout and layout.read is jsonl.read:
+    if source and not registered_format(source) and rows.marks_predictions(source):
+        found = _read_rows(source, keep_text)
+    elif source and not (layout := recognise(source)):
+        found = _read_without_texts(source, keep_text)
+    elif source and layout and layout.read is jsonl.read and options.near_values != "merge":
         found = _read_json_lines(source, keep_text)
-    elif source and not layout:
-        if not source.text(2**16).lstrip().startswith("{"):
-            raise UserError(f"{source.name} is in no known layout; {_KNOWN}")
-        found = _read_keyed(source)
     else:
-        part = corpus.choose(split)
+        part = with_usual_spellings(without_other_columns({split: corpus.choose(split)}, options), options)[split]
         part.notes.tell(part.name)
-        found = StateFile(part.name, part.layout, States.of(part.dialogues, keep_text))
+        found = StateFile(part.name, part.layout, States.of(part.dialogues, keep_text), fields=part.fields)
     if not found.states.keys and not (found.gold and found.gold.keys):
         raise UserError(f"{found.name} holds no states; {_KNOWN}")
     schema = corpus.path / "schema.json"
@@ -75,9 +89,42 @@ def _read_json_lines(source: Source, keep_text: bool) -> StateFile:
     return found
 
 
+def _read_without_texts(source: Source, keep_text: bool) -> StateFile:
+    """Reads a file that is no corpus and marks no predictions in rows: plain rows of states, or keyed dialogues."""
+    keys = rows.first_keys(source)
+    roles = {role for role in ("id", "turn", "gold") if names_for(role, tuple(keys), source.options)}
+    if len(roles) > 1 or (roles and rows.is_keyed_by_turn(source)):
+        return _read_rows(source, keep_text)
+    if source.text(2**16).lstrip().startswith("{") and not roles:
+        return _read_keyed(source)
+    has = f"its fields are {some(map(ascii, keys), 12)}; " if keys else ""
+    raise UserError(f"{source.name} is in no known layout; {has}{_KNOWN}")
+
+
+def _read_rows(source: Source, keep_text: bool) -> StateFile:
+    found, gold = StateFile(source.name, "rows"), States()
+    for name, turns in rows.read_dialogues(source, keep_text).items():
+        try:
+            for side, states in enumerate((found.states, gold)):
+                own = [row.sides[side] for row in turns.values()]
+                states.add(name, _added_up(own) if source.options.only_changes else own, list(turns))
+        except BadState as error:
+            raise UserError(f"{source.name}, dialogue {name}, {error}") from None
+        if any(row.texts and row.texts[1] for row in turns.values()):
+            found.states.texts[name] = [row.texts or ("", "") for row in turns.values()]
+    found.gold, found.fields = gold if gold.keys else None, source.notes.named_fields
+    return found
+
+
+def _added_up(changes: list[Any]) -> list[Any]:
+    """Returns the whole state after each turn, given what each turn changed."""
+    held: dict[str, Any] = {}
+    return [None if new is None else (held := held | {s: v for s, v in new.items() if v}) for new in changes]
+
+
 def _read_keyed(source: Source) -> StateFile:
     """Reads `{dialogue: turns}`, where each turn holds a prediction and perhaps its gold."""
-    found, gold = StateFile(source.name), States()
+    found, gold, fields = StateFile(source.name), States(), Fields(source.options)
     for name, turns in _dialogues(source, found):
         where = f"{source.name}, dialogue {name}"
         if isinstance(turns, dict) and "turns" in turns:
@@ -90,14 +137,24 @@ def _read_keyed(source: Source) -> StateFile:
         predicted_key, gold_key = (
             next((k for k in names if k in used), None) for names in (_PREDICTION_KEYS, _GOLD_KEYS)
         )
-        if turns and not predicted_key and not gold_key and not found.layout:
-            raise UserError(f"{where}: no turn has {', '.join(_PREDICTION_KEYS)} or a gold state; {_KNOWN}")
-        found.layout = found.layout or _PREDICTION_KEYS.get(predicted_key or "", "gold only" if gold_key else "")
         try:
-            found.states.add(name, [turn.get(predicted_key) for turn in turns], keys)
-            gold.add(name, [turn.get(gold_key) for turn in turns], keys)
+            if (predicted_key in (None, "state") or source.options.columns) and any(
+                sides_of(t, fields) for t in turns[:2]
+            ):
+                sides, layout = [sides_of(turn, fields) or (None, None) for turn in turns], "rows"
+            elif turns and not predicted_key and not gold_key and not found.layout:
+                raise Malformed(f"no turn has {', '.join(_PREDICTION_KEYS)} or a gold state; {_KNOWN}")
+            else:
+                sides = [(turn.get(predicted_key), turn.get(gold_key)) for turn in turns]
+                layout = _PREDICTION_KEYS.get(predicted_key or "", "gold only" if gold_key else "")
+            found.layout = found.layout or layout
+            found.states.add(name, [state for state, _ in sides], keys)
+            gold.add(name, [state for _, state in sides], keys)
+        except Malformed as error:
+            raise UserError(f"{where}: {error}") from None
         except BadState as error:
             raise UserError(f"{where}, {error}") from None
+    found.fields = fields.notes.named_fields
     found.gold = gold if gold.keys else None
     return found
 

@@ -1,7 +1,7 @@
 """One tracker's predictions, matched with the gold and scored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,8 @@ from assist_jax.runtime.console import log
 from assist_jax.scoring.layouts import StateFile, read_states
 from assist_jax.scoring.matching import SlotNames, align, index_ids
 
+_NOTICEABLE_JGA = 1.0
+
 
 @dataclass(frozen=True)
 class Gold:
@@ -39,8 +41,8 @@ class System:
 
     def __init__(self, name: str, file: StateFile, gold: Gold, config: ScoringConfig, fga_lambda: float = 0.5) -> None:
         self.name, self.gold, self._file, self._config, self._fga_lambda = name, gold, file, config, fga_lambda
-        is_multiwoz = multiwoz.are_its_ids(gold.states.ids)
-        spelling = Spelling(config.as_typed, config.lenient, is_multiwoz)
+        is_multiwoz = multiwoz.is_its_corpus(gold.states.ids, (slot for slot, _ in gold.states.pairs[1:]))
+        self._spelling = spelling = Spelling(config.as_typed, config.lenient, is_multiwoz)
         schema = gold.slots or _infer_schema(gold.states, spelling)
         self._names = SlotNames(schema, is_multiwoz)
         self._alignment = align(gold.states, file.states, file.name, config.missing_as_empty)
@@ -80,6 +82,7 @@ class System:
                 "slots": self._names.renamed,
                 "ids": self._alignment.respelled_ids,
             },
+            "fields": self._file.fields,
             "unknown_slots": self._unknown,
             "left_out": self._alignment.left_out,
             "missing": self._alignment.missing,
@@ -93,6 +96,8 @@ class System:
         """What was read and normalised, in words."""
         comparison, renamed = self.comparison, self._names.renamed
         notes = [f"{self._file.layout} layout, scored against {self.gold.name} over {self.scores.num_slots} slots"]
+        if self._file.fields:
+            notes.append(f"read with {self._file.fields}")
         if self._alignment.respelled_ids:
             notes.append(f"{self._alignment.respelled_ids} id(s) matched apart from letter case and .json")
         if renamed:
@@ -109,7 +114,22 @@ class System:
             "missing dialogue(s) or turn(s) are scored as empty": self._alignment.missing,
             "predicted slot(s) that the schema lacks count as errors": self._unknown,
         }
-        return [f"{len(names)} {finding}: {some(names)}" for finding, names in findings.items() if names]
+        warnings = [f"{len(names)} {finding}: {some(names)}" for finding, names in findings.items() if names]
+        if not self.scores.by_dialogue["gold_pairs"].any():
+            warnings.append(f"{self.gold.name} fills no slot in any turn, so the scores say nothing about tracking")
+        return warnings + self._lenient_hint()
+
+    def _lenient_hint(self) -> list[str]:
+        """Returns a warning if spellings alone cost the tracker a noticeable part of its JGA."""
+        right, turns = (self.scores.by_dialogue[name].sum() for name in ("jga", "turns"))
+        if self._config.lenient or self._config.as_typed or right == turns:
+            return []
+        strict, spelling = self.comparison, replace(self._spelling, lenient=True)
+        lenient = Comparison(strict.gold, strict.predicted, strict.schema, spelling, self._alignment.rows, self._names)
+        forgiven = sum(int((block.gold == block.predicted).all(axis=1).sum()) for block in lenient.blocks())
+        before, after = 100 * right / turns, 100 * forgiven / turns
+        hint = f"some errors are only spellings: JGA is {before:.2f}, and with --lenient it would be {after:.2f}"
+        return [hint] if after - before >= _NOTICEABLE_JGA else []
 
 
 def score_files(

@@ -1,17 +1,23 @@
 """What the readers of JSON layouts share."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.corpus.fields import Fields
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, read_records, text
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
 
+PUBLISHED = "the file differs from the published layout, so get it again or name its fields with --columns"
+"""The advice for a malformed file of a public corpus."""
+
 
 class Message(NamedTuple):
-    """What one side said; for the user, perhaps with the state after it."""
+    """What one side said, perhaps with the state after it."""
 
     by_user: bool
     text: str
@@ -19,21 +25,24 @@ class Message(NamedTuple):
 
 
 def read_dialogues(source: Source, read: Callable[[Record], Dialogue], advice: str) -> Iterator[Dialogue]:
-    """`read` of each record. A malformed one is refused by file, line and dialogue."""
+    """Yields the dialogue that `read` makes of each record.
+
+    A malformed record is refused by file, line and dialogue, and the message ends with `advice`.
+    """
     for record in read_records(source):
         try:
             dialogue = read(record)
             if not text(dialogue.id):
                 raise Malformed("the dialogue has no id")
         except Malformed as error:
-            place = [source.name, f"line {record.line}", *([f"dialogue {record.id}"] if record.id else [])]
+            where = [source.name, f"line {record.line}", *([f"dialogue {record.id}"] if record.id else [])]
             inner = str(error).startswith(("turn ", "message "))
-            raise UserError(f"{', '.join(place)}{', ' if inner else ': '}{error}; {advice}") from None
+            raise UserError(f"{', '.join(where)}{', ' if inner else ': '}{error}; {advice}") from None
         yield dialogue
 
 
 def paired(name: str, messages: Iterable[Message], notes: Notes) -> Dialogue:
-    """Messages as turns: whatever the system said, then what the user said."""
+    """Makes a dialogue of messages. Each turn is whatever the system said, followed by what the user said."""
     turns: list[tuple[list[str], list[str], dict[str, Any] | None]] = []
     system: list[str] = []
     for message in messages:
@@ -59,14 +68,83 @@ def _joined(turn: tuple[list[str], list[str], dict[str, Any] | None]) -> Turn:
     return labelled_turn(" ".join(filter(None, system)), " ".join(filter(None, user)), state)
 
 
+def labelled_by_replies(name: str, messages: Sequence[Message], notes: Notes) -> list[Message]:
+    """Gives each user message the state of the system's reply, for corpora in which the system's side is labelled."""
+    moved = [
+        message._replace(state=None if reply.by_user else reply.state) if message.by_user else message
+        for message, reply in pairwise([*messages, Message(True, "")])
+    ]
+    while moved and moved[-1].by_user:
+        notes.add("closing user message(s) left out, as no state follows", name)
+        moved.pop()
+    return moved
+
+
+def in_speaking_order(dialogue: Dialogue, source: Source, system_stands_last: bool) -> Dialogue:
+    """Applies `--system_replies`, and warns where the order of a row's two texts suggests that it was forgotten."""
+    if source.options.system_replies:
+        return with_replies_moved(dialogue)
+    if system_stands_last and dialogue.turns and dialogue.turns[0].system:
+        source.notes.add(
+            "dialogue(s) open with system text, which is read as said before the user's although it stands after it "
+            "(if it is the reply, pass --system_replies)",
+            dialogue.id,
+        )
+    return dialogue
+
+
+def with_replies_moved(dialogue: Dialogue) -> Dialogue:
+    """Moves each turn's system text to the next turn, for layouts in which it is the reply to the user's."""
+    replies = ["", *(turn.system for turn in dialogue.turns)]
+    turns = (replace(turn, system=reply) for turn, reply in zip(dialogue.turns, replies, strict=False))
+    return replace(dialogue, turns=tuple(turns))
+
+
+def as_rows(items: Any) -> list[Any] | None:
+    """Returns a list as it is, and an object of parallel lists (as Hugging Face stores one) as a list of objects."""
+    if isinstance(items, dict) and items and all(isinstance(column, list) for column in items.values()):
+        if len(set(map(len, items.values()))) > 1:
+            raise Malformed(f"the lists {', '.join(items)} differ in length")
+        return [dict(zip(items, row, strict=True)) for row in zip(*items.values(), strict=True)]
+    return items if isinstance(items, list) else None
+
+
+def turns_of(record: Record, fields: Fields) -> list[Any]:
+    """Returns a dialogue's turns or messages, under whichever name it holds them."""
+    if (
+        items := as_rows(fields.get(record.content, "turns", list) or fields.get(record.content, "turns", list | dict))
+    ) is None:
+        raise Malformed('an object with a list of "turns" or "messages" is expected here')
+    return items
+
+
+def first_turns(record: Record) -> list[dict[str, Any]]:
+    """Returns the first few turns or messages of a record, by which its layout is told. There may be none."""
+    try:
+        return [item for item in turns_of(record, Fields(record.options))[:10] if isinstance(item, dict)]
+    except Malformed:
+        return []
+
+
 def first_item(record: Record, key: str) -> dict[str, Any]:
-    """The first entry of a record's list `key`, if it is an object."""
+    """Returns the first entry of a record's list `key`, or an empty dict if that is not an object."""
     items = record.content.get(key)
     return items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else {}
 
 
 def by_user(speaker: str) -> bool:
-    """Whether `speaker`, as SGD and ConvLab name one, is the user."""
+    """Tells whether `speaker`, as SGD and ConvLab name one, is the user."""
     if speaker.strip().lower() not in ("user", "system"):
         raise Malformed(f"the speaker is {speaker!r}, and not user or system")
     return speaker.strip().lower() == "user"
+
+
+def spoken_text(content: Any) -> str:
+    """Returns the words in a text, in an object with a `text`, or in a list of such blocks."""
+    if isinstance(content, list):
+        return " ".join(filter(None, (spoken_text(block) for block in content if not isinstance(block, list))))
+    if isinstance(content, dict):
+        content = content.get("text")
+    if not isinstance(content, str | None):
+        raise Malformed(f"{str(content)[:40]} is not text")
+    return content or ""

@@ -1,70 +1,107 @@
-"""Chat logs: `messages` with a `role` and a `content`, and a `state` on those of the user."""
+"""Chat logs and their like: a list of messages, each with a speaker and a text, and a state on those of the user."""
 
+import re
 from collections.abc import Iterator
+from itertools import count, dropwhile
 from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.layouts.base import Message, paired, read_dialogues
-from assist_jax.corpus.records import Malformed, Record, each, part, read_records
+from assist_jax.corpus.fields import Fields, is_user
+from assist_jax.corpus.layouts import base
+from assist_jax.corpus.layouts.base import Message
+from assist_jax.corpus.records import Malformed, Record, each, read_records
 from assist_jax.corpus.sources import Source
+from assist_jax.corpus.state_forms import flat_state
+from assist_jax.errors import some
 
-_USERS = ("user", "human", "customer")
-_ASSISTANTS = ("assistant", "agent", "bot", "model", "ai")
-_UNSPOKEN = ("system", "developer", "tool", "function")
-_SHAPE = 'a log looks like {"id": "d1", "messages": [{"role": "user", "content": "...", "state": {}}]}'
+_PROMPTS = ("system", "developer")
+_TOOLS = re.compile(r"tool|function|observation|reasoning|_call|^mcp_", re.IGNORECASE)
+"""Matches the roles, and the types of items and blocks, under which the chat APIs log a tool's call or result."""
+_SHAPE = (
+    'a log looks like {"id": "d1", "messages": [{"role": "user", "content": "...", "state": {}}]}, '
+    "and --columns=turns=KEY,speaker=KEY,text=KEY,state=KEY names other keys"
+)
 
 
 def fits(record: Record) -> bool:
-    """Whether a record is a chat log."""
-    return "messages" in record.content and "turns" not in record.content
+    """Tells whether a record is a list of messages."""
+    fields = Fields(record.options)
+    spoken = any(_speaker(item, fields) and fields.key(item, "text") for item in base.first_turns(record))
+    return spoken or ("messages" in record.content and "turns" not in record.content)
+
+
+def is_named(record: Record) -> bool:
+    """Tells whether `--columns` names a key of this record's messages, which overrides any published layout."""
+    named = [name.split(".")[0] for role, name in record.options.titles.items() if role in ("speaker", "text", "state")]
+    return any(name in item for name in named for item in base.first_turns(record)) and fits(record)
 
 
 def read(source: Source) -> Iterator[Dialogue]:
-    """The dialogues of a file. One without an id is named by the file and its place in it."""
-    speakers, count = _ASSISTANTS + (("system",) if _system_speaks(source) else ()), 0
+    """Yields the dialogues of a file. One without an id is named after the file and its position in it."""
+    fields, numbers, notes = Fields(source.options, source.notes), count(1), source.notes
+    prompts = ("developer",) if _system_speaks(source) else _PROMPTS
 
     def dialogue(record: Record) -> Dialogue:
-        nonlocal count
-        count += 1
-        name = record.id or f"{source.stem}-{count}"
+        number = next(numbers)
+        name = record.id or f"{source.stem}-{number}"
 
-        def message(entry: Any) -> Message | None:
-            role = part(entry, "role", str).strip().lower()
-            if role in _USERS:
-                return Message(
-                    True, _content(entry), None if entry.get("state") is None else part(entry, "state", dict)
-                )
-            if role not in speakers + _UNSPOKEN:
-                raise Malformed(f"the role {role!r} is not known; use user or assistant")
-            if entry.get("state"):
-                source.notes.add("state(s) left out, as only a user's message has one", name)
-            if role in speakers:
-                return Message(False, _content(entry))
-            source.notes.add("instruction(s) and tool message(s) left out", name, routine=True)
-            return None
+        def message(item: Any) -> Message | None:
+            if _is_tool_traffic(item, fields) or _speaker(item, fields) in prompts:
+                notes.add("instruction(s) and tool message(s) left out", name, routine=True)
+                return None
+            return _message(item, fields)
 
-        return paired(
-            name, filter(None, each("message", part(record.content, "messages", list), message)), source.notes
-        )
+        messages = list(filter(None, each("message", base.turns_of(record, fields), message)))
+        if any(not message.by_user and message.state for message in messages):
+            if any(message.by_user and message.state is not None for message in messages):
+                notes.add("dialogue(s) with states on the system's messages too, which are left out", name)
+            else:
+                notes.add("dialogue(s) whose states are taken from the system's replies", name)
+                messages = base.labelled_by_replies(name, messages, notes)
+        return base.paired(name, messages, notes)
 
-    return read_dialogues(source, dialogue, _SHAPE)
+    return base.read_dialogues(source, dialogue, _SHAPE)
+
+
+def _message(item: Any, fields: Fields) -> Message:
+    if not (speaker := _speaker(item, fields)):
+        raise Malformed('"role" is missing or not text')
+    if (by_user := is_user(speaker, fields.options)) is None:
+        raise Malformed(f"the role {speaker!r} is not known; use user or assistant, or pass --user_speaker=NAME")
+    if not (key := fields.key(item, "text")) and not any(map(_TOOLS.search, item)):
+        raise Malformed(f'"content" is missing from its keys ({some(item, 10)})')
+    said, state = base.spoken_text(fields.get(item, "text")), fields.get(item, "state")
+    fields.note_unread(
+        item, [key, fields.key(item, "speaker"), fields.key(item, "state")], any_word=by_user and not said
+    )
+    return Message(by_user, said, None if state is None else flat_state(state))
+
+
+def _speaker(item: Any, fields: Fields) -> str:
+    speaker = fields.get(item, "speaker", str)
+    if speaker is None and isinstance(item, dict) and isinstance(kind := item.get("type"), str):  # LangChain's logs.
+        speaker = kind if is_user(kind, fields.options) is not None else None
+    return (speaker or "").strip().lower()
+
+
+def _is_tool_traffic(item: Any, fields: Fields) -> bool:
+    """Tells whether an item is a tool's call or result. Some APIs send the result back as a message from the user."""
+    if not isinstance(item, dict) or _TOOLS.search(_speaker(item, fields) or str(item.get("type"))):
+        return isinstance(item, dict)
+    blocks = fields.get(item, "text", list) or []
+    kinds = (str(block.get("type", list(block))) if isinstance(block, dict) else "" for block in blocks)
+    return bool(blocks) and all(map(_TOOLS.search, kinds)) and fields.get(item, "state") is None
 
 
 def _system_speaks(source: Source) -> bool:
-    """`system` is the other speaker in a file that has no assistant, and in which it ever answers."""
-    answers = False
+    """Tells whether `system` is the other speaker: the file has no assistant, and `system` answers a user."""
+    fields, answers = Fields(source.options), False
     for record in read_records(source):
-        messages = record.content.get("messages") if isinstance(record.content, dict) else None
-        entries = messages if isinstance(messages, list) else []
-        roles = [str(entry.get("role")).strip().lower() for entry in entries if isinstance(entry, dict)]
-        if set(roles) & set(_ASSISTANTS):
+        try:
+            speakers = [_speaker(item, fields) for item in base.turns_of(record, fields)]
+        except Malformed:
+            continue
+        if any(is_user(name, source.options) is False for name in speakers if name and name not in _PROMPTS):
             return False
-        answers = answers or "system" in roles[1:]
+        answers = answers or "system" in dropwhile(lambda name: name in _PROMPTS, speakers)
     return answers
-
-
-def _content(entry: dict[str, Any]) -> str:
-    if not isinstance(entry.get("content"), list):
-        return part(entry, "content", str, "" if "content" in entry or "tool_calls" in entry else None)
-    texts = (piece if isinstance(piece, str) else part(piece, "text", str, "") for piece in entry["content"])
-    return " ".join(filter(None, texts))

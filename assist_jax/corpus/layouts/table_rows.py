@@ -2,72 +2,98 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from assist_jax.corpus.fields import names_for
+from assist_jax.corpus.fields import plain as plain
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.sources import MAX_LINE_CHARACTERS, Source
-from assist_jax.errors import UserError
+from assist_jax.errors import UserError, some
 
 MOST_LINES_ABOVE = 200
 _SEPARATORS = "\t,;|"
-# For each role, the titles that can stand for it. Of several in one header the earliest here does; the rest are slots.
-_TITLES = {
-    "id": "dialogue id, dialog id, conversation id, dialogue idx, conv id, session id, chat id, "
-    "dialogue, dialog, conversation, id",
-    "turn": "turn index, turn, turn id, turn idx, turn number, turn no, turn nr",
-    "last": "last turn",
-    "system": "system response, system, system utterance, system text, system message, system transcript, "
-    "assistant, assistant message, bot, agent",
-    "user": "user utterance, user, user text, user message, user transcript, customer, utterance, transcript, text",
-}
+_ROLES = ("id", "turn", "last", "system", "user")
+_TURN_NUMBER = re.compile(r"(\d{1,9})([.,]0+)?(E\+0+)?")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
 
 
 class Header(NamedTuple):
-    """A table's row of titles."""
+    """A table's row of titles.
+
+    Attributes:
+        line: Its number in the file.
+        separator: What stands between cells. It is empty if the table is not a text file.
+        titles: The title of each column.
+        roles: The column of `id`, of `user`, and of whichever other roles the table has.
+    """
 
     line: int
     separator: str
     titles: list[str]
     roles: dict[str, int]
-    """The column of `id`, `user`, and those of `turn`, `system` and `last` that the table has."""
-
-
-def plain(title: str) -> str:
-    """A title without what varies from typist to typist: `# Dialogue_ID` and `dialogueId` as `dialogueid`."""
-    return re.sub(r"[\W_]+", "", title.casefold()) or title
-
-
-def find_header(lines: Iterable[tuple[int, str]], options: TableOptions) -> Header | None:
-    """The first of the numbered lines that names a column of ids and one of user text."""
-    for number, line in islice(lines, MOST_LINES_ABOVE):
-        for separator in (separator for separator in _SEPARATORS if separator in line):
-            try:
-                titles = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-            except csv.Error:
-                continue
-            if header := header_of(titles, options):
-                return header._replace(line=number, separator=separator)
-    return None
 
 
 def header_of(titles: list[str], options: TableOptions) -> Header | None:
     """Returns the header that these titles make, if they name a column of ids and one of user text."""
-    own = {role: [title] for role, title in options.titles.items()}
-    wanted = {role: titles.split(", ") for role, titles in _TITLES.items()}
-    keys, roles = list(map(plain, titles)), dict[str, int]()
-    for role, names in (*own.items(), *wanted.items()):
-        columns = (keys.index(key) for key in map(plain, names) if key in keys)
-        if role not in roles and (free := [column for column in columns if column not in roles.values()]):
-            roles[role] = free[0]
+    named = {"user" if role == "text" else role: plain(title) for role, title in options.titles.items()}
+    keys = list(map(plain, titles))
+    taken = {role: keys.index(key) for role, key in named.items() if key in keys}
+    for role in _ROLES:
+        free = [
+            column
+            for column in map(titles.index, names_for(role, tuple(titles), options))
+            if column not in taken.values()
+        ]
+        if free and role not in taken:
+            taken[role] = free[0]
+    roles = {role: taken[role] for role in _ROLES if role in taken}
     return Header(1, "", titles, roles) if "id" in roles and "user" in roles else None
 
 
+def find_header(
+    lines: Iterable[tuple[int, str]],
+    options: TableOptions,
+    accept: Callable[[list[str], TableOptions], Header | None] = header_of,
+) -> Header | None:
+    """Returns the first of the numbered lines that `accept` takes for a header."""
+    for number, line in islice(lines, MOST_LINES_ABOVE):
+        for separator, titles in splits_of(line).items():
+            if header := accept(titles, options):
+                return header._replace(line=number, separator=separator)
+    return None
+
+
+def splits_of(line: str) -> dict[str, list[str]]:
+    """Returns the cells of a line under each separator that it holds."""
+    try:
+        return {
+            separator: [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+            for separator in _SEPARATORS
+            if separator in line
+        }
+    except csv.Error:
+        return {}
+
+
+def missing_header(titles: list[str]) -> str:
+    """Returns the advice for a table whose `titles` name no column of ids or none of user text."""
+    has = f"its columns are {some((title[:40] for title in titles), 12)}; " if titles else ""
+    return (
+        f"{has}name those of the dialogue ids and the texts with --columns=id=NAME,user=NAME,system=NAME, "
+        "or for a row for each speaker with --columns=id=NAME,speaker=NAME,text=NAME"
+    )
+
+
+def turn_number(cell: str) -> int | None:
+    """Returns the whole number in a cell, however a spreadsheet has formatted it, or None if it holds none."""
+    return int(number[1]) if (number := _TURN_NUMBER.fullmatch(cell)) else None
+
+
 def read_rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """The rows under the header, each with the line that it starts on. Cells are trimmed and blank rows skipped."""
+    """Yields the rows under the header, each with the line that it starts on. Cells are trimmed, blank rows skipped."""
 
     def lines() -> Iterator[str]:
         with source.open() as file:
@@ -77,8 +103,13 @@ def read_rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]
         reader, line = csv.reader(lines(), delimiter=header.separator, skipinitialspace=True), header.line + 1
         try:
             for cells in reader:
+                if (last := header.line + reader.line_num) > line and _holds_rows(cells, header):
+                    raise UserError(
+                        f"{source.name}, line {line}: a quote opens a cell that swallows the rows down to line {last}; "
+                        'remove it, or put the whole cell in quotes and write each quote inside it as ""'
+                    )
                 yield line, cells
-                line = header.line + 1 + reader.line_num
+                line = last + 1
         except csv.Error as error:
             raise UserError(f"{source.name}, line {line}: {error}; check the quotes there") from None
 
@@ -95,8 +126,20 @@ def read_rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]
             yield number, row
 
 
+def _holds_rows(cells: list[str], header: Header) -> bool:
+    """Tells whether a cell with several lines is really the end of one row and the start of a later one."""
+    for column, cell in enumerate(cells):
+        first, *others = cell.split("\n")
+        ends_row = others and first.count(header.separator) >= len(header.titles) - column - 1
+        # Prose has a space after a comma, and the cells of a row rarely do.
+        between = re.findall(rf"{re.escape(header.separator)}(?! )", others[0]) if others else []
+        if ends_row and len(between) >= max(1, min(column, len(header.titles) - 1)) and not cell.startswith(("{", "[")):
+            return True
+    return False
+
+
 def _strict_problem(lines: Iterator[str], header: Header) -> tuple[int, str] | None:
-    """The line of the first row whose quotes are not a spreadsheet's, and why."""
+    """Returns the line of the first row whose quotes are not a spreadsheet's, and the reason."""
     reader, line = csv.reader(lines, delimiter=header.separator, strict=True), header.line + 1
     try:
         for cells in reader:

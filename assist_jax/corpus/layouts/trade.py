@@ -1,53 +1,56 @@
-"""TRADE's `*_dials.json`, and ASSIST's `*_dials_v2.json`, which keeps only each turn's changes."""
+"""WOZ 2.0's layout, which TRADE's `*_dials.json` took over. ASSIST's `*_dials_v2.json` keeps only the changes."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.layouts.base import first_item, read_dialogues
+from assist_jax.corpus.layouts.base import PUBLISHED, first_item, read_dialogues
 from assist_jax.corpus.multiwoz_rules import cleaned
 from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, part
 from assist_jax.corpus.sources import Source
+from assist_jax.corpus.state_forms import flat_state
 
 
 def fits(record: Record) -> bool:
-    """Whether a record is a dialogue of either kind."""
-    return "dialogue_idx" in record.content or "transcript" in first_item(record, "dialogue")
+    """Tells whether a record is a dialogue of any of these kinds."""
+    numbered = "dialogue_idx" in record.content and isinstance(record.content.get("dialogue"), list)
+    turn = first_item(record, "dialogue")
+    return "transcript" in turn or (numbered and (not turn or "system_transcript" in turn))
+
+
+def fits_woz(record: Record) -> bool:
+    """Tells whether a record is of WOZ 2.0 or of DSTC2 in its layout, which both list a speech recogniser's guesses."""
+    return fits(record) and "asr" in first_item(record, "dialogue")
 
 
 def fits_v2(record: Record) -> bool:
-    """Whether a record has labels for its turns and no states."""
+    """Tells whether a record labels each turn with its changes, and has no states."""
     turns = record.content.get("dialogue")
     return fits(record) and isinstance(turns, list) and not _any(turns, "belief_state") and _any(turns, "turn_label")
 
 
 def read(source: Source) -> Iterator[Dialogue]:
-    """The dialogues of a file."""
+    """Yields the dialogues of a file. What the user requests, such as a phone number, is no part of the state."""
 
     def dialogue(record: Record) -> Dialogue:
-        only_changes, state = fits_v2(record) if isinstance(record.content, dict) else False, dict[str, Any]()
+        turns, state = part(record.content, "dialogue", list), dict[str, Any]()
+        only_changes = not _any(turns, "belief_state") and any(isinstance(t, dict) and "turn_label" in t for t in turns)
 
         def turn(entry: Any) -> Turn:
-            if only_changes:
-                state.update(_pairs(part(entry, "turn_label", list)))
-            else:
+            system, user = part(entry, "system_transcript", str, ""), part(entry, "transcript", str)
+            key = "turn_label" if only_changes else "belief_state"
+            if entry.get(key) is None:
+                raise Malformed(f'"{key}" is missing')
+            if not only_changes:
                 state.clear()
-                for belief in part(entry, "belief_state", list):
-                    state.update(_pairs(part(belief, "slots", list)))
-            texts = (part(entry, "system_transcript", str, ""), part(entry, "transcript", str))
-            return labelled_turn(texts[0].strip(), texts[1].strip(), state)
+            state.update(flat_state(entry[key]))
+            state.pop("request", None)
+            return labelled_turn(system.strip(), user.strip(), state)
 
-        turns = each("turn", part(record.content, "dialogue", list), turn)
-        return cleaned(Dialogue(record.id, tuple(turns)), source.notes)
+        return cleaned(Dialogue(record.id, tuple(each("turn", turns, turn))), source.notes)
 
-    return read_dialogues(source, dialogue, "get the file again")
+    return read_dialogues(source, dialogue, PUBLISHED)
 
 
 def _any(turns: list[Any], key: str) -> bool:
     return any(isinstance(turn, dict) and turn.get(key) for turn in turns)
-
-
-def _pairs(pairs: list[Any]) -> dict[str, Any]:
-    if not all(isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str) for pair in pairs):
-        raise Malformed("a label is not a pair of a slot and a value")
-    return dict(pairs)

@@ -1,0 +1,32 @@
+"""RiSAWOZ: a turn holds the user's text, the system's reply, and the state beside the turn's own acts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.corpus.layouts.base import PUBLISHED, first_item, read_dialogues, with_replies_moved
+from assist_jax.corpus.records import Record, each, labelled_turn, part
+from assist_jax.corpus.sources import Source
+
+_STATE = "inform slot-values"
+
+
+def fits(record: Record) -> bool:
+    """Tells whether a record is a dialogue of RiSAWOZ."""
+    belief = first_item(record, "dialogue").get("belief_state")
+    return isinstance(belief, dict) and _STATE in belief
+
+
+def read(source: Source) -> Iterator[Dialogue]:
+    """Yields the dialogues of a file."""
+
+    def dialogue(record: Record) -> Dialogue:
+        turns = each("turn", part(record.content, "dialogue", list), _turn)
+        return with_replies_moved(Dialogue(record.id, tuple(turns)))
+
+    return read_dialogues(source, dialogue, PUBLISHED)
+
+
+def _turn(entry: Any) -> Turn:
+    state = part(part(entry, "belief_state", dict), _STATE, dict, {})
+    return labelled_turn(part(entry, "system_utterance", str, ""), part(entry, "user_utterance", str), state)

@@ -1,0 +1,119 @@
+"""Made-up files in the structure of those that users hold. `NAME.expected.jsonl` is the right reading of `NAME.*`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from assist_jax import UserError
+from assist_jax.api.corpora import load_corpus
+from assist_jax.api.scoring import score_predictions
+from assist_jax.corpus.intake import read_split
+from assist_jax.corpus.readers import read_file
+from assist_jax.reports.corpus_tables import intake_table
+
+CASES = Path(__file__).parent / "cases"
+CORPORA = {
+    "woz2.json": "WOZ 2.0",
+    "speaker_rows.csv": "spreadsheet",
+    "tag_columns.tsv": "spreadsheet",
+    "convlab_sgd.json": "ConvLab-3",
+    "multiwoz_zh.json": "raw MultiWOZ",
+    "spokenwoz.json": "raw MultiWOZ",
+    "multiwoz23_dials.json": "TRADE",
+    "hf_columns.jsonl": "Hugging Face",
+    "hf_table.parquet": "Hugging Face",
+    "crosswoz.json": "CrossWOZ",
+    "rasa_events.jsonl": "Rasa events",
+    "chat_two_prompts.jsonl": "chat log",
+    "chat_function_calls.jsonl": "chat log",
+    "chat_tool_results.jsonl": "chat log",
+    "workbook.xlsx": "workbook",
+    "unknown_key.jsonl": "JSON turns",
+    "near_values.csv": "spreadsheet",
+}
+
+
+def expected(name):
+    return (CASES / name).with_suffix(".expected.jsonl")
+
+
+def prepared(name, **flags):
+    return load_corpus(train=CASES / name, dev=CASES / "dev.jsonl", **flags)
+
+
+def scores(predictions, gold=None, **flags):
+    [report] = score_predictions(CASES / predictions, gold and CASES / gold, **flags)["systems"].values()
+    return report
+
+
+@pytest.mark.parametrize("name", CORPORA)
+def test_a_corpus_is_read_as_expected_and_scores_100_against_that(name):
+    corpus, right = prepared(name), read_file(expected(name))
+    assert (corpus.summary["splits"]["train"]["format"], corpus.splits["train"]) == (CORPORA[name], right)
+    unlabelled = read_split(CASES / name, "test", uses_labels=False).dialogues
+    assert [[replace(turn, state=None, alternatives=None) for turn in d.turns] for d in unlabelled] == [
+        [replace(turn, state=None, alternatives=None) for turn in d.turns] for d in right
+    ]
+    for report in (scores(expected(name), name), scores(name, name)):
+        assert (report["jga"], report["gca"]) == (100, 100)
+
+
+def test_prepare_shows_the_fields_and_a_dialogue():
+    text = intake_table(prepared("speaker_rows.csv").summary)
+    assert "id=dialogue_id, turn=turn, text=utterance, speaker=speaker, slots=the other columns" in text
+    assert "  system  For how many days?\n  user    Two, please.\n  state   bike=tandem, days=2\n" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "named"),
+    [
+        ("tag_columns.tsv", ["utteranceId", "slot-labels", "--ignore_columns"]),
+        ("near_values.csv", ["Cheap with cheap", "2.0 with 2", "2,0 with 2", "#N/A", "NULL", "nan"]),
+        ("near_slots.jsonl", ["Area with area", "--near_values=merge"]),
+    ],
+)
+def test_what_is_doubtful_is_named_in_a_warning(name, named, caplog):
+    prepared(name)
+    warnings = " ".join(record.message for record in caplog.records if record.levelno == logging.WARNING)
+    assert [words for words in named if words not in warnings] == []
+
+
+def test_flags_overrule_the_checks():
+    assert prepared("near_slots.jsonl", near_values="merge").splits["train"] == read_file(expected("near_slots.jsonl"))
+    assert {"Area", "area"} <= set(prepared("near_slots.jsonl").schema.slots)
+    assert {"2", "2.0", "2,0", "#N/A"} <= set(prepared("near_values.csv", near_values="keep").schema.values["people"])
+    assert list(prepared("tag_columns.tsv", slot_columns="slot-labels").splits["train"][0].states[0]) == ["slot-labels"]
+
+
+def test_a_stray_quote_is_refused_by_its_line():
+    with pytest.raises(UserError, match=r"stray_quote.csv, line 3: a quote .* down to line 6"):
+        prepared("stray_quote.csv")
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt_dst_running_log.json", "assist_preds_3.json", "convlab_predictions.json", "trippy_pred_res.json"]
+)
+def test_a_row_a_turn_is_scored(name):
+    report = scores(name)
+    assert (report["jga"], report["turns"], report["dialogues"]) == (60, 5, 2)
+    assert (report["correct"], report["wrong"], report["missed"], report["overshot"]) == (7, 1, 1, 0)
+
+
+def test_any_of_sgds_spellings_is_right_in_convlabs_format():
+    assert scores("convlab_sgd.predicted.jsonl", "convlab_sgd.json")["jga"] == 100
+
+
+def test_slot_accuracy_stays_in_range_however_many_slots_are_invented():
+    report = scores("extra_slots.predicted.jsonl", "gold.jsonl")
+    assert (report["jga"], report["sa"], report["intervals"]["sa"]) == (0, 0, [0, 0])
+    assert {turn["sa"] for turn in report["by_turn"].values()} == {0}
+
+
+def test_lenient_is_suggested_only_where_it_matters(caplog):
+    scores("extra_slots.predicted.jsonl", "gold.jsonl")
+    assert scores("loose_spellings.predicted.jsonl", "gold.jsonl", lenient=True)["jga"] == 100
+    assert "--lenient" not in caplog.text
+    assert scores("loose_spellings.predicted.jsonl", "gold.jsonl")["jga"] == 20
+    assert "with --lenient it would be 100.00" in caplog.text
