@@ -5,7 +5,7 @@ from itertools import islice
 
 
 class UserError(ValueError):
-    """Bad input. The message names the cause and what to do about it; commands print it and exit with status 2."""
+    """Bad input. The message names the cause and what to do about it; a command prints it and exits with 2."""
 
 
 class Preempted(BaseException):
@@ -13,11 +13,11 @@ class Preempted(BaseException):
 
 
 def in_brief(error: BaseException) -> str:
-    """A library's exception, for a message that must stay on one line."""
+    """Returns a library's exception as a short text, for a message that must stay on one line."""
     return f"{type(error).__name__}: {error}".splitlines()[0][:160]
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:
-    """The first few names, for a message that must stay on one line."""
+    """Returns the first few names with commas between them, for a message that must stay on one line."""
     head = list(islice(names, limit + 1))
     return ", ".join(head[:limit]) + (", ..." if len(head) > limit else "")

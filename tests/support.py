@@ -17,6 +17,7 @@ from flax import nnx
 
 from assist_jax import UserError
 from assist_jax.__main__ import main
+from assist_jax.commands import app
 from assist_jax.config import ModelConfig, RunConfig
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import build_schema
@@ -90,7 +91,7 @@ def invoke(*arguments, cwd="."):
             mock.patch.object(sys, "argv", argv),
             mock.patch.dict(os.environ),
             mock.patch.multiple(log, handlers=[], propagate=True),
-            mock.patch("assist_jax.commands.app.keep_freed_memory"),
+            mock.patch.object(app, "keep_freed_memory"),
             warnings.catch_warnings(action="ignore", category=RuntimeWarning),  # The module may be imported already.
         ):
             stack.enter_context(context)

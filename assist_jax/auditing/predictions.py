@@ -1,4 +1,4 @@
-"""What some trackers believe about every slot at every turn of labelled dialogues."""
+"""Collects what some trackers predict for every slot at every turn of labelled dialogues."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ class Predictions:
     """Given the previous turn's label."""
 
     def about(self, turn: int, slot: str) -> tuple[Beliefs, Beliefs]:
-        """The free and the guided beliefs."""
+        """Returns a slot's beliefs at a turn: those of the free rollout, and those given the previous label."""
         return self.free[turn].get(slot, _EMPTY), self.guided[turn].get(slot, _EMPTY)
 
 
 @lru_cache(maxsize=2**16)
 def compared(slot: str, value: str | None) -> str | None:
-    """The form in which two spellings of one value are equal, as in scoring."""
+    """Returns the form in which two spellings of one value are equal, as they are in scoring."""
     return None if value is None else Spelling().normalise(slot, value)[0]
 
 
@@ -55,7 +55,7 @@ def predictions_of(predictors: Sequence[Predictor], dialogues: Sequence[Dialogue
 
 
 def _add(turn: dict[str, Beliefs], reading: Reading, trackers: int) -> None:
-    """Each tracker's share of a slot starts on None, and moves to what the tracker says."""
+    """Adds one tracker's reading to a turn's beliefs. Its share of a slot starts on None, and moves to its values."""
     for slot, ranking in reading.rankings.items():
         beliefs = turn.setdefault(slot, dict(_EMPTY))
         beliefs[None] = max(0.0, beliefs[None] - 1 / trackers)

@@ -1,1 +1,1 @@
-"""From text to fixed-shape batches, in NumPy."""
+"""Turns text into batches of a fixed shape. Everything here is NumPy, and runs on the host."""

@@ -1,4 +1,4 @@
-"""Model inputs before packing: one sequence of tokens a turn."""
+"""A tracker's inputs before they are packed: one sequence of tokens for each turn."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ Arrays = dict[str, Any]
 
 
 class Role(IntEnum):
-    """What a token is. Roles from SYSTEM on are BERT's second segment."""
+    """The part of an input that a token belongs to. The roles from SYSTEM on are BERT's second segment."""
 
     OPENING = 0
     HISTORY = 1
@@ -27,12 +27,12 @@ class Role(IntEnum):
 
 
 def is_spoken(role: Any) -> Any:
-    """Marks the tokens that someone said, as against the state and the markers."""
+    """Returns a mask of the tokens that someone said, given an array of roles. It leaves out the state and markers."""
     return (role == Role.HISTORY) | (role == Role.SYSTEM) | (role == Role.USER)
 
 
 class Context(NamedTuple):
-    """What a tracker knows at a turn: the dialogue's tokens, the turn's number, and the state before it."""
+    """What a turn-by-turn tracker knows at one turn: the dialogue's tokens, the turn's number, and the state before."""
 
     tokens: Sequence[Any]
     turn: int
@@ -41,7 +41,7 @@ class Context(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    """The inputs of many turns, laid end to end."""
+    """The inputs of many turns, laid end to end. `lengths` has the number of tokens in each, with shape [turns]."""
 
     lengths: np.ndarray
     per_token: Arrays
@@ -58,16 +58,19 @@ class Examples:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """Where each turn's tokens begin."""
+        """The index of each turn's first token, with shape [turns]."""
         return np.cumsum(self.lengths) - self.lengths
 
     def with_turn_fields(self, **fields: np.ndarray) -> "Examples":
-        """The same inputs with more arrays a turn, such as targets."""
+        """Returns the same inputs with more arrays of shape [turns, ...], such as the targets."""
         return replace(self, per_turn=self.per_turn | fields)
 
 
 def candidate_numbers(schema: Schema, states: Sequence[State]) -> np.ndarray:
-    """[turns, slots], with 0 for none and -1 for a value that is no candidate."""
+    """Returns the number of each slot's value among its candidates, with shape [turns, slots].
+
+    An empty slot gets 0, and a value that is no candidate gets -1.
+    """
     columns = {slot: number for number, slot in enumerate(schema.slots)}
     numbers = np.zeros((len(states), len(columns)), np.int32)
     for row, state in zip(numbers, states, strict=True):

@@ -38,7 +38,7 @@ class Mentions:
                     self.table[number, slot] = candidate
 
     def find(self, ids: Sequence[int]) -> list[int]:
-        """The mention that starts at each token."""
+        """Returns the number of the mention that starts at each of a text's tokens, or 0 where none does."""
         letters = [self._letters[i] for i in ids]
         found = [0] * len(ids)
         for start, key in enumerate(letters):
@@ -53,6 +53,9 @@ class Mentions:
 
 
 def pieces_of(texts: Sequence[str], tokenizer: Tokenizer, mentions: Mentions | None) -> list[np.ndarray]:
-    """Each text as rows of (token id, mention)."""
+    """Tokenises each text into an array of shape [tokens, 2], with a token's id and the mention that starts at it.
+
+    Without `mentions`, the second column is 0.
+    """
     find = mentions.find if mentions else lambda ids: [0] * len(ids)
     return [np.array([ids, find(ids)], np.int32).T for ids in tokenizer.encode(texts)]

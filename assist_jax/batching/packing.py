@@ -16,7 +16,7 @@ _GOOD_FILL = 0.96
 
 @dataclass(frozen=True)
 class Layout:
-    """The shape of a batch: rows of `tokens` tokens that hold up to `turns` turns each."""
+    """The shape of a batch. Each row has `tokens` tokens, and `turns` places that can each hold a turn."""
 
     rows: int
     tokens: int
@@ -24,10 +24,16 @@ class Layout:
 
 
 def pack(lengths: np.ndarray, layout: Layout, rng: np.random.Generator | None = None) -> np.ndarray:
-    """Puts every turn in a row: turn numbers of shape [all rows, layout.turns], with -1 for an empty place.
+    """Decides which turns share each row.
 
-    The number of rows depends only on the lengths; `rng` shuffles which turns of a length go where, and the order
-    of the rows.
+    Args:
+        lengths: The number of tokens in each turn, with shape [turns].
+        layout: The shape of a row. Its number of rows is not used.
+        rng: If given, it shuffles the rows, and which of the turns of one length go where. The number of rows depends
+            only on the lengths.
+
+    Returns:
+        Turn numbers of shape [all rows, layout.turns], with -1 for an empty place.
     """
     if lengths.max() > layout.tokens:
         raise ValueError(f"a turn of {lengths.max()} tokens cannot fit a row of {layout.tokens}")
@@ -37,10 +43,15 @@ def pack(lengths: np.ndarray, layout: Layout, rng: np.random.Generator | None = 
 
 
 def training_layout(lengths: np.ndarray, batch_size: int, row_tokens: int | None = None) -> Layout:
-    """The shortest well-filled rows that make a step of about `batch_size` turns on average.
+    """Returns the shortest well-filled rows that make a step of about `batch_size` turns on average.
 
-    Attention costs more as rows grow, and the head as places do, so both are kept small. The layout does not
-    depend on the devices, which is why their number does not change the result. `row_tokens` fixes the length.
+    Attention costs more as rows grow, and the head costs more as places do, so both are kept small. The layout does not
+    depend on the devices, which is why their number does not change the result.
+
+    Args:
+        lengths: The number of tokens in each turn, with shape [turns].
+        batch_size: The mean number of turns that a step should hold.
+        row_tokens: The length of a row, if the user has fixed it.
     """
     longest, mean = int(lengths.max()), float(lengths.mean())
     budget = min(batch_size, len(lengths)) * mean / _GOOD_FILL
@@ -66,11 +77,18 @@ def training_layout(lengths: np.ndarray, batch_size: int, row_tokens: int | None
 
 
 def build_batch(examples: Examples, plan: np.ndarray, layout: Layout) -> Arrays:
-    """The batch for up to `layout.rows` rows of a plan. Missing rows are left empty.
+    """Builds the batch for some rows of a plan.
 
-    Arrays a token have shape [rows, tokens]: the examples' own, `position` within the turn, and `segment_ids`, which
-    says whose token it is (-1 for padding). Arrays a turn have shape [rows, turns, ...], and `real` marks the
-    places that hold one.
+    Args:
+        examples: The turns.
+        plan: Up to `layout.rows` rows of what `pack` returned. The rows that it lacks are left empty.
+        layout: The shape of the batch.
+
+    Returns:
+        The examples' `per_token` arrays with shape [rows, tokens], and their `per_turn` arrays with shape
+        [rows, turns, ...]. Three more are added. `position` is each token's position within its turn. `segment_ids` is
+        the place in the row of the turn that the token belongs to, or -1 for padding. `real`, of shape [rows, turns],
+        marks the places that hold a turn.
     """
     plan = np.pad(plan, ((0, layout.rows - len(plan)), (0, 0)), constant_values=-1)
     real = plan >= 0
@@ -123,7 +141,7 @@ def _fill(lengths: np.ndarray, layout: Layout) -> float:
 
 
 def _row_counts(most: int) -> Iterator[int]:
-    """Counts that divide well among devices (..., 24, 16, 12, 8, 6, 4, 3, 2, 1), from `most` down."""
+    """Yields numbers of rows that divide well among devices (..., 16, 12, 8, 6, 4, 3, 2, 1), from `most` down."""
     while most >= 1:
         spare_bits = max(0, most.bit_length() - 2)
         most = most >> spare_bits << spare_bits

@@ -10,7 +10,7 @@ B = TypeVar("B")
 
 
 def prefetch(build: Callable[[A], B], items: Iterable[A], ahead: int = 4) -> Iterator[B]:
-    """`map(build, items)`, with a thread that keeps `ahead` results ready."""
+    """Yields `build(item)` for each item in order, while a thread keeps the next `ahead` results ready."""
     with ThreadPoolExecutor(1, thread_name_prefix="prefetch") as pool:
         pending: deque[Future[B]] = deque()
         for item in items:

@@ -1,4 +1,4 @@
-"""Text to token ids, for a tokenizer that can be stored as one file."""
+"""Turns text into token ids, with a tokenizer that can be stored as one file."""
 
 import json
 import re
@@ -27,7 +27,7 @@ class Tokenizer:
 
     @classmethod
     def from_texts(cls, texts: Iterable[str]) -> "Tokenizer":
-        """A WordPiece vocabulary of the commonest words and every character, for an untrained encoder."""
+        """Builds a WordPiece vocabulary for an untrained encoder, from the commonest words and all letters."""
         normalizer, splitter = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
         uses = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text)))
         characters = sorted({character for word in uses for character in word})
@@ -41,23 +41,23 @@ class Tokenizer:
 
     @classmethod
     def from_json(cls, text: str) -> "Tokenizer":
-        """The reverse of `to_json`."""
+        """Reads a tokenizer from what `to_json` returned."""
         record = json.loads(text)
         return cls(tokenizers.Tokenizer.from_str(json.dumps(record["tokenizer"])), **record["special"])
 
     def to_json(self) -> str:
-        """Everything that the tokenizer is."""
+        """Returns the vocabulary, its rules and the special ids as one JSON text."""
         special = {"cls_id": self.cls_id, "sep_id": self.sep_id, "unk_id": self.unk_id}
         return json.dumps({"special": special, "tokenizer": json.loads(self._backend.to_str())}, sort_keys=True)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the vocabulary or its rules do, but not with the library's way of storing them."""
+        """A digest that changes with the vocabulary and its rules, but not with how a library stores them."""
         return digest(sorted(self.vocabulary.items()), self.encode([_PROBE]), self.cls_id, self.sep_id, self.unk_id)
 
     @cached_property
     def vocabulary(self) -> dict[int, str]:
-        """Each id's token."""
+        """The text of each token, by its id."""
         return {number: token for token, number in self._backend.get_vocab().items()}
 
     @property
@@ -66,7 +66,7 @@ class Tokenizer:
         return max(self.vocabulary) + 1
 
     def passage(self, ids: Sequence[int], text: str) -> str | None:
-        """The last stretch of `text` that has exactly these tokens, as it is written there."""
+        """Returns the last stretch of `text` that has exactly these token ids, as it is written there, or None."""
         encoding, wanted = self._backend.encode(text, add_special_tokens=False), list(ids)
         found, offsets = encoding.ids, encoding.offsets
         for start in range(len(found) - len(wanted), -1, -1):
@@ -75,13 +75,13 @@ class Tokenizer:
         return None
 
     def join(self, ids: Sequence[int]) -> str:
-        """Tokens as text, without the special ones. Letter case and the spacing of punctuation are lost."""
+        """Returns token ids as text, without the special ones. Letter case and punctuation's spacing are lost."""
         known = [i for i in ids if i in self.vocabulary and i not in (self.cls_id, self.sep_id, self.unk_id)]
         text: str = self._backend.decode(known)
         return re.sub(r" ?([-:/']) ?", r"\1", text.replace(" ##", "").removeprefix("##"))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """The ids of each text."""
+        """Returns the token ids of each text."""
         ids: list[list[int]] = []
         for start in range(0, len(texts), 8192):  # An encoding is far larger than its ids.
             batch = self._backend.encode_batch_fast(list(texts[start : start + 8192]), add_special_tokens=False)

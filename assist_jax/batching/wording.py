@@ -9,20 +9,20 @@ _GLUED = re.compile("|".join(_TWO_WORDS), re.IGNORECASE)
 
 
 def slot_title(slot: str) -> str:
-    """`hotel-pricerange` as `hotel-price range`: the text of the slot's frozen vector."""
+    """Returns the text that is encoded for a slot, such as `hotel-price range` for `hotel-pricerange`."""
     return _GLUED.sub(lambda match: _TWO_WORDS[match.group().lower()], slot).replace("_", " ")
 
 
 def value_words(value: str) -> str:
-    """A value as the encoder reads it."""
+    """Returns a value as the encoder reads it, which differs only for `dontcare`."""
     return "do not care" if value == DONTCARE else value
 
 
 def letters_of(text: str) -> str:
-    """Only the letters and digits, without case: what two spellings of a name have in common."""
+    """Returns only a text's letters and digits, in lower case. Two spellings of a name usually agree in those."""
     return "".join(filter(str.isalnum, text.casefold()))
 
 
 def pair_words(slot: str, value: str) -> str:
-    """A filled slot as it stands in the input: `hotel price range cheap`."""
+    """Returns a filled slot as it stands in an input, such as `hotel price range cheap`."""
     return f"{slot_title(slot).replace('-', ' ')} {value_words(value)}"

@@ -10,7 +10,7 @@ from assist_jax.storage import digest
 
 
 def split_clean(dev: Sequence[Dialogue], share: float) -> tuple[list[Dialogue], list[Dialogue]]:
-    """The clean dialogues to train on, and the held-out ones.
+    """Divides the clean dialogues into those to train on and a held-out `share`, and returns both.
 
     The fold depends on the ids alone, so every seed and recipe is judged on the same dialogues.
     """
@@ -24,12 +24,15 @@ def split_clean(dev: Sequence[Dialogue], share: float) -> tuple[list[Dialogue], 
 
 
 def domains_of(dialogues: Sequence[Dialogue]) -> list[str]:
-    """The domains that the labels fill. A slot's domain is its name up to the first hyphen."""
+    """Returns the domains that the labels fill. A slot's domain is its name up to the first hyphen."""
     return sorted({slot.split("-")[0] for slot, _ in labelled_pairs(dialogues) if "-" in slot})
 
 
 def clean_subset(clean: list[Dialogue], most: int | None, without: str) -> list[Dialogue]:
-    """At most `most` of the dialogues that lack the domain `without`. A smaller subset lies within a larger one."""
+    """Returns at most `most` of the dialogues that lack the domain `without`.
+
+    A smaller subset always lies within a larger one, so that their scores can be compared.
+    """
     if without:
         if without not in (domains := domains_of(clean)):
             raise UserError(
@@ -43,7 +46,13 @@ def clean_subset(clean: list[Dialogue], most: int | None, without: str) -> list[
 
 
 def run_schema(data: Prepared, heldout_share: float, candidates: str | None) -> Schema:
-    """The prepared schema without the values that only the held-out fold or the test split would give away."""
+    """Returns the prepared schema without the values that only the held-out fold or the test split holds.
+
+    Args:
+        data: The prepared folder.
+        heldout_share: The share of the clean dialogues that is held out.
+        candidates: A value of `--candidates`. With `all`, nothing is left out.
+    """
     candidates = candidates or data.schema.candidates
     clean, heldout = split_clean(data.split("dev"), heldout_share)
     wants_test = "all" in (candidates, data.schema.candidates) and data.has("test")

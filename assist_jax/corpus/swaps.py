@@ -13,17 +13,24 @@ OPEN_ENDED = 15
 
 
 def open_slots(schema: Schema) -> list[str]:
-    """The slots of names, times and the like."""
+    """Returns the slots whose values no list could hold, such as names and times."""
     return [slot for slot, values in schema.values.items() if len(values) >= OPEN_ENDED]
 
 
 def choose_swaps(
     dialogues: Sequence[Dialogue], schema: Schema, share: float, invent: bool, seed: int
 ) -> Iterator[dict[str, str]]:
-    """For each dialogue, the new value of each old one.
+    """Yields, for each dialogue, a dict from some of its values to those that will replace them.
 
-    Each value of an open-ended slot that the dialogue spells out is replaced with probability `share`: by an invented
-    value if `invent`, else by a candidate. One that is part of another, as `cambridge` is of `cambridge belfry`, stays.
+    A value is eligible if its slots are open-ended and the dialogue spells it out. One that is part of another, as
+    `cambridge` is of `cambridge belfry`, stays.
+
+    Args:
+        dialogues: The labelled dialogues.
+        schema: The slots and their candidates.
+        share: The probability that an eligible value is replaced.
+        invent: Whether the new value is an invented one, rather than another candidate.
+        seed: The seed of the choices.
     """
     rng, eligible = random.Random(seed), set(open_slots(schema))
     for dialogue in dialogues:
@@ -45,7 +52,7 @@ def choose_swaps(
 
 
 def swapped(dialogue: Dialogue, swaps: dict[str, str], schema: Schema, invent: bool) -> Dialogue:
-    """The dialogue with these replacements in what is said and in the states. Without any, the same object."""
+    """Returns the dialogue with these `swaps` made in its text and its states, or itself if there are none."""
     if not swaps:
         return dialogue
     pattern, lowered = _pattern(list(swaps)), {old.lower(): new for old, new in swaps.items()}
@@ -70,7 +77,7 @@ def _pattern(values: list[str]) -> re.Pattern[str]:
 
 
 def _invented(first: str, second: str, rng: random.Random) -> str:
-    """A value like the slot's others: one with its last digit redrawn, or the start of one and the end of another."""
+    """Makes up a value from two of a slot's, by redrawing a last digit, or by joining a start to an end."""
     if digits := [match.start() for match in re.finditer(r"\d", first)]:
         return first[: digits[-1]] + str(rng.randrange(10)) + first[digits[-1] + 1 :]
     if " " in first and rng.random() < 0.5:

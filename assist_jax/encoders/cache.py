@@ -23,7 +23,7 @@ _LAYOUT = Layout(rows=8, tokens=128, turns=32)
 
 @dataclass(frozen=True)
 class Cache:
-    """Vectors, and the fingerprint of what they were made from."""
+    """The frozen vectors of a schema's slots and candidates. `key` is the fingerprint of what they were made from."""
 
     key: str
     slots: np.ndarray
@@ -34,7 +34,11 @@ class Cache:
     """[slots, candidates]: each candidate's row in `values`, and -1 past a slot's last."""
 
     def arrays(self) -> Arrays:
-        """The cache as the network reads it."""
+        """Returns the cache as a network reads it.
+
+        `slot_vectors` has shape [slots, hidden], and `value_vectors` has shape [slots, candidates, hidden].
+        `is_candidate`, of shape [slots, candidates], is false for the padding after a slot's last candidate.
+        """
         return {"slot_vectors": self.slots, "value_vectors": self.values[self.rows], "is_candidate": self.rows >= 0}
 
     def save(self, path: Path) -> None:
@@ -46,19 +50,25 @@ class Cache:
 
     @classmethod
     def load(cls, path: Path, advice: str) -> "Cache":
-        """Reads what `save` stored."""
+        """Reads what `save` stored. If the file is damaged, the error's message ends with `advice`."""
         with reading(path, advice), safetensors.safe_open(path, "numpy") as file:
             check_version(path, "cache", int(file.metadata()["format_version"]))
             return cls(file.metadata()["key"], *(file.get_tensor(name) for name in ("slots", "values", "rows")))
 
 
 def cache_key(encoder: Encoder, schema: Schema, value_vectors: str) -> str:
-    """Changes when the cache must be rebuilt."""
+    """Returns a fingerprint that changes whenever the cache must be rebuilt."""
     return digest(encoder.fingerprint, schema.fingerprint, value_vectors)
 
 
 def build_cache(encoder: Encoder, schema: Schema, value_vectors: str) -> Cache:
-    """Encodes each slot name and each distinct value once."""
+    """Encodes each slot name and each distinct value once.
+
+    Args:
+        encoder: The pretrained encoder.
+        schema: The slots and their candidates.
+        value_vectors: A value of `--value_vectors`.
+    """
     numbers = {NONE: 0}
     rows = np.full((len(schema.slots), schema.width), -1, np.int32)
     rows[:, 0] = 0
@@ -73,7 +83,10 @@ def build_cache(encoder: Encoder, schema: Schema, value_vectors: str) -> Cache:
 
 
 def encode_texts(encoder: Encoder, texts: list[str], mean: bool) -> np.ndarray:
-    """The [CLS] output of `[CLS] text [SEP]`, or the mean of its outputs, in float32: [texts, hidden]."""
+    """Encodes each text as `[CLS] text [SEP]`, and returns float32 vectors of shape [texts, hidden].
+
+    A text's vector is the mean of its outputs if `mean` is true, and otherwise the output at `[CLS]`.
+    """
     tokenizer, longest = encoder.tokenizer, min(_LAYOUT.tokens, encoder.shape.max_position_embeddings)
     ids = [[tokenizer.cls_id, *text[: longest - 2], tokenizer.sep_id] for text in tokenizer.encode(texts)]
     examples = Examples(np.array([len(text) for text in ids]), {"token": np.concatenate(ids)})

@@ -37,12 +37,12 @@ class Tracker:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Tracker":
-        """Opens a model folder. It needs no corpus, no encoder and no network."""
+        """Opens a model folder on a disk or in a bucket. It needs no corpus and no pretrained encoder."""
         return cls(load_model(folder))
 
     @property
     def slots(self) -> dict[str, tuple[str, ...]]:
-        """Each slot, and its candidates."""
+        """The candidate values of each slot."""
         return dict(self._model.schema.values)
 
     @property
@@ -51,11 +51,11 @@ class Tracker:
         return self._model.architecture.open_vocabulary
 
     def start(self) -> "LiveDialogue":
-        """A new dialogue with an empty state."""
+        """Returns a new live dialogue, whose state is empty."""
         return LiveDialogue(self._predictor, self._model.architecture.config.max_length)
 
     def restore(self, saved: str | bytes) -> "LiveDialogue":
-        """The dialogue that `LiveDialogue.to_json` saved, in this process or another."""
+        """Returns the live dialogue that `LiveDialogue.to_json` saved, in this process or in another."""
         try:
             record = json.loads(saved)
             turns = each("turn", part(record, "turns", list), jsonl.read_turn)
@@ -73,7 +73,12 @@ class Tracker:
         return dialogue
 
     def update(self, dialogues: Sequence["LiveDialogue"], turns: Sequence[tuple[str, str]]) -> list[State]:
-        """`LiveDialogue.update` for many dialogues in one batch. Each turn is a pair of (system, user) texts."""
+        """Advances many live dialogues by one turn each, in one batch, and returns their states.
+
+        Args:
+            dialogues: Dialogues that this tracker started or restored.
+            turns: For each of them, what the system said and what the user replied.
+        """
         if len(dialogues) != len(turns) or len(set(map(id, dialogues))) != len(dialogues):
             raise UserError("give each dialogue once, and one (system, user) pair for each")
         if any(dialogue._predictor is not self._predictor for dialogue in dialogues):
@@ -81,11 +86,14 @@ class Tracker:
         return _update(dialogues, turns) if dialogues else []
 
     def track(self, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
-        """Whole dialogues with predicted states, all advanced together."""
+        """Returns whole dialogues with predicted states. Their labels, if they have any, are not read."""
         return self._predictor.rollout(dialogues)
 
     def last_readings(self, dialogues: Sequence[Sequence[Turn]]) -> list[Reading]:
-        """Each dialogue's last turn. An earlier turn that has a state is taken as it is; the others are tracked."""
+        """Returns the prediction for the last turn of each dialogue, which is given as a list of turns.
+
+        An earlier turn that has a state is taken as it is, and the turns after it are tracked.
+        """
         if not all(dialogues):
             raise UserError("a dialogue has no turns; give it at least one")
         tokens = tokenize(self._predictor.inputs, [Dialogue("", tuple(turns)) for turns in dialogues])
@@ -133,7 +141,7 @@ class LiveDialogue:
         return _update([self], [(system, user)])[0]
 
     def to_json(self) -> str:
-        """All that `Tracker.restore` needs: a dialogue in the file format, with the last turn's probabilities."""
+        """Saves the dialogue as a string for `Tracker.restore`. It holds the turns and their states."""
         with self._lock:
             turns, reading = [jsonl.turn_record(turn) for turn in self._turns], self._reading
         head = {"format": "dialogue", "format_version": FORMAT_VERSIONS["dialogue"], "id": "live"}

@@ -33,7 +33,12 @@ class Table:
     decimals: int = 2
 
     def shown(self, escape: Callable[[str], str] = str, undefined: str = "-") -> list[list[str]]:
-        """The header and the rows as text, each cell on one line and without control characters."""
+        """Returns the header and the rows as text, each cell on one line and without control characters.
+
+        Args:
+            escape: Makes a cell's text safe for the output format.
+            undefined: What stands for a cell that is None.
+        """
 
         def show(cell: Cell) -> str:
             if isinstance(cell, str):
@@ -44,11 +49,11 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        """Which columns hold no text."""
+        """For each column, whether it holds no text."""
         return [not any(isinstance(row[c], str) for row in self.rows) for c in range(len(self.header))]
 
     def text(self) -> str:
-        """Aligned for a terminal."""
+        """Returns the table aligned for a terminal."""
         rows = self.shown()
         columns = list(zip([max(map(len, column)) for column in zip(*rows, strict=True)], self.numeric, strict=True))
         return "\n".join(
@@ -60,20 +65,20 @@ class Table:
         )
 
     def csv(self) -> str:
-        """For a spreadsheet, which would run text that starts like a formula."""
+        """Returns the table as CSV. A text that starts like a formula gets an apostrophe, so no spreadsheet runs it."""
         out = io.StringIO()
         rows = self.shown(lambda text: f"'{text}" if text.lstrip().startswith(tuple("=+-@")) else text, undefined="")
         csv.writer(out, lineterminator="\n").writerows(rows)
         return out.getvalue()
 
     def markdown(self) -> str:
-        """A GitHub-style table."""
+        """Returns the table as GitHub's Markdown."""
         header, *rows = self.shown(lambda text: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text))
         rule = ["---:" if right else "---" for right in self.numeric]
         return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
 
     def latex(self) -> str:
-        """A tabular that needs no package."""
+        """Returns the table as a LaTeX tabular that needs no package."""
         header, *rows = (
             " & ".join(row) + r" \\" for row in self.shown(lambda t: t.translate(str.maketrans(_LATEX)), "--")
         )
@@ -91,7 +96,7 @@ class Table:
 
 
 def exporter(path: Path) -> Callable[[Table], str]:
-    """The form for a file's ending."""
+    """Returns the method of `Table` that suits a file's ending, and refuses an unknown ending."""
     forms = {".csv": Table.csv, ".md": Table.markdown, ".tex": Table.latex}
     if path.suffix.lower() not in forms:
         raise UserError(f"--export={path} has no known ending; use {', '.join(forms)}")

@@ -20,7 +20,7 @@ from assist_jax.trackers.model import Model
 
 
 class Outcome(NamedTuple):
-    """A model's scores on a split, and the report that users see."""
+    """A model's scores on a split: their bootstrap, for paired comparisons, and the report that users see."""
 
     bootstrap: Bootstrap
     report: dict[str, Any]

@@ -38,13 +38,13 @@ class Slots(BaseModel):
 
 
 class Refusal(BaseModel):
-    """Why a request was refused, and how to mend it."""
+    """Why a request was refused, and what to change."""
 
     detail: str
 
 
 def build_app(tracker: Tracker) -> FastAPI:
-    """An ASGI app. Its OpenAPI page, at /docs, loads nothing from elsewhere."""
+    """Returns the ASGI app that serves a tracker. Its OpenAPI page, at /docs, loads nothing from elsewhere."""
     app: FastAPI = FastAPIOffline(
         title="assist-jax tracker", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
     )

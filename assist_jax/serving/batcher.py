@@ -17,7 +17,7 @@ class Batcher(Generic[A, B]):
         self._running: asyncio.Task[None] | None = None
 
     async def __call__(self, item: A) -> B:
-        """The result for `item`."""
+        """Adds `item` to the next batch, and returns its result once that batch is done."""
         answer: asyncio.Future[B] = asyncio.get_running_loop().create_future()
         self._waiting.append((item, answer))
         if self._running is None or self._running.done():

@@ -1,4 +1,4 @@
-"""Trees of arrays in Orbax checkpoints, free of the devices that they were on."""
+"""Saves trees of arrays as Orbax checkpoints that do not depend on the devices which held them."""
 
 import errno
 import os
@@ -39,9 +39,15 @@ def save_arrays(folder: Path, tree: Any) -> dict[str, str]:
 
 
 def load_arrays(folder: Path, files: Mapping[str, str], like: Any, advice: str) -> Any:
-    """The checkpoint as host arrays, with the structure and shapes of `like`.
+    """Reads a checkpoint as host arrays.
 
-    The files are checked first: after a failed read, Orbax's threads go on printing errors of their own.
+    The files are checked first, because after a failed read Orbax's threads go on printing errors of their own.
+
+    Args:
+        folder: The checkpoint.
+        files: The fingerprints that `save_arrays` returned.
+        like: A tree with the checkpoint's structure, shapes and types.
+        advice: What an error's message tells the user to do.
     """
     for name, fingerprint in files.items():
         if not (folder / name).is_file() or file_digest(folder / name) != fingerprint:
@@ -51,7 +57,7 @@ def load_arrays(folder: Path, files: Mapping[str, str], like: Any, advice: str) 
 
 
 def _checkpointer() -> Any:
-    """One that works alone: every host has all the weights, and Orbax would otherwise wait for the others."""
+    """Returns a checkpointer that works alone. Every host has all the weights, so none need wait for another."""
     host = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     return ocp.StandardCheckpointer(multiprocessing_options=alone)

@@ -1,7 +1,7 @@
-"""Run folders in a bucket (`gs://`, or any URL that fsspec opens). Work goes on in a local copy, which is mirrored.
+"""Keeps a run folder in a bucket (`gs://`, or any URL that fsspec opens), by mirroring a local copy.
 
-A bucket cannot rename a folder, so a model or a checkpoint takes turns between two places, NAME and NAME.alt. It counts
-once its `.complete` marker is there, and the other place is emptied only then.
+A bucket cannot rename a folder, so a model or a checkpoint is written by turns under two names, NAME and NAME.alt. A
+copy counts once its `.complete` marker is there, and the other copy is deleted only then.
 """
 
 import tempfile
@@ -26,12 +26,12 @@ _WHOLE = ("settings.json", "progress.json")
 
 
 def is_url(location: str) -> bool:
-    """Whether a flag names a bucket rather than a local folder."""
+    """Tells whether a flag names a bucket rather than a local folder."""
     return "://" in location
 
 
 class Bucket:
-    """A remote folder, and `local`, its copy."""
+    """A remote folder at `url`, and its copy in the folder `local`."""
 
     def __init__(self, url: str, local: Path) -> None:
         self.url, self.local = url.rstrip("/"), local
@@ -51,16 +51,16 @@ class Bucket:
                 for last in (_BEGUN, _COMPLETE, "settings.json")
             )
             found: dict[str, tuple[Any, str]] = {}
-            for place in sorted(complete | (models - begun), key=self._generation):  # The latter were copied by hand.
-                found[place.removesuffix(_ALT)] = self._generation(place), place
-            inside = tuple(f"{place}/" for place in begun | models)
+            for copy in sorted(complete | (models - begun), key=self._generation):  # The latter were copied by hand.
+                found[copy.removesuffix(_ALT)] = self._generation(copy), copy
+            inside = tuple(f"{copy}/" for copy in begun | models)
             found |= {name: (str(files[name]), name) for name in files if not name.startswith((*inside, "."))}
-            for name, (version, place) in found.items():
+            for name, (version, copy) in found.items():
                 if self._fetched.get(name) != version:
                     with replacing(self.local / name) as draft:
-                        for file in (f for f in files if f == place or f.startswith(f"{place}/")):
+                        for file in (f for f in files if f == copy or f.startswith(f"{copy}/")):
                             if not file.endswith((_BEGUN, _COMPLETE)):
-                                target = draft / PurePosixPath(file).relative_to(place)
+                                target = draft / PurePosixPath(file).relative_to(copy)
                                 target.parent.mkdir(parents=True, exist_ok=True)
                                 self._fs.get_file(f"{self._root}/{file}", str(target))
                     self._fetched[name], self._mirrored[name] = version, _stamp(self.local / name)
@@ -116,7 +116,7 @@ class Bucket:
                 self._fs.rm_file(path)
 
     def _put_folder(self, name: str, folder: Path) -> None:
-        (_, target), (newest, current) = sorted((self._generation(place), place) for place in (name, name + _ALT))
+        (_, target), (newest, current) = sorted((self._generation(copy), copy) for copy in (name, name + _ALT))
         if not newest[0] and self._read(f"{self._root}/{name}/settings.json") is not None:
             target, current = current, target
         self._delete(target)
@@ -133,14 +133,14 @@ class Bucket:
         self._fs.put_file(str(file), f"{self._root}/{name}")
 
     def _delete(self, name: str) -> None:
-        """What makes a folder count goes first."""
+        """Deletes a file or a folder. The files that make a folder count as whole are deleted first."""
         self._fs.invalidate_cache()
         order = {_COMPLETE: -2, "settings.json": -1, _BEGUN: 1}
         for file in sorted(self._fs.find(f"{self._root}/{name}"), key=lambda f: order.get(f.rpartition("/")[2], 0)):
             self._fs.rm_file(file)
 
-    def _generation(self, place: str) -> tuple[int, str]:
-        number, _, unique = (self._read(f"{self._root}/{place}/{_COMPLETE}") or b"0").decode().partition(" ")
+    def _generation(self, copy: str) -> tuple[int, str]:
+        number, _, unique = (self._read(f"{self._root}/{copy}/{_COMPLETE}") or b"0").decode().partition(" ")
         return int(number), unique
 
     def _read(self, path: str) -> bytes | None:
@@ -172,7 +172,7 @@ class Bucket:
 
 @contextmanager
 def local_model(location: str) -> Iterator[Path]:
-    """A model's folder: the one that is named, or for a URL a copy that lasts as long as the block."""
+    """Yields a model's local folder. For a URL, that is a copy which lasts as long as the block."""
     if not is_url(location):
         yield Path(location).expanduser()
         return
@@ -185,7 +185,7 @@ def local_model(location: str) -> Iterator[Path]:
 
 
 def in_use(folder: object) -> UserError:
-    """The refusal of a second process."""
+    """Returns the error for a process that finds its run folder held by another."""
     return UserError(f"another process is using {folder}; wait for it, or name another --run_dir")
 
 
@@ -198,6 +198,6 @@ def _entries(folder: Path) -> Iterator[Path]:
 
 
 def _stamp(path: Path) -> tuple[int, int, int]:
-    """Changes when the file or folder is replaced or grows."""
+    """Returns a value that changes when the file or folder is replaced or grows."""
     status = path.stat()
     return status.st_ino, status.st_mtime_ns, status.st_size

@@ -7,11 +7,11 @@ from typing import Any
 
 
 def digest(*parts: Any) -> str:
-    """A short fingerprint of JSON-like values."""
+    """Returns a short fingerprint of values that can be written as JSON."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
-    """A short fingerprint of a file's bytes."""
+    """Returns a short fingerprint of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

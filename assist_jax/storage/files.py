@@ -17,7 +17,7 @@ _STAGE_DRAFT = re.compile(r"\.((?:aux|baseline|primary)(?:_start|-[0-9a-f]+)?)\.
 
 
 def cache_folder() -> Path:
-    """The user's folder for what can be made or fetched again."""
+    """Returns the user's cache folder, which holds only what can be made or fetched again."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "assist-jax"
 
 

@@ -31,7 +31,14 @@ def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path, kind: str, advice: str, keys: Sequence[str] = ()) -> dict[str, Any]:
-    """Reads what `write_json` stored. `advice` ends the message if the file is missing, broken or without `keys`."""
+    """Reads what `write_json` stored, and refuses a file that is missing, broken or from a later release.
+
+    Args:
+        path: The file.
+        kind: The name of the format that it must have.
+        advice: What an error's message tells the user to do.
+        keys: The keys that it must hold.
+    """
     try:
         record = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -47,7 +54,7 @@ def read_json(path: Path, kind: str, advice: str, keys: Sequence[str] = ()) -> d
 
 
 def check_version(path: Path | str, kind: str, version: object) -> None:
-    """Refuses a file from a later release."""
+    """Refuses a file of the format `kind` whose `version` is one that this release cannot read."""
     if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSIONS[kind]:
         raise UserError(
             f"{path} has format version {version}, and this release reads up to {FORMAT_VERSIONS[kind]}; "

@@ -27,7 +27,11 @@ BY_NAME: dict[str, Callable[[Study], Findings]] = {
 
 
 def run_study(run: Run, config: StudyConfig) -> tuple[Findings, dict[str, Any]]:
-    """Runs what is not done of a study, and writes RUN_DIR/studies/NAME. Returns the findings and their JSON."""
+    """Runs what is not yet done of a study, and writes RUN_DIR/studies/NAME.
+
+    Returns:
+        The findings, and the content of their table.json.
+    """
     name, study, split = str(config.study), Study(run, config), closing_split(run)
     check_study_folder(run.folder / "studies" / name)
     findings = BY_NAME[name](study)

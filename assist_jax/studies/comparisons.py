@@ -13,7 +13,7 @@ from assist_jax.studies.trials import Measured, Study, mean
 
 
 def main(study: Study) -> Findings:
-    """Each tracker on noisy labels, on pseudo labels and on both, under one auxiliary model."""
+    """Compares each tracker on noisy labels, on pseudo labels and on both, under one auxiliary model."""
     rows, first = [], study.config.tracker_list[0]
     measured: dict[tuple[str, str], Measured] = {}
     for tracker in study.config.tracker_list:
@@ -29,7 +29,7 @@ def main(study: Study) -> Findings:
 
 
 def alpha(study: Study) -> Findings:
-    """Fixed and learned alphas, each against the fixed one that is best on the dialogues that choose epochs."""
+    """Compares fixed and learned alphas, each with the fixed one that is best on the validation dialogues."""
     measured = {value: study.primary(alpha=value) for value in study.config.alpha_list}
     fixed = [value for value in measured if not isinstance(value, str)]
     best = max(fixed, key=lambda value: measured[value].validation_score, default=None)
@@ -59,7 +59,7 @@ def alpha(study: Study) -> Findings:
 
 
 def clean_size(study: Study) -> Findings:
-    """Clean sets of several sizes, under every metric."""
+    """Compares clean sets of several sizes, under every metric."""
     whole, rows = len(study.run.dialogues("clean")), list[Row]()
     sizes = study.config.size_list or sorted({max(1, round(whole * tenths / 10)) for tenths in range(5, 11)})
     if max(sizes) > whole:
@@ -82,7 +82,7 @@ def clean_size(study: Study) -> Findings:
 
 
 def aux_model(study: Study) -> Findings:
-    """Each auxiliary tracker, alone and under each primary one."""
+    """Compares the auxiliary trackers, alone and as the teacher of each primary one."""
     rows, teachers, assist = [], study.config.aux_tracker_list, assist_alpha(study)
     for tracker in (None, *study.config.tracker_list):
         measured = {
@@ -100,7 +100,7 @@ def aux_model(study: Study) -> Findings:
 
 
 def domains(study: Study) -> Findings:
-    """The clean set without the dialogues of one domain at a time, beside the whole set and none at all."""
+    """Leaves the dialogues of one domain at a time out of the clean set, and compares that with all and with none."""
     clean, assist, tracker = study.run.dialogues("clean"), assist_alpha(study), study.run.config.primary_model
     left = {domain: sum(domain not in domains_of([d]) for d in clean) for domain in domains_of(clean)}
     if not any(left.values()):
@@ -123,7 +123,7 @@ def domains(study: Study) -> Findings:
 
 
 def data_mix(study: Study) -> Findings:
-    """Training on the noisy Training set, with and without the Clean set and the Pseudo labels."""
+    """Compares training on the noisy Training set with and without the Clean set and the Pseudo labels."""
     assist = assist_alpha(study)
     measured = {
         mix: study.primary(alpha=assist if "P" in mix else 0.0, train_on_clean="C" in mix) for mix in published.DATA_MIX
@@ -137,7 +137,7 @@ def data_mix(study: Study) -> Findings:
 
 
 def assist_alpha(study: Study) -> float | str:
-    """The alpha that ASSIST stands for in a study."""
+    """Returns the alpha that ASSIST stands for in a study, which is the run's own and must not be 0."""
     if study.run.config.alpha == 0:
         raise UserError("this study sets ASSIST against --alpha=0; give another --alpha")
     return study.run.config.alpha

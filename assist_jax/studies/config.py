@@ -46,27 +46,27 @@ class StudyConfig(Checked):
 
     @property
     def seed_list(self) -> list[int]:
-        """`seeds` as numbers."""
+        """The numbers that `--seeds` lists."""
         return self._items("seeds", int)
 
     @property
     def alpha_list(self) -> list[float | str]:
-        """`alphas` as values of `--alpha`."""
+        """The values of `--alpha` that `--alphas` lists."""
         return self._items("alphas", number_or_name)
 
     @property
     def size_list(self) -> list[int]:
-        """`clean_sizes` as numbers, the smallest first."""
+        """The numbers that `--clean_sizes` lists, with the smallest first."""
         return sorted(self._items("clean_sizes", int))
 
     @property
     def tracker_list(self) -> list[str]:
-        """`trackers` as names."""
+        """The names that `--trackers` lists."""
         return self._items("trackers", str)
 
     @property
     def aux_tracker_list(self) -> list[str]:
-        """`aux_trackers` as names."""
+        """The names that `--aux_trackers` lists."""
         return self._items("aux_trackers", str)
 
     @property
@@ -76,7 +76,7 @@ class StudyConfig(Checked):
         return [*self.tracker_list, *self.aux_tracker_list, *flagged]
 
     def flags_of(self, tracker: str) -> dict[str, Any]:
-        """What `tracker_flags` sets for one tracker."""
+        """Returns the flags that `--tracker_flags` sets for one kind of tracker."""
         return {name: value for owner, name, value in self._items("tracker_flags", _tracker_flag) if owner == tracker}
 
     def _items(self, name: str, parse: Callable[[str], T]) -> list[T]:
@@ -91,7 +91,7 @@ class StudyConfig(Checked):
 
 
 def _tracker_flag(text: str) -> tuple[str, str, Any]:
-    """`star:batch_size=16` as its three parts. Only flags about a model and its training are taken."""
+    """Reads `star:batch_size=16` as its three parts. Only the flags of a model and its training are taken."""
     tracker, _, rest = text.partition(":")
     name, value = model_flag(rest)
     if name == "encoder":

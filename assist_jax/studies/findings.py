@@ -18,14 +18,14 @@ Row = dict[str, Any]
 
 @dataclass
 class Findings:
-    """Tables by title, the panels of the plot, and what a reader must know about them."""
+    """A study's tables by title, the panels of its plot, and the notes that a reader needs with them."""
 
     tables: dict[str, list[Row]]
     charts: list[Chart]
     notes: list[str] = field(default_factory=list)
 
     def text(self) -> str:
-        """For a terminal."""
+        """Returns the tables and the notes for a terminal."""
         return "\n\n".join([*(f"{title}\n{_table(rows).text()}" for title, rows in self.tables.items()), *self.notes])
 
     def write(self, folder: Path, name: str, record: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,7 +43,13 @@ class Findings:
 def scored(
     measured: Measured, against: Mapping[str, Measured] | None = None, metrics: Sequence[str] = ("jta", "sa", "gca")
 ) -> Row:
-    """The usual columns for one setting, with its paired gain in JGA over each of `against`."""
+    """Returns the usual columns for one setting.
+
+    Args:
+        measured: The setting's outcomes.
+        against: Other settings by name. Each gets a column with the paired gain in JGA over it.
+        metrics: The metrics that get a column beside JGA.
+    """
     low, high = measured.bootstrap.intervals()["jga"]
     row: Row = {"JGA": {"value": measured.score("jga"), "low": low, "high": high}}
     if len(measured.reports) > 1:
@@ -60,7 +66,14 @@ def scored(
 
 
 def series(rows: Sequence[Row], label: str, column: str = "JGA", by: str | None = None) -> dict[str, dict[str, Any]]:
-    """A chart's series: for each value of the column `by`, each row's cell in `column` under its `label`."""
+    """Returns a chart's series from a table.
+
+    Args:
+        rows: The table.
+        label: The column that names each point.
+        column: The column that holds each point's value.
+        by: The column whose values tell the series apart, if there are several.
+    """
     found: dict[str, dict[str, Any]] = {}
     for row in rows:
         found.setdefault(str(row[by]) if by else column, {})[str(row[label])] = row.get(column)
@@ -68,7 +81,7 @@ def series(rows: Sequence[Row], label: str, column: str = "JGA", by: str | None 
 
 
 def slot_series(rows: Sequence[Row], columns: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A chart's series from a table with a row a slot: one for each of `columns`."""
+    """Returns a chart's series from a table that has a row for each slot. Each of `columns` becomes one."""
     return {column: {row["slot"]: row[column] for row in rows} for column in columns}
 
 

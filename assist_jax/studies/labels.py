@@ -17,7 +17,7 @@ _KINDS = ("only pseudo is filled", "only noisy is filled", "two values")
 
 
 def slots(study: Study) -> Findings:
-    """Each slot's error rate, with and without pseudo labels. The worst slots come first."""
+    """Finds each slot's error rate with and without pseudo labels. The worst slots come first."""
     measured = {"noisy": study.primary(alpha=0.0), "ASSIST": study.primary(alpha=assist_alpha(study))}
     rows: list[Row] = []
     for slot in study.run.schema.slots:
@@ -37,7 +37,7 @@ def slots(study: Study) -> Findings:
 
 
 def examples(study: Study) -> Findings:
-    """How often noisy and pseudo labels agree, and a sample of the turns where they part."""
+    """Finds how often noisy and pseudo labels agree, and draws a sample of the turns where they disagree."""
     teachers = study.trials()
     agreements = [teacher.label()["agreement"] for teacher in teachers]
     agreement = {metric.upper(): mean([seed[metric] for seed in agreements]) for metric in ("jga", "jta", "sa", "gca")}
@@ -69,7 +69,7 @@ def _values(row: Row) -> tuple[str, str]:
 
 
 def _disagreements(noisy: Sequence[Dialogue], pseudo: Sequence[Dialogue]) -> Iterator[Row]:
-    """Each (turn, slot) where the two labels differ, and did not differ in just that way a turn earlier."""
+    """Yields each turn and slot where the two labels differ, unless they differed just so a turn earlier."""
     for labelled, predicted in zip(noisy, pseudo, strict=True):
         before: dict[str, tuple[str, str]] = {}
         for index, (turn, state) in enumerate(zip(labelled.turns, predicted.states, strict=True)):

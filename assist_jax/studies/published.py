@@ -28,10 +28,10 @@ AGREEMENT = "In the paper the auxiliary model agrees with the noisy labels at ab
 
 
 def jga(tracker: str, labels: str) -> dict[str, float]:
-    """The columns that stand beside one of our rows."""
+    """Returns the published JGAs that stand beside one of our rows, as columns."""
     return columns([scores[0] for scores in MAIN.get((tracker, labels), ())])
 
 
 def columns(jgas: Sequence[float]) -> dict[str, float]:
-    """JGAs on the first of `VERSIONS`, as columns."""
+    """Returns JGAs as columns, with one for each of the first `VERSIONS`."""
     return {f"published JGA, {version}": value for version, value in zip(VERSIONS, jgas, strict=False)}

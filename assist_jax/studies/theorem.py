@@ -22,7 +22,7 @@ Labelled = list[Dialogue]
 
 
 def theorem(study: Study) -> Findings:
-    """The estimated alphas beside the true ones, the error of each mix, and a test of each assumption."""
+    """Sets the estimated alphas beside the true ones, measures the error of each mix, and tests each assumption."""
     summary, assumptions, by_slot = list[Row](), list[Row](), list[Row]()
     for seed, teacher in zip(study.seeds, study.trials(), strict=True):
         truth, noisy, pseudo = _known(teacher, study.config.noisy_labels)
@@ -65,7 +65,7 @@ def _wrong(truth: Labelled, labels: Labelled, slots: tuple[str, ...]) -> np.ndar
 
 
 def _known(teacher: Trial, noisy_labels: str) -> tuple[Labelled, Labelled, Labelled]:
-    """True, noisy and pseudo labels of the same dialogues."""
+    """Returns the true, the noisy and the pseudo labels of the same dialogues."""
     train = teacher.dialogues("train")
     if not noisy_labels:
         truth = demo.generate({"train": len(train)}, noisy=False)["train"] if demo.ID_PREFIX in train[0].id else []

@@ -13,14 +13,14 @@ _WORDS = 4000
 
 
 def plain_words(vocabulary: Sequence[str] = ()) -> list[str]:
-    """Words that are one token each in `vocabulary`; without one, made-up words."""
+    """Returns words that are one token each in `vocabulary`, or made-up words if there is none."""
     made_up = ("".join(letters) for letters in itertools.product("bdfgklmnprstvz", "aeiou", repeat=2))
     words = [word for word in vocabulary if word.isalpha() and word.islower() and word.isascii()] or made_up
     return list(itertools.islice(words, _WORDS))
 
 
 def generate(dialogues: int, words: Sequence[str], candidates_times: int = 1) -> tuple[list[Dialogue], Schema]:
-    """Labelled dialogues and their schema. The labels cannot be learned; only their sizes mean anything."""
+    """Returns labelled dialogues and their schema. The labels cannot be learned; only their sizes mean anything."""
     rng = random.Random(0)
 
     def text(mean: float) -> str:

@@ -45,7 +45,7 @@ class JaxSide:
         self._warm = False
 
     def loss(self, turns: int) -> float:
-        """The mean loss of the first turns, in float32 and without dropout."""
+        """Returns the mean loss of the first turns, in float32 and without dropout."""
         model, data = self._workload.model, self._workload.data
         layout = Layout(1, int(data.examples.lengths[:turns].sum()), turns)
         graph, batch = model.architecture.split()[0], build_batch(data.examples, np.arange(turns)[None], layout)
@@ -72,7 +72,7 @@ class JaxSide:
         return Work(predictor.real_tokens, predictor.computed_tokens)
 
     def products(self, size: int) -> float:
-        """The seconds that one product of two square matrices takes."""
+        """Returns the seconds that one product of two square matrices takes."""
         matrix = jax.random.normal(jax.random.key(0), (size, size), self.devices.dtype(self._workload.config.precision))
         jnp.matmul(matrix, matrix).block_until_ready()
         began = time.perf_counter()
@@ -80,11 +80,11 @@ class JaxSide:
         return (time.perf_counter() - began) / 3
 
     def device_bytes(self) -> int | None:
-        """The most that was in use on an accelerator."""
+        """Returns the most memory that was in use on an accelerator, or None on a CPU."""
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
     def notes(self) -> dict[str, Any]:
-        """The choices that it made."""
+        """Returns the device, precision, kernels and shapes that this side used."""
         padded, dtype = self._trainer.batches.padded, self.devices.dtype(self._workload.config.precision)
         return {
             "device": self.devices.describe(),

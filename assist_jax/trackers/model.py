@@ -32,7 +32,7 @@ _ADVICE = "copy the whole model folder again, or train it again with --overwrite
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that decides a tracker's compiled programs. Equal architectures share them."""
+    """Everything that decides a tracker's compiled programs, so that equal architectures can share them."""
 
     kind: str
     shape: BertShape
@@ -40,23 +40,34 @@ class Architecture:
 
     @property
     def open_vocabulary(self) -> bool:
-        """Whether it can output a value that is no candidate."""
+        """Whether the tracker can give a value that is no candidate."""
         return TRACKERS[self.kind].open_vocabulary or self.config.open_values
 
     def split(self, dtype: Any = jnp.float32, execution: Execution = PLAIN) -> tuple[Any, Params]:
-        """The network's structure for `nnx.merge`, and the shapes of its weights. Nothing is allocated."""
+        """Returns the network's graph for `nnx.merge` and the shapes of its weights, without allocating them.
+
+        Args:
+            dtype: The number type in which the encoder computes.
+            execution: The encoder's attention kernel, and whether its layers are computed again for the gradient.
+        """
         network = nnx.eval_shape(lambda: self._network(dtype, nnx.Rngs(0)))
         network.encoder.execution = execution
         graph, state = nnx.split(network)
         return graph, nnx.to_pure_dict(state)
 
     def attention(self, tokens: int, dtype: Any, dropout: float | None = None) -> Case:
-        """What the encoder asks of a kernel in rows of `tokens`: in training if there is a `dropout`, even of 0."""
+        """Describes the attention that the encoder needs, so that a kernel can be chosen for it.
+
+        Args:
+            tokens: The length of a row.
+            dtype: The number type in which the encoder computes.
+            dropout: The rate of attention dropout in training, which may be 0. None means that no gradient is needed.
+        """
         heads = self.shape.num_attention_heads
         return Case(tokens, heads, self.shape.hidden_size // heads, dtype, dropout or 0.0, dropout is not None)
 
     def fresh_head(self, seed: int) -> Params:
-        """New weights for all but the encoder."""
+        """Draws new weights for everything but the encoder."""
 
         def draw(key: jax.Array) -> Params:
             params = nnx.to_pure_dict(nnx.state(self._network(jnp.float32, nnx.Rngs(key))))
@@ -71,7 +82,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Model:
-    """Weights, and what turns text into their inputs and their outputs into states."""
+    """A tracker's weights, with all that turns text into their inputs and their outputs into states."""
 
     architecture: Architecture
     params: Params
@@ -83,7 +94,16 @@ class Model:
     def fresh(
         cls, kind: str, config: ModelConfig, encoder: Encoder, schema: Schema, cache: Cache, seed: int
     ) -> "Model":
-        """An untrained head on `encoder`."""
+        """Returns a model with an untrained head on a pretrained encoder.
+
+        Args:
+            kind: The name of the tracker, such as `aux_dst`.
+            config: Its settings. Those that this kind does not read are reset to their defaults.
+            encoder: The pretrained encoder, whose window caps the length of an input.
+            schema: The slots and their candidates.
+            cache: Their frozen vectors.
+            seed: The seed of the new weights.
+        """
         tracker = TRACKERS[kind]
         encoder = encoder.with_new_tokens(tracker.new_tokens, seed) if tracker.new_tokens else encoder
         window = min(getattr(config, tracker.length_flag), encoder.shape.max_position_embeddings)
@@ -153,7 +173,7 @@ class Model:
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
-    """A model folder's settings.json."""
+    """Returns the content of a model folder's settings.json, or refuses a folder that is not a model's."""
     if not (folder / "settings.json").is_file():
         raise UserError(f"{folder} is not a model folder (it has no settings.json); give one such as RUN_DIR/primary")
     return read_json(

@@ -1,4 +1,4 @@
-"""The batch of each training step, as a function of the seed and the step's number alone."""
+"""Builds the batch of each training step, which depends only on the seed and the step's number."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,21 @@ from assist_jax.trackers.registry import TRACKERS
 
 
 class Batches:
-    """An endless run of epochs, each of `steps` batches of the shape `padded`."""
+    """An endless sequence of batches, numbered through all epochs.
+
+    Args:
+        architecture: The tracker's architecture.
+        examples: The turns of an epoch.
+        size: The mean number of turns in a batch.
+        seed: The seed of each epoch's order.
+        devices: A number that the rows of a batch must be a multiple of.
+        row_tokens: The length of a row, if the user has fixed it.
+
+    Attributes:
+        layout: The shape that the turns are packed for, which does not depend on the devices.
+        padded: The shape of a batch, with any empty rows that the devices need.
+        steps: The number of batches in an epoch.
+    """
 
     def __init__(
         self,
@@ -35,7 +49,7 @@ class Batches:
         return self.share(number, 0, 1)
 
     def share(self, number: int, host: int, hosts: int) -> Arrays:
-        """One host's rows of a batch."""
+        """Returns the rows of batch `number` that belong to `host`, which is one of `hosts`."""
         epoch, step = divmod(number, self.steps)
         plan, rows = self._plan(epoch)[step], self.padded.rows // hosts
         own = slice(host * rows, (host + 1) * rows)
@@ -46,7 +60,7 @@ class Batches:
         return build_batch(self._examples, plan[own], replace(self.padded, rows=rows))
 
     def turns(self, number: int) -> int:
-        """How many turns a batch holds."""
+        """Returns how many turns batch `number` holds, over all hosts."""
         epoch, step = divmod(number, self.steps)
         return int((self._plan(epoch)[step] >= 0).sum())
 

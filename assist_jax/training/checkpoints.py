@@ -18,7 +18,7 @@ from assist_jax.storage.arrays import load_arrays, save_arrays
 
 @dataclass
 class Progress:
-    """Where a stage stands."""
+    """How far a stage has come."""
 
     step: int = 0
     epochs: list[float] = field(default_factory=list)
@@ -29,7 +29,7 @@ class Progress:
 
     @property
     def best_epoch(self) -> int:
-        """The first epoch with the highest score, counted from 1; 0 before any has finished."""
+        """The first epoch with the highest score, counted from 1. It is 0 before any epoch has finished."""
         return 1 + self.epochs.index(max(self.epochs)) if self.epochs else 0
 
 
@@ -41,14 +41,14 @@ def save_checkpoint(folder: Path, progress: Progress, arrays: Any) -> None:
 
 
 def load_checkpoint(folder: Path, like: Any) -> tuple[Progress, Any]:
-    """The checkpoint in `folder`, as host arrays with the structure of `like`."""
+    """Reads the checkpoint in `folder`, as host arrays with the structure and shapes of `like`."""
     advice = f"delete {folder} to start the stage again"
     record = read_json(folder / "progress.json", "progress", advice, ("progress", "files"))
     return Progress(**record["progress"]), load_arrays(folder / "arrays", record["files"], like, advice)
 
 
 def all_finite(arrays: Any) -> bool:
-    """Whether a tree of host arrays is free of NaN and infinity."""
+    """Tells whether a tree of host arrays is free of NaN and infinity."""
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays))
 
 
@@ -61,13 +61,19 @@ class Checkpointer:
         self._writing: Future[None] | None = None
 
     def busy(self) -> bool:
-        """Whether a checkpoint is being written. Raises what went wrong with the last one."""
+        """Tells whether a checkpoint is being written, and raises whatever went wrong with the last one."""
         if self._writing and self._writing.done():
             self.wait()
         return self._writing is not None
 
     def save(self, progress: Progress, state: Any, best: Any) -> None:
-        """Copies the state off the devices, which is all that training waits for."""
+        """Starts to write a checkpoint. Training waits only while `state` is copied off the devices.
+
+        Args:
+            progress: How far the stage has come.
+            state: The weights and the optimiser's state.
+            best: The weights of the best epoch so far.
+        """
         self.wait()
         if is_leader():
             self._writing = self._thread.submit(

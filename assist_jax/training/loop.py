@@ -26,7 +26,7 @@ from assist_jax.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Job:
-    """One stage's training."""
+    """The settings of one stage's training. `stage` is what messages call it."""
 
     stage: str
     epochs: int
@@ -47,7 +47,20 @@ class Job:
 
 
 def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Model, dict[str, Any]]:
-    """The model at its best epoch, and a summary of the training. Goes on from `job.checkpoint` if there is one."""
+    """Trains a model, and goes on from `job.checkpoint` if there is one.
+
+    Args:
+        model: The model to start from.
+        data: The examples, and the weights of their labels.
+        job: The schedule, the validation, and where logs and checkpoints go.
+        devices: The devices to train on.
+
+    Returns:
+        The model at its best epoch, and a summary of the training.
+
+    Raises:
+        Preempted: After SIGTERM, once the last step has been saved.
+    """
     config, turns_an_epoch = job.config, len(data.examples)
     trainer = Trainer(model, data, config, job.epochs, job.learning_rate, devices, job.meta)
     _announce(job, trainer, turns_an_epoch, devices)

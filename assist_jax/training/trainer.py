@@ -20,7 +20,19 @@ from assist_jax.training.used_words import UsedWords
 
 
 class Trainer:
-    """`state` starts on the host, where a checkpoint may replace it; `start` moves it to the devices."""
+    """Holds the batches, the jitted step and the training state of one stage.
+
+    `state` starts on the host, where a checkpoint may replace it. `start` then moves it to the devices.
+
+    Args:
+        model: The model to start from.
+        data: The examples, and the weights of their labels.
+        config: The training settings.
+        epochs: The number of epochs that the learning rate's schedule spans.
+        learning_rate: The schedule's peak.
+        devices: The devices to train on.
+        meta: The scheme that learns the labels' weights, if they are learned.
+    """
 
     def __init__(
         self,
@@ -68,7 +80,7 @@ class Trainer:
         self.state = self._devices.replicate(jax.tree.map(np.array, self.state))
 
     def batch(self, number: int) -> tuple[Arrays, int]:
-        """A step's batch on the devices, of which this host builds only its own rows, and the turns in all of it."""
+        """Returns a step's batch on the devices, and its number of turns. This host builds only its own rows."""
         batch = self.batches.share(number, self._devices.host, self._devices.hosts)
         if self._clean:
             batch["clean"] = self._clean.share(number, self._devices.host, self._devices.hosts)
@@ -81,11 +93,11 @@ class Trainer:
         return loss
 
     def lower(self, batch: Arrays) -> Any:
-        """The step's program, for those who inspect it."""
+        """Returns the step's lowered program for this batch, so that it can be inspected."""
         return self._step.lower(self.state, batch, *self._fixed)
 
     def params(self, steps_taken: int) -> Params:
-        """The weights on the host, with the whole word table."""
+        """Returns the weights after `steps_taken` steps, on the host and with the whole word table."""
         decay = np.prod(1 - self._weight_decay * self.rates[:steps_taken].astype(np.float64))
         return self._words.restore(jax.tree.map(np.array, self.state.params), float(decay))
 

@@ -15,7 +15,14 @@ _ROUND_TO = 512
 
 
 class UsedWords:
-    """Converts weights and token ids between the whole vocabulary and the part in use."""
+    """Converts weights and token ids between the whole vocabulary and the part that is in use.
+
+    Args:
+        params: The starting weights.
+        examples: The training examples.
+        unk_id: The id of `[UNK]`, which word dropout needs.
+        *others: Further dicts of arrays. The ids in those called `token` or `..._token` count as used too.
+    """
 
     def __init__(self, params: Params, examples: Examples, unk_id: int, *others: Arrays) -> None:
         self._table = np.asarray(params["encoder"]["words"]["embedding"])
@@ -31,19 +38,19 @@ class UsedWords:
         self.unk_id = int(self._numbers[unk_id])
 
     def renumber(self, examples: Examples) -> Examples:
-        """The examples with ids that index the short table."""
+        """Returns the examples with ids that index the short table."""
         return replace(examples, per_token=self.renumber_arrays(examples.per_token))
 
     def renumber_arrays(self, arrays: Arrays) -> Arrays:
-        """Likewise for those of `arrays` that hold token ids."""
+        """Returns a dict of arrays in which those that hold token ids index the short table."""
         return {name: self._numbers[values] if _holds_ids(name) else values for name, values in arrays.items()}
 
     def shorten(self, params: Params) -> Params:
-        """The starting weights with the short table."""
+        """Returns the starting weights with the short table in place of the whole one."""
         return _with_table(params, self._table[self._rows])
 
     def restore(self, params: Params, decay: float) -> Params:
-        """Trained weights with the whole table. `decay` is the factor by which AdamW has shrunk an unused row."""
+        """Returns trained weights with the whole table. An unused row is multiplied by AdamW's `decay`."""
         table = self._table * np.float32(decay)
         table[self._rows] = params["encoder"]["words"]["embedding"]
         return _with_table(params, table)

@@ -1,4 +1,4 @@
-"""AUX-DST's input, `[CLS] history state [SEP] turn none [SEP]`, and its states as candidate numbers."""
+"""The host side of AUX-DST and STAR, whose input is `[CLS] history state [SEP] turn none [SEP]`."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -21,7 +21,7 @@ _ROLES = np.array([Role.OPENING, Role.HISTORY, Role.STATE, Role.OPENING, Role.SY
 
 
 class TurnTokens(NamedTuple):
-    """A turn's system text and then its user text, as rows of (token id, mention)."""
+    """A turn's system text and then its user text. `piece` has shape [tokens, 2], as `pieces_of` gives it."""
 
     piece: np.ndarray
     system_length: int
@@ -41,18 +41,18 @@ class HistoryInputs(TurnInputs):
         self._pair = lru_cache(maxsize=2**16)(self._tokenize_pair)
 
     def constants(self) -> Arrays:
-        """Tables that the network needs beside the cache."""
+        """Returns the table of mentions, if the network reads mentions."""
         return {} if self._mentions is None else {"mention_table": self._mentions.table}
 
     def tokenize(self, turns: Sequence[Turn]) -> list[TurnTokens]:
-        """Each turn's tokens."""
+        """Returns each turn's tokens. A text that occurs several times is tokenised once."""
         turns = spoken_turns(turns, self._config)
         texts = list(dict.fromkeys(text for turn in turns for text in (turn.system, turn.user)))
         pieces = dict(zip(texts, self._pieces(texts), strict=True))
         return [TurnTokens(np.concatenate([pieces[t.system], pieces[t.user]]), len(pieces[t.system])) for t in turns]
 
     def examples(self, contexts: Sequence[Context]) -> Examples:
-        """The input of each turn.
+        """Returns the input of each turn.
 
         What does not fit is cut from the oldest history first. If the state and the turn alone overflow, each is
         sure of half the window: the state loses its last slots and the turn its first words.
@@ -80,11 +80,11 @@ class HistoryInputs(TurnInputs):
         return Examples(lengths.sum(axis=1), per_token, per_turn, cut)
 
     def targets(self, previous: Sequence[State], states: Sequence[State]) -> np.ndarray:
-        """Each slot's candidate number: [turns, slots]."""
+        """Returns the number of each slot's value among its candidates, with shape [turns, slots]."""
         return candidate_numbers(self._schema, states)
 
     def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[Tracked]:
-        """The state that each turn's outputs stand for, and the probability of each of its values."""
+        """Returns the state that each turn's outputs stand for, and the probability of each of its values."""
         slots = self._schema.slots
         decoded: list[Tracked] = [({}, {}) for _ in previous]
         filled = np.nonzero(outputs["candidate"])
@@ -112,7 +112,7 @@ class HistoryInputs(TurnInputs):
         return rankings
 
     def value(self, outputs: Arrays, turn: int, slot: int, candidate: int) -> str | None:
-        """What an output stands for. None is the empty slot."""
+        """Returns the value that a slot's output number `candidate` stands for, or None for the empty slot."""
         return self._schema.values[self._schema.slots[slot]][candidate - 1] if candidate else None
 
     def _tokenize_pair(self, slot: str, value: str) -> tuple[str, np.ndarray]:

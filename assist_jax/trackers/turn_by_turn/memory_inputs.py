@@ -1,4 +1,4 @@
-"""SOM-DST's input, `[CLS] previous turn [SEP] turn [SEP]` and then every slot, and its operations on a state."""
+"""The host side of SOM-DST, whose input is `[CLS] previous turn [SEP] turn [SEP]` and then every slot."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -35,7 +35,7 @@ class Operation(IntEnum):
 
 
 class MemoryTurn(NamedTuple):
-    """`system ; user` as rows of `_COLUMNS`, and the texts, from which a copied value takes its spelling."""
+    """The tokens of `system ; user` as rows of `_COLUMNS`, and the texts that a copied value is spelled from."""
 
     rows: np.ndarray
     system: str
@@ -73,7 +73,7 @@ class MemoryInputs(TurnInputs):
         }
 
     def constants(self) -> Arrays:
-        """Each candidate's tokens, padded with [EOS], and what the decoder can write without copying."""
+        """Returns each candidate's tokens, padded with [EOS], and the tokens that the decoder may generate."""
         longest = max(map(len, self._candidates.values()))
         tokens = np.full((len(self._schema.slots), self._schema.width, longest + 1), self._eos, np.int32)
         dontcare = np.full(len(self._schema.slots), -1, np.int32)
@@ -89,7 +89,7 @@ class MemoryInputs(TurnInputs):
         } | ({"mention_table": self._mentions.table} if self._mentions else {})
 
     def tokenize(self, turns: Sequence[Turn]) -> list[MemoryTurn]:
-        """Each turn's tokens."""
+        """Returns each turn's tokens and texts."""
         turns = spoken_turns(turns, self._config)
         systems = self._rows([turn.system for turn in turns], Role.SYSTEM)
         users = self._rows([turn.user for turn in turns], Role.USER)
@@ -99,7 +99,7 @@ class MemoryInputs(TurnInputs):
         ]
 
     def examples(self, contexts: Sequence[Context]) -> Examples:
-        """The input of each turn.
+        """Returns the input of each turn.
 
         What does not fit is cut from the previous turn first. If the values and the turn alone overflow, each is
         sure of half the room: the longest values lose their last tokens and the turn its first words.
@@ -124,11 +124,14 @@ class MemoryInputs(TurnInputs):
         return Examples(np.array([len(rows) for rows in inputs]), per_token, per_turn, cut)
 
     def targets(self, previous: Sequence[State], states: Sequence[State]) -> np.ndarray:
-        """Each slot's candidate number: [turns, slots]. The network finds the operation that leads there."""
+        """Returns candidate numbers of shape [turns, slots]. The network works out the operations from them."""
         return candidate_numbers(self._schema, states)
 
     def decode(self, outputs: Arrays, previous: Sequence[State]) -> list[tuple[State, dict[str, float]]]:
-        """Applies the operations. A value's probability is its operation's, times that of its written tokens."""
+        """Applies each turn's operations to its previous state, and returns the states with probabilities.
+
+        A value's probability is that of its operation, times that of its written tokens.
+        """
         decoded = []
         for turn, before in enumerate(previous):
             state, confidence = {}, {}
@@ -145,7 +148,7 @@ class MemoryInputs(TurnInputs):
         return decoded
 
     def _spell(self, slot: str, ids: tuple[int, ...], context: Context) -> str:
-        """Tokens as a candidate spells them, or else as the input does: `co-op`, never `co - op`."""
+        """Returns tokens as a candidate spells them, or else as the input does: `co-op`, and not `co - op`."""
         if not ids:
             return NONE
         if known := self._spellings.get((slot, ids)) or self._spellings.get(("", ids)):
@@ -165,7 +168,10 @@ class MemoryInputs(TurnInputs):
 
 
 def shuffle_slots(batch: Arrays, config: ModelConfig, epoch: int, rng: np.random.Generator) -> Arrays:
-    """In every other epoch, reorders each input's slots. Attention knows order by position alone, so no token moves."""
+    """Reorders the slots of each input in every other epoch.
+
+    Attention knows the order of tokens by their positions alone, so only the batch's `position` changes.
+    """
     if not config.shuffle_slots or epoch % 2:
         return batch
     inside = batch["slot"] > 0
@@ -184,7 +190,7 @@ def _row(token: int, role: Role) -> np.ndarray:
 
 
 def _trimmed(values: list[np.ndarray], room: int) -> list[np.ndarray]:
-    """The values cut to one length at which they fit `room`, or else to a token each."""
+    """Returns the values cut to the greatest length at which they fit `room` tokens, or else to one token each."""
     most = MOST_VALUE_TOKENS
     while most > 1 and sum(min(len(value), most) for value in values) > room:
         most -= 1

@@ -27,7 +27,7 @@ _ALIKE = 0.9
 
 
 class SpokenTokens(NamedTuple):
-    """`TurnTokens`, and the text from which a copied value takes its spelling."""
+    """The fields of `TurnTokens`, and the text from which a copied value takes its spelling."""
 
     piece: np.ndarray
     system_length: int
@@ -47,11 +47,11 @@ class OpenInputs(HistoryInputs):
         self._folded = _folded_pieces(tokenizer) if len(set(map(tuple, tokenizer.encode(["A", "a"])))) > 1 else None
 
     def constants(self) -> Arrays:
-        """Tables that the network needs beside the cache."""
+        """Adds `is_open`, of shape [slots], which marks the slots that may copy a value."""
         return super().constants() | {"is_open": np.isin(self._schema.slots, self._open)}
 
     def tokenize(self, turns: Sequence[Turn]) -> list[SpokenTokens]:  # type: ignore[override]
-        """Each turn's tokens and text."""
+        """Returns each turn's tokens and text."""
         pairs = zip(super().tokenize(turns), spoken_turns(turns, self._config), strict=True)
         return [SpokenTokens(*tokens, f"{turn.system}\n{turn.user}") for tokens, turn in pairs]
 
@@ -60,9 +60,10 @@ class OpenInputs(HistoryInputs):
         return self.with_spans(super().with_targets(examples, previous, labels), previous, *labels)
 
     def with_spans(self, examples: Examples, previous: Sequence[State], *labels: Sequence[State]) -> Examples:
-        """Completes `targets`, and adds `spans`: [turns, labels, slots, 2], a new value's first and last token, or -1.
+        """Completes `targets`, and adds `spans` of shape [turns, labels, slots, 2].
 
-        A value that is no candidate is kept or copied. If it can be neither, its target stays -1 and gives no loss.
+        A span is the first and the last token of a new value in the input, or -1. A value that is no candidate is
+        kept or copied. If it can be neither, its target stays -1, and it gives no loss.
         """
         targets, width = examples.per_turn["targets"].copy(), self._schema.width
         spans = np.full((*targets.shape, 2), -1, np.int16)
@@ -80,7 +81,7 @@ class OpenInputs(HistoryInputs):
         return examples.with_turn_fields(targets=targets, spans=spans)
 
     def value(self, outputs: Arrays, turn: int, slot: int, candidate: int) -> str | None:
-        """What an output stands for. None is the empty slot."""
+        """Returns the value that a slot's output number `candidate` stands for, or None for the empty slot."""
         if candidate < self._schema.width:
             return super().value(outputs, turn, slot, candidate)
         context, name = outputs["contexts"][turn], self._schema.slots[slot]
@@ -91,7 +92,7 @@ class OpenInputs(HistoryInputs):
         return canonical_value(words) if letters_of(words) and canonical_value(words) != NONE else None
 
     def _known(self, slot: str, words: str) -> str | None:
-        """The candidate that `words` spell, allowing a name about one slip in ten letters, and a number none."""
+        """Returns the candidate that `words` spell. A name may have one slip in ten letters, and a number none."""
         letters, known = letters_of(words), self._by_letters[slot]
         near = get_close_matches(letters, known, 1, _ALIKE) if letters.isalpha() else [letters]
         return known.get(near[0]) if near else None
@@ -117,7 +118,7 @@ class OpenInputs(HistoryInputs):
         return (starts[at], starts[at + len(wanted)] - 1) if at >= 0 else None
 
     def _words(self, context: Context, first: int, last: int) -> str:
-        """The input's tokens from `first` to `last`, widened to whole words, as the dialogue spells them."""
+        """Returns the input's tokens from `first` to `last` as whole words, spelled as in the dialogue."""
         ids, vocabulary = self.examples([context]).per_token["token"].tolist(), self._tokenizer.vocabulary
         while first and vocabulary[ids[first]].startswith("##"):
             first -= 1
@@ -135,5 +136,5 @@ def _folded_pieces(tokenizer: Tokenizer) -> dict[int, str]:
 
 
 def history_inputs(tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> HistoryInputs:
-    """The host side of AUX-DST and STAR under these settings."""
+    """Returns the host side of AUX-DST and STAR under these settings."""
     return (OpenInputs if config.open_values else HistoryInputs)(tokenizer, schema, config)
