@@ -32,7 +32,8 @@ scores = json.loads(Path("demo.json").read_text())
 baseline, primary = (scores[stage]["jga"] for stage in ("baseline", "primary"))
 print(f"demo JGA: baseline {baseline:.2f}, primary {primary:.2f}")
 assert primary > max(85, baseline), "the demo did not learn"
-assert load_encoder("google/bert_uncased_L-2_H-128_A-2").tokenizer.encode(["A hotel"]) == [[1037, 3309]]
+tokens = load_encoder("google/bert_uncased_L-2_H-128_A-2").tokenizer.encode(["A hotel"])
+assert tokens == [[1037, 3309]], f"an uncased BERT read 'A hotel' as {tokens}"
 PYTHON
   )
 }
@@ -43,10 +44,10 @@ with open(sys.argv[1], "rb") as file:
     print(*(need.split(",")[0].replace(">=", "==") for need in tomllib.load(file)["project"]["dependencies"]))
 ' "$root/pyproject.toml")"
 read -ra pins <<<"$oldest"
-echo "== the oldest libraries"
-check "$1" "${pins[@]}"
 for python in "${@:2}"; do
   echo "== the newest libraries"
   check "$python"
 done
+echo "== the oldest libraries"
+check "$1" "${pins[@]}"
 echo "== passed"
