@@ -28,7 +28,7 @@ TOPS = (300, 1000)
 
 
 def errors_of(noisy: Sequence[Dialogue], true: dict[str, Dialogue]) -> Errors:
-    """Where the noisy labels begin to be wrong."""
+    """Returns the turns at which the `noisy` labels begin to differ from those of the `true` dialogues."""
     errors: Errors = {}
     for dialogue in noisy:
         both = (dialogue.states, true[dialogue.id].states)
@@ -41,7 +41,7 @@ def errors_of(noisy: Sequence[Dialogue], true: dict[str, Dialogue]) -> Errors:
 
 
 def measures(suspects: Sequence[Suspect], errors: Errors) -> Iterator[Cell]:
-    """Precision, recall, and the share of found errors whose suggestion is right, in each top and in all."""
+    """Yields precision, recall and the share of right suggestions, for each of `TOPS` and then for all suspects."""
     for top in (*TOPS, len(suspects)):
         found = [s for s in suspects[:top] if s[:3] in errors]
         right = sum(compared(s.slot, s.suggestion) == errors[s[:3]] for s in found)
@@ -51,7 +51,7 @@ def measures(suspects: Sequence[Suspect], errors: Errors) -> Iterator[Cell]:
 def cleanlab_suspects(
     noisy: Sequence[Dialogue], predictions: Sequence[Predictions], slots: Sequence[str], method: str, guided: int
 ) -> list[Suspect]:
-    """Each slot as a classification of turns. Like ours, a disagreement is listed once, where it begins."""
+    """Ranks labels with cleanlab, treating each slot as a classification of turns. A disagreement is listed once."""
     from cleanlab.rank import get_label_quality_scores
 
     suspects = []
@@ -84,12 +84,12 @@ def main() -> None:
     rankings = {"audit": ours}
     if run:
         keep_compilations()
-        judges = [Model.load(Path(run[0], stage)).predictor(Devices(), ranked=True) for stage in ("primary", "aux")]
-        predictions = predictions_of(judges, noisy)
+        predictors = [Model.load(Path(run[0], stage)).predictor(Devices(), ranked=True) for stage in ("primary", "aux")]
+        predictions = predictions_of(predictors, noisy)
         for guided, view in enumerate(("rollout", "given the last label")):
             for method in ("self_confidence", "normalized_margin", "confidence_weighted_entropy"):
                 rankings[f"cleanlab {method}, {view}"] = cleanlab_suspects(
-                    noisy, predictions, judges[0].slots, method, guided
+                    noisy, predictions, predictors[0].slots, method, guided
                 )
     header = [f"{name} {top}" for top in (*TOPS, "all") for name in ("precision", "recall", "right")]
     print(f"{len(errors)} errors begin in {len(noisy)} dialogues")

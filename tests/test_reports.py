@@ -1,14 +1,19 @@
 """Exported tables, and the HTML report in a real browser."""
 
+import base64
 import csv
 import io
 import json
+import re
 
 import pytest
-from browser import HOSTILE, browsing
+from browser import HOSTILE, browsing, chromium
 from playwright.sync_api import expect
-from support import command
+from support import invoke
 
+from assist_jax.config import METRICS
+from assist_jax.reports.glossary import METRIC_NAMES
+from assist_jax.reports.score_tables import title
 from assist_jax.reports.table import Table
 
 TABLE = Table(["name", "gain"], [["=SUM(A1)", -1.5], ["[a|b]_<c>\n100% & \\x", None]])
@@ -27,31 +32,54 @@ def test_markdown_and_latex_keep_text_as_text():
 def report(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
 
-    def write(name, first):
+    def write(name, first, area="east"):
         dialogues = [{"id": HOSTILE, "turns": [{"system": HOSTILE, "user": "hello", "state": s} for s in first]}]
         dialogues += [{"id": f"d{n}", "turns": [{"user": f"word{n}", "state": {"area": "east"}}]} for n in range(40)]
+        for dialogue in dialogues[-5:]:
+            dialogue["turns"][0]["state"]["area"] = area
         (folder / name).write_text("\n".join(map(json.dumps, dialogues)))
 
     gold = [{"area": "east", "day": "friday"}, {"area": "east", "day": "friday", HOSTILE: HOSTILE}]
     write("gold.jsonl", gold)
     write("<b>perfect.jsonl", gold)
-    write("flawed.jsonl", [{"area": "east", "day": "monday"}, {"area": "east", "day": "monday", "stars": "4"}])
+    flawed = [{"area": "east", "day": "monday"}, {"area": "east", "day": "monday", "stars": "4"}]
+    write("flawed.jsonl", flawed, area="west")
     flags = [
         "--predictions=flawed.jsonl,<b>perfect.jsonl",
         "--gold=gold.jsonl",
         "--report=r.html",
         "--report_dialogues=30",
     ]
-    done = command("score", *flags, cwd=folder)
+    done = invoke("score", *flags, cwd=folder)
     assert done.returncode == 0, done.stderr
     assert "GCA published" in done.stdout
     return folder / "r.html"
 
 
+@pytest.fixture(scope="module")
+def tab(report):
+    with chromium() as browser, browsing(report.as_uri(), browser) as tab:
+        yield tab
+
+
 @pytest.fixture
-def page(report):
-    with browsing(report.as_uri()) as page:
-        yield page
+def page(tab):
+    tab.reload()
+    return tab
+
+
+def test_each_metric_is_spelled_out_where_it_first_appears(page):
+    text = " ".join(page.inner_text("body").split())
+    for metric in METRICS:
+        after = text.partition(title(metric))[2]
+        assert after.startswith(f" {METRIC_NAMES[metric][0]}"), metric
+
+
+def test_the_systems_plots_by_slot_have_the_same_slots_and_scale(page):
+    sources = page.locator("img[alt^='Mistaken changes']").evaluate_all("images => images.map(image => image.src)")
+    perfect, flawed = (re.findall("<text.*</text>", base64.b64decode(s.partition(",")[2]).decode()) for s in sources)
+    assert perfect == flawed, "every label and tick must have the same text at the same place"
+    assert any(">stars<" in text for text in perfect), "only the flawed system predicts this slot"
 
 
 def test_the_page_shows_tables_and_plots_and_keeps_text_as_text(page):

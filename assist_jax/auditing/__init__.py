@@ -1,1 +1,1 @@
-"""`audit`: suspect labels, and the corpus with the reviewed ones corrected."""
+"""Finds suspect labels, and corrects a corpus from a review of them. `api/auditing.py` puts the parts together."""

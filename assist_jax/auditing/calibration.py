@@ -1,7 +1,7 @@
-"""The probability that a disagreement is the label's fault, learned without any label that is known to be wrong.
+"""Estimates the probability that a disagreement is the label's fault, without any label that is known to be wrong.
 
 On the held-out fold the labels are right, so every disagreement there is a false alarm. The audited dialogues raise
-false alarms at the same rate a turn, and true ones on top. If a disagreement with evidence x is true with probability
+false alarms at the same rate per turn, and true ones on top. If a disagreement with evidence x is true with probability
 s(x), it comes from the audited side with probability `audited / (audited + clean * (1 - s(x)))`, in turns. s is a
 logistic function, fitted to that by maximum likelihood.
 """
@@ -35,7 +35,14 @@ _SPREAD = 1.0
 def fit_weights(
     audited: Sequence[Disagreement], turns: int, clean: Sequence[Disagreement], clean_turns: int
 ) -> np.ndarray:
-    """The weight of each kind of `Evidence`."""
+    """Returns the fitted weight of each field of `Evidence`, or the prior if there is nothing to fit on.
+
+    Args:
+        audited: The disagreements in the audited dialogues.
+        turns: The number of turns in those dialogues.
+        clean: The disagreements in dialogues whose labels are right, and that no tracker has trained on.
+        clean_turns: The number of turns in those dialogues.
+    """
     prior = np.array(PRIOR)
     if not (audited and clean_turns):
         return prior
@@ -52,7 +59,7 @@ def fit_weights(
 
 
 def scores(disagreements: Sequence[Disagreement], weights: np.ndarray) -> list[float]:
-    """For each disagreement, the probability that the label is wrong."""
+    """Returns for each of the `disagreements` the probability that the label is wrong, under the fitted `weights`."""
     return list(map(float, expit(_matrix(disagreements) @ weights)))
 
 

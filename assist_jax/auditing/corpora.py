@@ -1,4 +1,4 @@
-"""The labels that `audit` looks at."""
+"""Reads the labels that `audit` looks at, from a prepared folder, a file or Python objects."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Where a label and the trackers begin to differ, and the evidence on who is right."""
+"""Finds the turns at which a label and the trackers begin to differ, and gathers evidence on which is right."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,13 @@ _FLOOR = 2e-3
 
 
 class Evidence(NamedTuple):
-    """What speaks for a disagreement. Each is about -1 to 1, or 0 or 1."""
+    """The features from which a disagreement is scored. Each lies between about -1 and 1, or is 0 or 1."""
 
     constant: float
     free_margin: float
     """The log-odds of the suggestion against the label, in the rollout."""
     guided_margin: float
-    """The same, given the previous label."""
+    """The same log-odds when the trackers are given the previous turn's label."""
     first_confidence: float
     """The lowest probability that the rollout has given the suggestion since it first held it."""
     label_empty: float
@@ -48,7 +48,13 @@ class Disagreement(NamedTuple):
 
 
 def disagreements_in(dialogue: Dialogue, predictions: Predictions, slots: Sequence[str]) -> list[Disagreement]:
-    """Those of one dialogue, for the slots that the trackers know."""
+    """Returns the disagreements in one dialogue.
+
+    Args:
+        dialogue: The dialogue with its labels.
+        predictions: What the trackers predict for it.
+        slots: The slots that the trackers know. Any others are passed over.
+    """
     said, heard = "", []
     for turn in dialogue.turns:
         said += letters_of(f"{turn.system} {turn.user}")
@@ -101,5 +107,5 @@ def _margin(beliefs: Beliefs, slot: str, guess: str | None, label: str | None) -
 
 
 def _unsaid(value: str | None, heard: str) -> bool:
-    """Values such as yes and dontcare are meant rather than said."""
+    """Tells whether nobody has said a value. Values such as yes and dontcare are implied, and so never count."""
     return value is not None and value not in (DONTCARE, "yes", "no") and letters_of(value_words(value)) not in heard

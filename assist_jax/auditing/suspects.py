@@ -1,4 +1,4 @@
-"""The audit itself: from trackers and labelled dialogues to ranked suspects."""
+"""Runs trackers over labelled dialogues, and ranks the labels that they disagree with."""
 
 import json
 from collections import Counter
@@ -34,7 +34,14 @@ class Suspect(NamedTuple):
 def find_suspects(
     models: Sequence[Model], dialogues: Sequence[Dialogue], clean: Sequence[Dialogue], devices: Devices
 ) -> list[Suspect]:
-    """The most suspect first. `clean` has right labels that no model has trained on, and calibrates the scores."""
+    """Returns the suspect labels, with the likeliest error first.
+
+    Args:
+        models: The trackers, whose probabilities are averaged.
+        dialogues: The labelled dialogues to audit.
+        clean: Dialogues with right labels that no tracker has trained on. Without them, the scores only rank.
+        devices: Where the trackers run.
+    """
     predictors = [model.predictor(devices, ranked=True) for model in models]
     used, known = {slot for slot, _ in labelled_pairs(dialogues)}, set(predictors[0].slots)
     if used and not used & known:
@@ -52,7 +59,7 @@ def find_suspects(
 
 
 def worth_cleaning(suspects: Sequence[Suspect], most: int = 20) -> list[dict[str, Any]]:
-    """The dialogues in which a check by hand is expected to mend the most errors."""
+    """Returns up to `most` dialogues, beginning with the one whose `suspects` are expected to hold the most errors."""
     expected: dict[str, float] = {}
     for suspect in suspects:
         expected[suspect.id] = expected.get(suspect.id, 0.0) + suspect.score
@@ -63,7 +70,7 @@ def worth_cleaning(suspects: Sequence[Suspect], most: int = 20) -> list[dict[str
 
 
 def write_suspects(path: Path, suspects: Sequence[Suspect]) -> None:
-    """As JSON Lines, all or nothing."""
+    """Writes the `suspects` to `path` as JSON Lines, either whole or not at all."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(json.dumps(suspect._asdict(), ensure_ascii=False) + "\n" for suspect in suspects)
 

@@ -1,4 +1,4 @@
-"""What the report's dialogue browser shows: each turn's text, and each change with its kind."""
+"""Collects what the dialogue browser of `score`'s report shows: each turn's text, and each change with its kind."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from assist_jax.scoring.systems import System
 
 
 def browser_data(system: System, limit: int) -> dict[str, Any]:
-    """The first `limit` dialogues, and those that the table of disagreements links to.
+    """Returns the first `limit` dialogues of `system`, and those that the table of disagreements links to.
 
     A turn is `[system text, user text, changes]`, and a change `[slot number, kind number, gold, predicted]`.
     """

@@ -1,4 +1,4 @@
-"""`score --report`: one HTML page that loads nothing from anywhere."""
+"""Writes the report of `score --report`, which is one HTML page that loads nothing."""
 
 import base64
 from collections.abc import Sequence
@@ -6,21 +6,29 @@ from pathlib import Path
 
 from assist_jax.reports import plots
 from assist_jax.reports.browser_data import browser_data
+from assist_jax.reports.glossary import METRIC_NAMES
 from assist_jax.reports.pages import write_page
 from assist_jax.reports.score_tables import TABLES, Board, compared, remarks, title
 from assist_jax.scoring.systems import System
 
 
 def write_report(path: Path, systems: Sequence[System], board: Board, most_dialogues: int) -> None:
-    """Writes the page, all or nothing."""
+    """Writes the report.
+
+    Args:
+        path: The file to write.
+        systems: The scored systems, with their texts.
+        board: Their leaderboard.
+        most_dialogues: The most dialogues of each system that the report's browser holds.
+    """
     systems = sorted(systems, key=lambda system: list(board["systems"]).index(system.name))
-    metrics = compared(board)
+    metrics, by_slot = compared(board), [system.report["by_slot"] for system in systems]
     sections = [
         {
             "name": system.name,
             "notes": system.notes(),
             "warnings": system.warnings(),
-            "by_slot": _image(plots.errors_by_slot(system.report["by_slot"])),
+            "by_slot": _image(plots.errors_by_slot(system.report["by_slot"], by_slot)),
             "by_turn": _image(plots.errors_by_turn(system.report["by_turn"])),
             "correlations": _image(plots.correlations(system.per_dialogue, system.report["correlations"], metrics)),
         }
@@ -32,6 +40,7 @@ def write_report(path: Path, systems: Sequence[System], board: Board, most_dialo
         tables={name: make(board) for name, make in TABLES.items()},
         remarks=remarks(board),
         metrics=list(map(title, metrics)),
+        glossary={title(metric): entry for metric, entry in METRIC_NAMES.items()},
         sections=sections,
         most_slots=plots.MOST_SLOTS,
         data=[browser_data(system, most_dialogues) for system in systems],
@@ -39,5 +48,5 @@ def write_report(path: Path, systems: Sequence[System], board: Board, most_dialo
 
 
 def _image(svg: str) -> str:
-    """As an image, an SVG can run no script and clash with no other's ids."""
+    """Returns an address for an `<img>`, in which an SVG can neither run a script nor clash with another's ids."""
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

@@ -1,4 +1,4 @@
-"""Fills a template of page/, whose result loads nothing from anywhere."""
+"""Writes HTML pages from the templates in page/. Each page is one file that loads nothing."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,13 @@ from assist_jax.storage import replacing
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
-    """Writes the page, all or nothing."""
+    """Fills a template and writes the result, either whole or not at all.
+
+    Args:
+        path: The file to write.
+        template: The template's name in page/.
+        **content: The template's variables. Text in them is escaped.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("assist_jax.reports", "page"), autoescape=True, undefined=jinja2.StrictUndefined
     )
