@@ -1,16 +1,17 @@
-"""Finding suspects, reviewing them in a browser, and applying the review."""
+"""Finding suspects, and the rule by which a fix carries through later turns."""
 
 import json
+import shutil
 
 import jax
 import numpy as np
 import pytest
 from scipy.special import expit
-from support import command, dialogue, small_flags
+from support import SMALL, dialogue, invoke, one_device, small_flags
 
 from assist_jax import UserError
+from assist_jax.api.auditing import apply_review, find_label_errors
 from assist_jax.auditing.calibration import PRIOR, fit_weights, scores
-from assist_jax.auditing.corpora import Audited
 from assist_jax.auditing.decisions import read_decisions
 from assist_jax.auditing.disagreements import Disagreement, Evidence, disagreements_in
 from assist_jax.auditing.fixes import apply_fixes
@@ -37,7 +38,7 @@ def areas(*values):
         (("East", "b|a"), ("east", "a|b"), []),
     ],
 )
-def test_a_dispute_is_listed_once_where_it_begins(labels, tracked, begins):
+def test_a_disagreement_is_listed_once_where_it_begins(labels, tracked, begins):
     beliefs = [{"area": {value: 0.9}} for value in tracked]
     found = disagreements_in(areas(*labels), Predictions(beliefs, beliefs), ["area"])
     assert [(d.turn, d.label, d.suggestion) for d in found] == begins
@@ -68,33 +69,49 @@ def test_the_command_finds_a_planted_error_and_apply_undoes_it(finished, data, t
         victim.id, tuple(Turn(t.system, t.user, {k: v for k, v in t.state.items() if k != slot}) for t in victim.turns)
     )
     jsonl.write(tmp_path / "mine.jsonl", [spoiled if d is victim else d for d in own])
-    found = command("audit", *flags, f"--model={finished.folder / 'primary'}", "--out=s.jsonl", "--json", cwd=tmp_path)
+    found = invoke("audit", *flags, f"--model={finished.folder / 'primary'}", "--out=s.jsonl", "--json", cwd=tmp_path)
     assert found.returncode == 0, found.stderr
     [line] = map(json.loads, (tmp_path / "s.jsonl").read_text().splitlines())
     assert line == Suspect(victim.id, 0, slot, None, victim.states[0][slot], line["score"])._asdict()
     assert json.loads(found.stdout)["clean_next"][0]["id"] == victim.id
-    assert "1 fix(es)" in command("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stdout
+    assert "1 fix(es)" in invoke("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stdout
     assert [d.states for d in read_file(tmp_path / "mine.corrected.jsonl")] == [d.states for d in own]
-    assert "exists; name another" in command("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stderr
+    assert "exists; name another" in invoke("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stderr
 
 
-def test_a_runs_training_set_is_audited_and_mended_into_a_prepared_folder(finished, data, tmp_path):
-    flags = small_flags(data, finished.folder)
-    done = command("audit", *flags, "--out=s.jsonl", "--report=r.html", cwd=tmp_path)
+def test_a_runs_training_set_is_audited_and_a_rejected_suspect_does_not_return(finished, data, tmp_path):
+    flags = small_flags(shutil.copytree(data, tmp_path / "mine"), finished.folder)
+    done = invoke("audit", *flags, "--out=s.jsonl", "--report=r.html", "--label_studio=t.json", cwd=tmp_path)
     assert "(train)" in done.stdout and "Most worth cleaning next" in done.stdout, done.stderr
-    listed = [json.loads(line)["score"] for line in (tmp_path / "s.jsonl").read_text().splitlines()]
-    assert listed == sorted(listed, reverse=True) and 0 <= listed[-1] < listed[0] <= 1
-    audited = Audited.of_folder(data, "train")
-    first = audited.dialogues[0]
-    edit = {"id": first.id, "turn": 0, "slot": "hotel-area", "label": first.states[0].get("hotel-area")}
-    (tmp_path / "d.jsonl").write_text(json.dumps(edit | {"decision": "edit", "value": "Uptown"}))
-    audited.write_mended(
-        tmp_path / "new", apply_fixes(audited.dialogues, read_decisions(tmp_path / "d.jsonl"))[0], False
-    )
-    corrected = Prepared(tmp_path / "new")
-    assert corrected.split("train")[0].states[0]["hotel-area"] == "Uptown" == corrected.schema.values["hotel-area"][-1]
-    assert corrected.split("train")[1:] == audited.dialogues[1:]
-    assert corrected.fingerprint("test") == finished.data.fingerprint("test")
+    listed = [json.loads(line) for line in (tmp_path / "s.jsonl").read_text().splitlines()]
+    ranks = [suspect["score"] for suspect in listed]
+    assert ranks == sorted(ranks, reverse=True) and 0 <= ranks[-1] < ranks[0] <= 1
+    assert [task["data"]["score"] for task in json.loads((tmp_path / "t.json").read_text())] == ranks
+    assert f"--data={tmp_path / 'mine'} --split=train" in (tmp_path / "r.html").read_text()
+
+    better = apply_review([listed[0] | {"decision": "reject"}], tmp_path / "mine", save=True)
+    assert Prepared(better.folder).fingerprint("test") == finished.data.fingerprint("test")
+    with one_device():
+        assert find_label_errors(better.folder, **SMALL, run_dir=finished.folder) == listed[1:]
+
+
+def test_dialogues_in_memory_are_audited_without_what_a_review_has_checked(finished, corpus, tmp_path):
+    flags = {"input": corpus["train"][:8], "model": finished.folder / "primary"}
+    with one_device():
+        found = find_label_errors(**flags)
+        (tmp_path / "d.jsonl").write_text(json.dumps({"id": found[0]["id"], "decision": "checked"}))
+        rest = find_label_errors(**flags, reviewed=tmp_path / "d.jsonl")
+    assert rest and rest == [suspect for suspect in found if suspect["id"] != found[0]["id"]]
+
+
+@pytest.mark.parametrize("flags", [{"out": "in/test.jsonl"}, {"report": "notes.html"}, {"label_studio": "notes.json"}])
+def test_an_audit_replaces_neither_its_input_nor_a_file_of_the_users(tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    jsonl.write(tmp_path / "in" / "test.jsonl", [areas("east")])
+    for name in ("notes.html", "notes.xml"):
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match=r"one of the inputs|did not write it"):
+        find_label_errors("in", model="unread", overwrite=True, **flags)
 
 
 def test_labels_for_other_slots_are_refused(finished):

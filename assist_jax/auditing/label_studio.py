@@ -103,12 +103,14 @@ def _task(suspect: "Suspect", dialogue: Dialogue) -> dict[str, Any]:
         elif value != before:
             paragraphs.append({"author": "Label", "text": f"Turn {number}: {suspect.slot} is {value or 'empty'}."})
         before = value
+    here = dialogue.turns[suspect.turn]
+    said = [f"System: {here.system}"] * bool(here.system) + [f"User: {here.user}"]
     accept = {"from_name": "verdict", "to_name": "dialogue", "type": "choices", "value": {"choices": ["Accept"]}}
     return {
         "data": {
             "dialogue_id": suspect.id,
             **{key: getattr(suspect, key) for key in _SUSPECT_KEYS},
-            "question": question,
+            "question": "\n".join([question, *said]),
             "dialogue": paragraphs,
         },
         "predictions": [{"model_version": f"assist-jax {__version__}", "score": suspect.score, "result": [accept]}],
