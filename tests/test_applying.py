@@ -11,7 +11,7 @@ from assist_jax.api.auditing import apply_review
 from assist_jax.api.corpora import load_corpus
 from assist_jax.auditing.corpora import Audited
 from assist_jax.auditing.decisions import fingerprint
-from assist_jax.auditing.history import read_history, records_of, settled_in
+from assist_jax.auditing.history import read_history, settled_in
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.prepared import Prepared, write_prepared
@@ -41,7 +41,7 @@ def file(tmp_path):
 
 
 def is_settled(audited, suspect):
-    test = settled_in(read_history(records_of(audited, also_beside=True)), audited)
+    test = settled_in(read_history(audited).whole, audited)
     return test(suspect["id"], suspect["turn"], suspect["slot"], suspect["label"])
 
 
@@ -96,7 +96,12 @@ def test_a_rejection_holds_for_the_original_and_for_every_later_copy(kind, reque
     assert all(is_settled(audited(path), KEEP) for path in (original, once, twice))
     assert not is_settled(audited(twice), FIX | {"label": "west"}), "nobody looked at a suspect applied as it stood"
     apply_review([], original, save=True, overwrite=True)
-    assert not is_settled(audited(original), KEEP)
+    assert is_settled(audited(original), KEEP), "a second review of the original was not asked about it"
+
+
+def test_a_corrected_corpus_in_memory_takes_its_rejections_to_its_folder(folder, tmp_path):
+    better = apply_review([], apply_review([KEEP], load_corpus(folder)))
+    assert is_settled(Audited.of_folder(better.save(tmp_path / "run" / "data").folder, "train"), KEEP)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +137,7 @@ def test_no_output_replaces_a_file_of_the_users_or_an_input(folder, file, tmp_pa
         (tmp_path / name).mkdir()
         jsonl.write(tmp_path / name / "test.jsonl", TRAIN[:2])
     (tmp_path / "d.jsonl").write_text(json.dumps(FIX))
-    (tmp_path / "turns.corrected.reviewed.jsonl").write_text("my notes")
+    (tmp_path / "turns.corrected.reviewed.jsonl").write_text(json.dumps(KEEP))
     before = snapshot(tmp_path)
     for corpus, out in [
         (folder, "theirs"),

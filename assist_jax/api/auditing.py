@@ -12,14 +12,7 @@ from assist_jax.auditing import corrected, label_studio
 from assist_jax.auditing.corpora import Audited, is_prepared
 from assist_jax.auditing.decisions import Review, read_review, review_of
 from assist_jax.auditing.fixes import apply_fixes, require_checked
-from assist_jax.auditing.history import (
-    checked_ids,
-    read_history,
-    records_beside,
-    records_of,
-    settled_in,
-    updated_history,
-)
+from assist_jax.auditing.history import History, checked_ids, read_history, settled_in, updated_history
 from assist_jax.auditing.new_values import check_new_values
 from assist_jax.auditing.options import AuditOptions
 from assist_jax.corpus import jsonl
@@ -95,17 +88,17 @@ def audit_labels(
         corpus = replace(corpus, folder=Path(run_config(settings, corpus).data).expanduser())
         settings = Settings(recipe, **settings.own | {"data": corpus.folder})
     audited, command = _audited(settings, corpus, source), settings.command
-    records = [*records_of(audited, also_beside=True), *filter(None, [_path(settings.of(AuditOptions).reviewed)])]
-    history = read_history(records, _history_of(corpus, source))
+    history = _history(settings, audited, corpus)
     out, report, tasks = map(_path, (command.out, command.report, settings.of(AuditOptions).label_studio))
     task_files = [tasks, label_studio.config_path(tasks)] if tasks else []
     outputs: dict[str, Path | list[Path] | None] = {"out": out, "report": report, "label_studio": task_files}
-    with writing_outputs(outputs, [*audited.inputs, *records, command.model, *(corpus.inputs if corpus else ())]):
+    with writing_outputs(outputs, [*audited.inputs, *history.files, command.model, *(corpus.inputs if corpus else ())]):
         from assist_jax.auditing.suspects import find_suspects, worth_cleaning, write_suspects
         from assist_jax.runtime.devices import Devices
 
         models, clean = _trackers(settings)
-        found, is_settled = find_suspects(models, audited.dialogues, clean, Devices()), settled_in(history, audited)
+        found = find_suspects(models, audited.dialogues, clean, Devices())
+        is_settled = settled_in(history.whole, audited)
         suspects = [s for s in found if not is_settled(s.id, s.turn, s.slot, s.label)]
         summary = {
             "corpus": audited.title,
@@ -124,7 +117,7 @@ def audit_labels(
             label_studio.write_tasks(tasks, suspects, audited.dialogues)
         if report:
             most = settings.given.get("report_dialogues", MOST_DIALOGUES)
-            hint, checked = apply_command(audited, settings.given), checked_ids(history, audited.dialogues)
+            hint, checked = apply_command(audited, settings.given), checked_ids(history.own, audited.dialogues)
             write_review(report, summary, suspects, audited.dialogues, audited.values, most, hint, checked)
     if written := [str(path) for path in (out, report, *task_files) if path]:
         log.info(f"wrote {' and '.join(written)}")
@@ -163,8 +156,8 @@ def apply_review(
     dialogues, labels = apply_fixes(audited.dialogues, review.decisions)
     require_checked(audited.dialogues, review.checked)
     check_new_values(audited, review.decisions, settings.of(AuditOptions).allow_new)
-    records = records_of(audited, also_beside=False)
-    history = updated_history(read_history(records, _history_of(corpus, source)), review, audited, dialogues)
+    earlier = _history(settings, audited, corpus)
+    history = updated_history(earlier, review, audited, dialogues)
     checked = checked_ids(history, dialogues)
     splits = corrected.corrected_splits(audited, dialogues, checked)
     out, overwrite = _path(settings.command.out) or (audited.beside if save else None), settings.run.overwrite
@@ -178,7 +171,7 @@ def apply_review(
         "clean_ids": str(corrected.clean_ids_path(out)) if out and checked and not audited.schema else None,
     }
     read = [decisions] if isinstance(decisions, str | os.PathLike) else []
-    inputs = (*audited.inputs, *records, *read, *(corpus.inputs if corpus else ()))
+    inputs = (*audited.inputs, *earlier.files, *read, *(corpus.inputs if corpus else ()))
     result = CorrectedCorpus(
         splits,
         corrected.corrected_schema(audited, splits),
@@ -222,11 +215,13 @@ def _audited(settings: Settings, corpus: Corpus | None, source: Any) -> Audited:
     return Audited.of_folder(Path(folder).expanduser(), split or "train")
 
 
-def _history_of(corpus: Corpus | None, source: Any) -> Review | None:
-    """Returns what reviews have settled in a corpus object, or in the files that it was loaded from."""
-    if corpus is None or source is not None:
-        return None
-    return corpus.history if isinstance(corpus, CorrectedCorpus) else read_history(records_beside(corpus.inputs))
+def _history(settings: Settings, audited: Audited, corpus: Corpus | None) -> History:
+    named = _path(settings.of(AuditOptions).reviewed)
+    if corpus is None or audited.schema is None:
+        return read_history(audited, named)
+    if isinstance(corpus, CorrectedCorpus):
+        return read_history(audited, named, known=corpus.history)
+    return read_history(audited, named, corpus.inputs)
 
 
 def _review(decisions: Any) -> Review:

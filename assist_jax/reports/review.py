@@ -54,6 +54,8 @@ def apply_command(audited: Audited, given: Mapping[str, Any]) -> str:
         return ""
     place = audited.path.absolute() if audited.path.exists() else audited.path  # A public corpus has only a name.
     flags: dict[str, Any] = {"data" if audited.prepared else "input": place, "split": audited.split}
+    if reviewed := given.get("reviewed"):
+        flags["reviewed"] = Path(reviewed).expanduser().absolute()
     if not audited.prepared:
         flags |= {name: given.get(name) for name in ("plugins", *(spec.name for spec in all_settings(TableOptions)))}
     return shlex.join(["assist-jax", "audit", *(f"--{name}={value}" for name, value in flags.items() if value)])
