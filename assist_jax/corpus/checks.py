@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from assist_jax.corpus.collection import Part
 from assist_jax.corpus.dialogue import NONE, Dialogue, labelled_pairs
+from assist_jax.corpus.fields import plain
 from assist_jax.corpus.near_values import MAY_BE_MISSING, Pair, respelled, usual_spellings
 from assist_jax.corpus.options import TableOptions
 from assist_jax.errors import UserError, some
@@ -16,6 +17,7 @@ _SAMPLE = 500
 """The number of dialogues by which a slot or an encoding is judged."""
 _GARBLED = re.compile("\u00c3[\u00a0-\u00bf]|\u00e2\u20ac.|\ufffd")
 """UTF-8 that was once decoded as Windows-1252, or a character that was lost."""
+_BOOKKEEPING = re.compile(r"(remark|comment|note)s?|annotator|label+er|timestamp|createdat|index|(utterance|message)id")
 _NOT_WESTERN = re.compile(r"[^\x00-\x7f]{6}")
 
 
@@ -57,14 +59,18 @@ def _not_slots(part: Part, options: TableOptions) -> list[str]:
     """Returns the columns of a table that hold ids, texts or word tags. Other slots that never last are only noted."""
     dialogues, found = part.dialogues[:_SAMPLE], []
     turns = [turn for dialogue in dialogues for turn in dialogue.turns]
-    followed, changed = _changes(dialogues)
-    for slot in dict.fromkeys(slot for turn in turns for slot in turn.state or () if slot not in options.slots):
+    (followed, changed), named = _changes(dialogues), set(map(plain, options.slots))
+    for slot in dict.fromkeys(slot for turn in turns for slot in turn.state or () if plain(slot) not in named):
         cells = [(turn.state[slot], turn.user) for turn in turns if turn.state and slot in turn.state]
         distinct = len({value for value, _ in cells})
         never_lasts = followed[slot] >= 5 and changed[slot] >= 0.95 * followed[slot]
         tags = sum("O" in value.split() and len(value.split()) == len(user.split()) > 1 for value, user in cells)
         if part.notes.has_slot_columns and ((never_lasts and 2 * distinct > len(cells)) or 2 * tags > len(cells) > 2):
             found.append(slot)
+        elif part.notes.has_slot_columns and _BOOKKEEPING.fullmatch(plain(slot)):
+            part.notes.add(
+                "column(s) are read as slots, but do not look like any (--ignore_columns leaves them out)", slot
+            )
         elif never_lasts or distinct == len(turns) >= 20:
             part.notes.add("slot(s) differ in nearly every turn (--ignore_columns leaves out a table's column)", slot)
     return found
@@ -85,8 +91,8 @@ def _without(part: Part, slots: set[str]) -> Part:
     removed = {pair: (pair[0], NONE) for pair in labelled_pairs(part.dialogues if slots else ()) if pair[0] in slots}
     for slot in dict.fromkeys(slot for slot, _ in removed):
         part.notes.add(
-            "column(s) left out that differ on every row, as ids, texts and word tags do (--columns=system=NAME reads "
-            "one as text, --slot_columns keeps it, and --ignore_columns ends this warning)",
+            "column(s) left out that differ on every row, as ids, texts and word tags do (--columns names one as user "
+            "or system text, --slot_columns keeps it, and --ignore_columns ends this warning)",
             slot,
         )
     return replace(part, dialogues=[respelled(d, removed) for d in part.dialogues]) if removed else part

@@ -59,12 +59,12 @@ class Collection:
         self._parts: dict[str, Part] = {}
 
     def lone_file(self, split: str) -> Source | None:
-        """The only file, or the only one that is named for `split`."""
+        """Returns the corpus's only file, or the only one that is named for `split`, or else None."""
         sources = self._sources if len(self._sources) == 1 else self._groups.get(split, [])
         return sources[0] if len(sources) == 1 else None
 
     def _files(self, split: str) -> list[Source]:
-        """The files that are named for `split`; for `UNSPLIT`, the corpus files that are named for none."""
+        """Returns the files that are named for `split`, or for `UNSPLIT` the corpus files that are named for none."""
         sources = self._groups.get(split, [])
         if len(self._sources) > 1 and (split == UNSPLIT or len(sources) > 1):
             # A workbook counts only where no other file does, since it often lies beside its own export.
@@ -82,7 +82,7 @@ class Collection:
         return sources
 
     def split(self, split: str) -> Part | None:
-        """A split, or `UNSPLIT` for the dialogues that nothing assigns to one."""
+        """Returns a split, or None if there is none. `UNSPLIT` stands for dialogues that are assigned to none."""
         if not self._has_named_files:
             return self._sorted.get(split)
         if split != UNSPLIT and split in self._groups and split not in self._parts:
@@ -90,7 +90,7 @@ class Collection:
         return self._parts.get(split)
 
     def choose(self, split: str) -> Part:
-        """That split if there is one, or else all dialogues if they are of one split or none."""
+        """Returns `split` if the corpus has it, or else all dialogues if they are not divided into several."""
         if part := self.split(split):
             return part
         others = [name for name in self._groups if name != UNSPLIT] if self._has_named_files else list(self._sorted)
@@ -104,7 +104,7 @@ class Collection:
 
     @cached_property
     def _sorted(self) -> dict[str, Part]:
-        """A lone file, or those that name no split, sorted by what the dialogues say or by MultiWOZ's lists."""
+        """The splits of files whose names give none, as the dialogues themselves or MultiWOZ's lists assign them."""
         [group] = self._groups or [UNSPLIT]
         if not (sources := self._files(group)):
             return {}
@@ -125,7 +125,7 @@ class Collection:
         return {split: replace(whole, dialogues=dialogues) for split, dialogues in found.items() if dialogues}
 
     def _id_lists(self, layout: str) -> dict[str, Source]:
-        """MultiWOZ's lists, which may also lie beside a `data.json` that is named alone."""
+        """Returns MultiWOZ's lists of ids, which may also lie beside a `data.json` that is named alone."""
         alone = layout == "raw MultiWOZ" and self._sources[0].name == str(self.path) and self.path.stem == "data"
         beside = sorted(self.path.parent.glob("*ListFile.*")) if alone else []
         return discovery.id_lists([*self._sources, *(source for path in beside for source in list_sources(path))])

@@ -16,7 +16,7 @@ _SHAPE = 'write {"slot": ["value", ...]}'
 
 
 def read_declared(source: Source) -> Declared:
-    """`{slot: [values]}`, a list of slot names, a schema.json of ours or of SGD, or ConvLab's ontology."""
+    """Reads `{slot: [values]}`, a list of slot names, a schema.json of ours or of SGD, or ConvLab's ontology."""
     try:
         record = DECODER.decode(source.text().strip())
     except (json.JSONDecodeError, RecursionError) as error:
@@ -28,7 +28,7 @@ def read_declared(source: Source) -> Declared:
 
 
 def declared_values(record: Any, name: str) -> Declared:
-    """`{slot: [values]}` as JSON has it, checked."""
+    """Checks a parsed `{slot: [values]}` from the file `name`, and returns it without repeats and nones."""
     if not isinstance(record, dict):
         raise UserError(f"{name} does not list slots; {_SHAPE}")
     values = {}
@@ -41,7 +41,7 @@ def declared_values(record: Any, name: str) -> Declared:
 
 
 def for_multiwoz(declared: Declared) -> Declared:
-    """A published ontology under the rules that MultiWOZ's labels went through."""
+    """Applies to a published ontology the rules that MultiWOZ's labels go through."""
     named = ((standard_slot(name), values) for name, values in declared.items())
     return {
         slot: tuple(dict.fromkeys(tidy for value in values if (tidy := tidy_value(slot, value)) != NONE))

@@ -1,7 +1,7 @@
 """A generated corpus for the demo and the tests: template dialogues, with noise in the training labels.
 
 The noise is of the three kinds found in MultiWOZ, and like there it is systematic as well as random. A tracker
-shrugs off random noise; what it learns, and what ASSIST can mend, is a habit that the labels repeat.
+shrugs off random noise; what it learns, and what ASSIST can correct, is a habit that the labels repeat.
 
 - missed: a name that the system offered and the user accepted mostly goes unlabelled, and so does "any will do".
 - late: a value is labelled one turn after it was said.
@@ -80,7 +80,7 @@ class _Exchange:
 
 
 def generate(sizes: dict[str, int] = SIZES, seed: int = 0, noisy: bool = True) -> dict[str, list[Dialogue]]:
-    """The splits, with no dialogue twice. `noisy=False` gives the same dialogues with their true labels."""
+    """Generates splits of these `sizes`, with no dialogue twice. `noisy=False` keeps the true training labels."""
     text_rng, noise_rng = random.Random(f"text {seed}"), random.Random(f"noise {seed}")
     seen = set()
     splits: dict[str, list[Dialogue]] = {split: [] for split in sizes}
@@ -140,7 +140,7 @@ def _errand(domain: str, greeting: str, rng: random.Random) -> list[_Exchange]:
 
 
 def _mislabel(script: list[_Exchange], rng: random.Random) -> list[State]:
-    """The changes at each turn as a careless labeller would record them."""
+    """Returns the changes at each turn as a careless labeller would record them."""
     changes: list[State] = [{} for _ in script]
     for index, exchange in enumerate(script):
         for slot, value in exchange.changes.items():

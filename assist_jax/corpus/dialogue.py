@@ -52,19 +52,19 @@ def canonical_value(value: str) -> str:
 
 
 def count_turns(dialogues: Iterable[Dialogue]) -> int:
-    """The number of turns in all."""
+    """Returns the number of turns in all the dialogues together."""
     return sum(len(dialogue.turns) for dialogue in dialogues)
 
 
 def labelled_pairs(dialogues: Iterable[Dialogue]) -> Iterator[tuple[str, str]]:
-    """Every (slot, value) of every turn."""
+    """Yields every filled slot of every turn, with its value."""
     for dialogue in dialogues:
         for state in dialogue.states:
             yield from state.items()
 
 
 def require_states(dialogues: Iterable[Dialogue], source: str) -> None:
-    """Refuses a turn without a label, which would otherwise pass for an empty state."""
+    """Refuses a turn without a label, which would otherwise pass for an empty state. `source` names its file."""
     for dialogue in dialogues:
         for index, turn in enumerate(dialogue.turns):
             if turn.state is None:

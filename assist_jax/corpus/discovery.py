@@ -19,12 +19,12 @@ _SIDE_FILE = re.compile(
 
 
 def split_named(word: str) -> str:
-    """The split that a word such as `validation` stands for; empty if none."""
+    """Returns the split that a word such as `validation` stands for, or an empty text if it stands for none."""
     return _SPLIT_WORDS.get(word.lower(), "")
 
 
 def by_name(sources: Sequence[Source], root: Path) -> dict[str, list[Source]]:
-    """The files of each split, and under "" those that name none. Schemas, ontologies and the like are left out.
+    """Sorts the files under `root` by split, with those that name none under "". Schemas and the like are left out.
 
     A file called just `train` comes before one in a folder called so, and that before `train_dials` or `my-train`.
     """
@@ -42,7 +42,7 @@ def by_name(sources: Sequence[Source], root: Path) -> dict[str, list[Source]]:
 
 
 def are_shards(sources: Sequence[Source]) -> bool:
-    """Whether the files are parts of one whole: side by side, and alike but for numbers or in a folder of their own."""
+    """Tells whether files are parts of one split: in a folder of that name, or named alike but for numbers."""
     if len({source.path.parent for source in sources}) > 1:
         return False
     alike = len({re.sub(r"\d+", "", source.path.name) for source in sources}) == 1
@@ -50,5 +50,5 @@ def are_shards(sources: Sequence[Source]) -> bool:
 
 
 def id_lists(sources: Sequence[Source]) -> dict[str, Source]:
-    """MultiWOZ's lists of its dev and test dialogues, if they are among the files."""
+    """Returns MultiWOZ's lists of its dev and test dialogues, if they are among the files."""
     return {_ID_LISTS[source.stem]: source for source in sources if source.stem in _ID_LISTS}

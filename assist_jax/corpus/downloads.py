@@ -45,7 +45,7 @@ CORPORA = {
 
 
 def locate(corpus: str) -> Path:
-    """The path that a flag's value stands for. A file or folder of that name comes before a download."""
+    """Returns the path of a corpus, after downloading it if it is given by name. A file of that name comes first."""
     path = Path(corpus).expanduser()
     if path.exists():
         return path
@@ -57,7 +57,7 @@ def locate(corpus: str) -> Path:
 
 
 def fetch(name: str) -> Path:
-    """The corpus's zip in the cache, downloaded if it is missing or damaged."""
+    """Returns the path of a corpus's zip in the cache, and downloads it if it is missing or damaged."""
     download, path = CORPORA[name], cache_folder() / "corpora" / f"{name}.zip"
     if path.is_file() and blob_id(path) == download.blob_id:
         return path
@@ -81,7 +81,7 @@ def fetch(name: str) -> Path:
 
 
 def blob_id(path: Path) -> str:
-    """The id under which git stores a file's bytes."""
+    """Returns the hash under which git stores a file's bytes."""
     header = f"blob {path.stat().st_size}\0".encode()
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest()

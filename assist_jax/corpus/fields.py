@@ -32,8 +32,8 @@ _USUAL = {
     "speaker": "speaker, role, author role, from, author, sender, participant, who",
     "text": _TEXT,
     "state": _STATE,
-    "predicted": _sided("pred, predicted, prediction, predictions, predict, preds, hyp, generated")
-    + ", pr, pred bs ptr, pred slot values, predicted slot values, hypothesis",
+    "predicted": _sided("pred, predicted, prediction, predictions, predict, preds, hyp")
+    + ", pr, pred bs ptr, pred slot values, predicted slot values, generated state, generated belief",
     "gold": _sided("gold, gt, ground truth, true, target, reference, ref, label, labels, expected")
     + f", turn belief, gold slot values, {_STATE}",
 }

@@ -16,7 +16,10 @@ _TITLES = {"id", "ids", "dialogue", "dialogues", "dialogueid", "dialogueids", "d
 
 
 def read_ids(source: Source, known: Collection[str]) -> list[str]:
-    """A JSON array of ids; or one id a line, perhaps quoted, under a title, or first in its row; or one row of ids."""
+    """Reads a list of ids: a JSON array, one row of ids, or an id at the start of each line, perhaps under a title.
+
+    A line that is one of the `known` ids is taken whole, even if it holds a comma or looks like a title.
+    """
     if source.text(2**16).lstrip().startswith("["):
         try:
             listed = DECODER.decode(source.text().strip())
@@ -39,12 +42,12 @@ def read_ids(source: Source, known: Collection[str]) -> list[str]:
 
 
 def take(dialogues: Sequence[Dialogue], ids: Collection[str]) -> tuple[list[Dialogue], list[Dialogue]]:
-    """The dialogues that are listed, and the rest."""
+    """Returns the dialogues whose ids are listed, and the rest."""
     listed = set(ids)
     return [d for d in dialogues if usual_id(d.id) in listed], [d for d in dialogues if usual_id(d.id) not in listed]
 
 
 def share_of(dialogues: Sequence[Dialogue], share: float) -> list[str]:
-    """The ids of a share of the dialogues, chosen by the ids alone. At least one is taken and one is left."""
+    """Returns the ids of a share of the dialogues, chosen by id alone. At least one is taken and one is left."""
     count = min(len(dialogues) - 1, max(1, round(share * len(dialogues)))) if share else 0
     return sorted((usual_id(dialogue.id) for dialogue in dialogues), key=lambda name: digest("test", name))[:count]

@@ -126,7 +126,7 @@ def _carved(parts: dict[str, Part], options: SplitOptions, id_lists: Mapping[str
 
 
 def _moved(parts: dict[str, Part], ids: list[str], target: str, flag: str) -> dict[str, Part]:
-    """Dev's dialogues come from train; test's from train and dev."""
+    """Moves the listed dialogues to `target`: to dev from train, or to test from train and dev."""
     parts, moved = dict(parts), list[Part]()
     for split in SPLITS[: SPLITS.index(target)]:
         if split in parts:

@@ -17,7 +17,7 @@ DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda
 
 
 def json_items(source: Source) -> Iterator[tuple[str, Any]]:
-    """The keys and values of the object that is the file's content, repeated keys included."""
+    """Yields the keys and values of a file that is one JSON object, repeated keys included."""
     with source.open() as file:
         stream = Stream(file, source.name)
         for key in stream.entries("{}"):
@@ -26,7 +26,7 @@ def json_items(source: Source) -> Iterator[tuple[str, Any]]:
 
 
 class Stream:
-    """A place in a JSON text that is read as far as it is needed."""
+    """A position in a JSON text, which is read only as far as it is needed."""
 
     def __init__(self, file: TextIO, name: str) -> None:
         self._file, self._name = file, name
@@ -49,19 +49,19 @@ class Stream:
             ended = self.expect("," + brackets[1]) == brackets[1]
 
     def finish(self) -> None:
-        """Refuses anything further."""
+        """Refuses any text that follows the current position."""
         if self.peek():
             raise self.error("more text follows the closing bracket")
 
     @property
     def line(self) -> int:
-        """The line of this place."""
+        """The line of the current position."""
         self._line += self._text.count("\n", self._counted, self._at)
         self._counted = self._at
         return self._line
 
     def peek(self) -> str:
-        """The next character that is not a space; empty at the end."""
+        """Returns the next character that is not a space, or an empty text at the end."""
         while True:
             spaces = _SPACE.match(self._text, self._at)
             self._at = spaces.end() if spaces else self._at
@@ -69,7 +69,7 @@ class Stream:
                 return self._text[self._at : self._at + 1]
 
     def expect(self, characters: str) -> str:
-        """Reads one of `characters`."""
+        """Reads one of `characters` and returns it. Any other is refused."""
         found = self.peek()
         if not found or found not in characters:
             raise self.error(f"expecting {' or '.join(characters)}")
@@ -77,7 +77,7 @@ class Stream:
         return found
 
     def value(self) -> Any:
-        """Reads a whole value."""
+        """Reads a whole JSON value and returns it."""
         self.peek()
         while True:
             try:
@@ -85,7 +85,7 @@ class Stream:
             except RecursionError:
                 raise self.error("nested too deeply") from None
             except json.JSONDecodeError as error:
-                # Only an error at the very end of what has been read may be mended by reading on.
+                # Only an error at the very end of what has been read may go away on reading on.
                 cut_off = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
                 if cut_off and len(self._text) - self._at > MAX_ENTRY_CHARACTERS:
                     raise self.error(
@@ -98,8 +98,8 @@ class Stream:
                 return value
 
     def error(self, problem: str) -> UserError:
-        """The error for a `problem` at this place."""
-        return UserError(f"{self._name}, line {self.line}: not valid JSON ({problem}); mend the file or write it again")
+        """Returns the error for a `problem` at the current position."""
+        return UserError(f"{self._name}, line {self.line}: not valid JSON ({problem}); correct it or write it again")
 
     def _read_more(self) -> bool:
         more = self._file.read(max(_CHUNK, len(self._text) - self._at))

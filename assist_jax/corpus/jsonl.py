@@ -23,17 +23,17 @@ _SHAPE = (
 
 
 def recognises(head: str) -> bool:
-    """Whether a file that starts with `head` is JSON Lines."""
+    """Tells whether a file that starts with `head` may be JSON Lines."""
     return head.lstrip().startswith("{")
 
 
 def fits(record: Record) -> bool:
-    """Whether a record is in our format, whatever further keys it has."""
+    """Tells whether a record is in our format, whatever further keys it has."""
     return "user" in first_item(record, "turns")
 
 
 def may_fit(record: Record) -> bool:
-    """Whether a record that no layout fits is meant to be ours: a prediction without texts, or a broken dialogue."""
+    """Tells whether a record that no layout fits is meant to be ours, such as a prediction without texts."""
     return not record.key and "turns" in record.content
 
 
@@ -56,7 +56,7 @@ def read(source: Source) -> Iterator[Dialogue]:
 
 
 def records(source: Source) -> Iterator[tuple[str, str, list[Any]]]:
-    """For each line: its place, for messages; the dialogue's id; and its turns, unchecked."""
+    """Yields each dialogue's position in words, its id and its turns, which are not checked."""
     for record in read_records(source):
         name = record.id
         where = f"{source.name}, line {record.line}" + (f", dialogue {name}" if name else "")
@@ -67,7 +67,7 @@ def records(source: Source) -> Iterator[tuple[str, str, list[Any]]]:
 
 
 def write(path: Path, dialogues: Iterable[Dialogue]) -> None:
-    """Stores dialogues, all or nothing."""
+    """Writes dialogues to `path`. If that fails, the file is left as it was."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
         file.writelines(lines(dialogues))
 
@@ -84,7 +84,7 @@ def dialogue_record(dialogue: Dialogue) -> dict[str, Any]:
 
 
 def turn_record(turn: Turn) -> dict[str, Any]:
-    """A turn as it is stored."""
+    """Returns a turn as it is stored."""
     record: dict[str, Any] = {"system": turn.system, "user": turn.user}
     if turn.state is not None:
         record["state"] = dict(sorted({**turn.state, **(turn.alternatives or {})}.items()))
@@ -108,13 +108,13 @@ def read_turn(turn: Any) -> Turn:
         others = tuple(key for key in turn if key not in _KEYS and holds_text(turn[key], any_word=True))
         misnamed = () if "system" in turn else names_for("system", tuple(map(str, others)), TableOptions())
         if missed := misnamed if "user" in turn else others:
-            raise Malformed(f'the text under {missed[0]!a} would not be read; put it under "user" or "system"')
+            raise Malformed(f'the text under {missed[0]!r} would not be read; put it under "user" or "system"')
     return _turn(turn)
 
 
 def _turn(turn: Any) -> Turn:
     if not isinstance(turn, dict) or not turn.keys() & {"system", "user", "state"}:
-        named = f" (it has {some(map(ascii, turn))})" if isinstance(turn, dict) and turn else ""
+        named = f" (it has {some(map(repr, turn))})" if isinstance(turn, dict) and turn else ""
         raise Malformed(f'a turn must be an object with "system", "user" and "state"{named}')
     state = None if turn.get("state") is None else part(turn, "state", dict)
     return labelled_turn(part(turn, "system", str, ""), part(turn, "user", str, ""), state)

@@ -29,7 +29,7 @@ _BY_PARTS = {(slot.split("-")[0], slot.split("-")[1].removeprefix("book ")): slo
 
 
 def are_its_ids(ids: Iterable[str]) -> bool:
-    """Whether every id is named like a MultiWOZ dialogue."""
+    """Tells whether every id is named like a MultiWOZ dialogue."""
     return all(map(_ID.fullmatch, ids))
 
 
@@ -40,6 +40,6 @@ def is_its_corpus(ids: Iterable[str], slots: Iterable[str]) -> bool:
 
 
 def standard_slot(name: str) -> str | None:
-    """Our name for a slot such as `hotel-book_day`, `hotel-day` or `taxi-leave at`; None if it is none of the 30."""
+    """Returns our name for a slot such as `hotel-book_day` or `taxi-leave at`, or None if it is none of the 30."""
     parts = _SLOT_PARTS.fullmatch("".join(filter(str.isalnum, name.lower())))
     return _BY_PARTS.get((parts[1], _SHORT_NAMES.get(parts[2], parts[2]))) if parts else None

@@ -86,13 +86,13 @@ def _cleaned_label(name: str, typed: tuple[str, ...], notes: Notes) -> tuple[str
 
 
 def usual_id(name: str) -> str:
-    """`mul0001` as `MUL0001.json`; an id of another corpus as it is."""
+    """Spells an id such as `mul0001` as `MUL0001.json`. An id of another corpus is returned as it is."""
     return name.upper().removesuffix(".JSON") + ".json" if are_its_ids([name]) else name
 
 
 @lru_cache(maxsize=2**16)
 def tidy_value(slot: str, value: str) -> str:
-    """A published value of one of the 30 slots as the papers have it."""
+    """Returns a published value of one of the 30 slots as the papers spell it."""
     if value == DONTCARE:
         return value
     parts = (_tidy_part(slot, part.strip()) for part in re.split("[|<>]", value.lower()))
@@ -100,7 +100,7 @@ def tidy_value(slot: str, value: str) -> str:
 
 
 def has_corrections(dialogues: Sequence[Dialogue]) -> bool | None:
-    """Whether MultiWOZ's dev or test dialogues have 2.4's labels; None if those that would tell are not among them."""
+    """Tells whether MultiWOZ's dev or test dialogues have 2.4's labels, or gives None if they do not show it."""
     first = {usual_id(dialogue.id): dialogue.turns[0].state or {} for dialogue in dialogues if dialogue.turns}
     found = [first[name].get(slot) == value for name, slot, value in _CORRECTIONS if name in first]
     return 2 * sum(found) > len(found) if found else None

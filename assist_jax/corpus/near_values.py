@@ -1,6 +1,7 @@
 """Finds labels that differ only in how they were typed or exported, such as `Cheap` and `cheap`, or `2.0` and `2`."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -23,7 +24,7 @@ def usual_spellings(learned_from: Sequence[Dialogue], others: Sequence[Dialogue]
     """Maps each (slot, value) that has a more usual spelling to that one, and a missing value's marker to none.
 
     Args:
-        learned_from: The dialogues whose spellings are counted. The commonest wins, and of numbers the shortest.
+        learned_from: The dialogues whose spellings are counted. The commonest wins, or the shortest number or time.
         others: Dialogues whose spellings never win over those, so that test labels cannot affect training.
     """
     uses = Counter(labelled_pairs(learned_from))
@@ -59,10 +60,18 @@ def respelled(dialogue: Dialogue, changes: Mapping[Pair, Pair]) -> Dialogue:
 
 def _rank(pair: Pair, uses: Counter[Pair]) -> tuple[object, ...]:
     value = pair[1]
-    return not uses[pair], len(value) if _NUMBER.fullmatch(value) else 0, -uses[pair], value.swapcase(), pair[0]
+    return (
+        not uses[pair],
+        len(value) if _NUMBER.fullmatch(value) or _TIME.fullmatch(value) else 0,
+        -uses[pair],
+        value.swapcase(),
+        pair[0],
+    )
 
 
 def _key(value: str) -> str:
+    """Returns what the spellings of one value have in common."""
+    value = unicodedata.normalize("NFKC", value).replace("\u2019", "'").removesuffix(".")
     if number := _NUMBER.fullmatch(value):
         return f"{number[1]}.{number[2] or ''}"
     return time[1] if (time := _TIME.fullmatch(value)) else value.casefold()

@@ -1,4 +1,4 @@
-"""Spoils labels on purpose, for experiments on a corpus whose own labels are clean."""
+"""Corrupts labels on purpose, for experiments on a corpus whose own labels are clean."""
 
 import random
 from collections.abc import Sequence
@@ -8,17 +8,17 @@ from assist_jax.corpus.notes import Notes
 
 
 def with_noise(dialogues: Sequence[Dialogue], share: float, notes: Notes) -> list[Dialogue]:
-    """Each change of a slot is, with chance `share`, missed, late by a turn or given another value, in equal parts.
+    """Makes each change of a slot, with chance `share`, missed, late by a turn or wrong, in equal parts.
 
     The fault stays in the state until the slot next changes. It depends on the dialogue's id, and on no seed.
     """
     values: dict[str, list[str]] = {}
     for slot, value in sorted(set(labelled_pairs(dialogues))):
         values.setdefault(slot, []).append(value)
-    return [_spoiled(dialogue, share, values, notes) for dialogue in dialogues]
+    return [_corrupted(dialogue, share, values, notes) for dialogue in dialogues]
 
 
-def _spoiled(dialogue: Dialogue, share: float, values: dict[str, list[str]], notes: Notes) -> Dialogue:
+def _corrupted(dialogue: Dialogue, share: float, values: dict[str, list[str]], notes: Notes) -> Dialogue:
     rng, turns = random.Random(f"noise {dialogue.id}"), []
     true: State = {}
     state: State = {}

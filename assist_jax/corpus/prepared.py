@@ -26,7 +26,7 @@ Splits = dict[str, list[Dialogue]]
 
 
 def read_splits(corpus: str | None, files: Mapping[str, str]) -> Splits:
-    """Reads a corpus (a path, a name or `demo`), with any split replaced by a file named in `files`."""
+    """Reads a corpus (a path, a name or `demo`), and takes any split that `files` names from there instead."""
     return {split: part.dialogues for split, part in read_corpus(corpus, files).items()}
 
 
@@ -38,14 +38,21 @@ def write_prepared(
     overwrite: bool = False,
     label_noise: float = 0.0,
 ) -> Schema:
-    """Writes a prepared folder, all or nothing. Other data at `out` is replaced only with `overwrite`."""
+    """Writes `splits` as a prepared folder, as `corpus_schema` and `save_prepared` do, and returns its schema."""
     schema = corpus_schema(splits, candidates, schema_file, label_noise)
     save_prepared(out, splits, schema, overwrite, [schema_file])
     return schema
 
 
 def corpus_schema(splits: Splits, candidates: str, schema_file: str | Source | None, label_noise: float) -> Schema:
-    """Returns the slots and candidates of a corpus, and warns of dialogues that two of its splits share."""
+    """Returns the slots and candidates of a corpus, and warns of dialogues that two of its splits share.
+
+    Args:
+        splits: The dialogues of each split.
+        candidates: `train_dev`, or `all` to take candidates from the test labels too.
+        schema_file: A file that declares further slots and candidates.
+        label_noise: The `--label_noise` that the training labels were given, which the schema records.
+    """
     source = only_source(Path(schema_file)) if schema_file and isinstance(schema_file, str) else schema_file
     declared, schema_file = (read_declared(source), source.name) if isinstance(source, Source) else ({}, None)
     if declared and are_its_ids(dialogue.id for dialogue in splits["train"]):
@@ -103,11 +110,11 @@ class Prepared:
         self._splits: Splits = {}
 
     def has(self, split: str) -> bool:
-        """Whether the folder holds `split`."""
+        """Tells whether the folder holds `split`."""
         return (self.folder / f"{split}.jsonl").is_file()
 
     def split(self, split: str) -> list[Dialogue]:
-        """The dialogues of `split`."""
+        """Returns the dialogues of `split`, exactly as they are stored."""
         if split not in self._splits:
             path = self._path(split)
             self._splits[split] = read_file(path)
@@ -115,7 +122,7 @@ class Prepared:
         return self._splits[split]
 
     def fingerprint(self, split: str) -> str:
-        """Changes when the split's file does."""
+        """Returns a digest that changes when the split's file does."""
         return file_digest(self._path(split))
 
     def _path(self, split: str) -> Path:
@@ -125,7 +132,7 @@ class Prepared:
 
 
 def describe(parts: Mapping[str, Part], schema: Schema) -> dict[str, Any]:
-    """What was read and what was made of it, as JSON."""
+    """Returns what `prepare --json` prints: how each split was read, and the schema that was made of them."""
     splits = {split: part.dialogues for split, part in parts.items()}
     return {
         "splits": {
@@ -170,7 +177,7 @@ def _holds(folder: Path, splits: Splits, schema: Schema) -> bool:
 
 
 def shared_dialogues(splits: Splits) -> dict[tuple[str, str], list[str]]:
-    """For each two splits, the dialogues in both. Ids count only for MultiWOZ: any other file may number its own."""
+    """Returns the dialogues that each two splits share. Their texts are compared, or for MultiWOZ their ids."""
 
     def key(dialogue: Dialogue) -> object:
         if are_its_ids([dialogue.id]):

@@ -155,12 +155,12 @@ def _json_advice(record: Record | None) -> str:
     for key, items in record.content.items():
         if isinstance(items, list) and items and isinstance(items[0], dict):
             return (
-                f"its keys are {some(map(ascii, record.content), 12)}, and those in {key!a} are "
-                f"{some(map(ascii, items[0]), 12)}; name the ones to read with "
+                f"its keys are {some(map(repr, record.content), 12)}, and those in {key!r} are "
+                f"{some(map(repr, items[0]), 12)}; name the ones to read with "
                 "--columns=id=KEY,turns=KEY,user=KEY,system=KEY,state=KEY, "
                 "or for a list of messages with speaker=KEY,text=KEY in place of user and system"
             )
-    return missing_header(list(map(ascii, record.content)))
+    return missing_header(list(map(repr, record.content)))
 
 
 def read_source(source: Source, *, keep_empty: bool = False) -> list[Dialogue]:

@@ -53,7 +53,7 @@ class Malformed(Exception):
 
 
 def is_json(head: str) -> bool:
-    """Whether a file that starts with `head` is JSON. A title such as `[draft]` above a table is not."""
+    """Tells whether a file that starts with `head` is JSON. A title such as `[draft]` above a table is not."""
     return re.match(r'[\s\ufeff]*(\{|\[\s*([{\["\]]|$))', head) is not None
 
 
@@ -85,7 +85,7 @@ def _records(source: Source) -> Iterator[Record]:
 
 
 def first_record(source: Source) -> Record | None:
-    """The record by which a file's layout is told: the first, unless it is a dialogue without turns."""
+    """Returns the record by which a file's layout is told, which is the first that is not an empty dialogue."""
     record = None
     for record in islice(read_records(source), 100):
         if not (isinstance(record.content, dict) and record.content.get("turns") == []):
@@ -132,7 +132,7 @@ def _lists_records(stream: Stream, fields: Fields) -> bool:
 
 
 def part(owner: Any, key: str, kind: type[T], default: T | None = None) -> T:
-    """`owner[key]`, which must be of this kind. Without a `default` it must be there."""
+    """Returns `owner[key]`, which must be of this `kind`. If it is missing or null, a `default` is required."""
     if not isinstance(owner, dict):
         raise Malformed(f'an object with "{key}" is expected here')
     value = owner.get(key)
@@ -143,7 +143,7 @@ def part(owner: Any, key: str, kind: type[T], default: T | None = None) -> T:
 
 
 def each(title: str, items: list[Any], read: Callable[[Any], T]) -> list[T]:
-    """`read` of every item. What goes wrong is put down to `title` and the item's number."""
+    """Applies `read` to every item. An error is prefixed with `title` and the item's number, as in `turn 3`."""
     results: list[T] = []
     try:
         for item in items:
@@ -154,14 +154,14 @@ def each(title: str, items: list[Any], read: Callable[[Any], T]) -> list[T]:
 
 
 def text(value: str) -> str:
-    """A text that can be stored."""
+    """Returns a text unchanged, after checking that it can be stored as UTF-8."""
     if not value.isascii() and _SURROGATE.search(value):
         raise Malformed("holds half of a \\u surrogate pair; correct or remove that character")
     return value
 
 
 def labelled_turn(system: str, user: str, labels: dict[str, Any] | None) -> Turn:
-    """A turn from a state as JSON has it: values may be text, numbers, booleans, null, or lists of spellings."""
+    """Makes a turn. The values of `labels` may be text, numbers, booleans, null, or lists of spellings."""
     if labels is None:
         return Turn(text(system), text(user))
     state: State = {}
@@ -182,7 +182,7 @@ def labelled_turn(system: str, user: str, labels: dict[str, Any] | None) -> Turn
 
 
 def value_text(value: Any, slot: str) -> str:
-    """One JSON value as a slot's value."""
+    """Returns one JSON value as the text of a label. `slot` is for the message if it is refused."""
     if isinstance(value, str):
         return sys.intern(canonical_value(text(value)))
     if value is None:

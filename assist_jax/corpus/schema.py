@@ -49,11 +49,11 @@ class Schema:
 
     @property
     def fingerprint(self) -> str:
-        """Changes when a slot, a value or their order does."""
+        """A digest that changes when a slot, a value or their order does."""
         return digest(list(self.values.items()))
 
     def unreachable_share(self, dialogues: Sequence[Dialogue]) -> float:
-        """The percentage of turns that cannot be got right, because a gold value is no candidate."""
+        """Returns the percentage of turns that cannot be got right, because a gold value is no candidate."""
         known = {(slot, value.casefold()) for slot, value in self.index}  # Scoring does not mind letter case.
         unreachable = sum(
             any(
@@ -73,7 +73,7 @@ class Schema:
 
     @classmethod
     def load(cls, path: Path, advice: str) -> "Schema":
-        """Reads schema.json."""
+        """Reads schema.json. If it is damaged, the message ends with `advice`."""
         record = read_json(path, "schema", advice)
         with reading(path, advice):
             slots, declared = (declared_values(record[key], str(path)) for key in ("slots", "declared"))
@@ -83,7 +83,7 @@ class Schema:
 def build_schema(
     train: Sequence[Dialogue], pairs: Iterable[tuple[str, str]], candidates: str, declared: Values
 ) -> Schema:
-    """The schema that holds `train`'s labels, the further (slot, value) `pairs`, and all that is `declared`."""
+    """Makes the schema that holds `train`'s labels, the further (slot, value) `pairs`, and all that is `declared`."""
     uses = Counter(labelled_pairs(train))
     found = {*uses, *pairs, *((slot, value) for slot in declared for value in declared[slot])}
     values: dict[str, list[str]] = {slot: [] for slot in sorted({*declared, *(slot for slot, _ in found)})}

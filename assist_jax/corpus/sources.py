@@ -6,6 +6,7 @@ import io
 import lzma
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -102,9 +103,10 @@ class Source:
     @cached_property
     def _encoding(self) -> str:
         content = self.content()
-        encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+        found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+        encoding = found["encoding"] or "utf-8"
         try:
-            str(content, encoding := encoding or "utf-8")
+            deque(codecs.iterdecode(iter(partial(io.BytesIO(content).read, _CHUNK), b""), encoding), maxlen=0)
         except UnicodeError:
             raise UserError(f"{self.name} is not valid text; save it as CSV or JSON in UTF-8") from None
         if codecs.lookup(encoding).name not in _UNICODE:

@@ -8,5 +8,5 @@ __all__ = ["read", "recognises"]
 
 
 def recognises(head: str) -> bool:
-    """Whether a table's header is in `head`, the start of a file."""
+    """Tells whether `head`, the start of a file, holds a table's header."""
     return find_header(enumerate(head.splitlines(), start=1), TableOptions()) is not None

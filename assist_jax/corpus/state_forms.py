@@ -69,7 +69,7 @@ def _listed(item: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _parsed(text: str) -> Any:
-    text = text.removeprefix("```json").strip("`").strip()  # Language models fence their answers.
+    text = text.replace("\xa0", " ").removeprefix("```json").strip("`").strip()  # Language models fence their answers.
     if text.startswith(("{", "[")):
         try:
             return DECODER.decode(text)

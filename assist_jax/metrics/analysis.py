@@ -14,7 +14,7 @@ _Z_95 = 1.959964
 
 
 def per_dialogue(scores: Scores) -> Sums:
-    """Every metric and both traits for each dialogue. The traits are NaN for a dialogue without mistakes."""
+    """Returns every metric and both traits for each dialogue. The traits are NaN where there is no mistake."""
     sums = scores.by_dialogue
     turns, mistakes = sums["turns"], sums["wrong"] + sums["missed"] + sums["overshot"]
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -23,7 +23,7 @@ def per_dialogue(scores: Scores) -> Sums:
 
 
 def correlations(values: Sums, first: str, second: str) -> dict[str, dict[str, Any]]:
-    """For each trait, Pearson's r with two metrics, and Zou's interval for the first r minus the second."""
+    """Returns each trait's Pearson's r with the metrics `first` and `second`, and an interval for the difference."""
     found = {}
     for trait in TRAITS:
         table = np.stack([values[name] for name in (trait, first, second)])
@@ -38,7 +38,7 @@ def correlations(values: Sums, first: str, second: str) -> dict[str, dict[str, A
 
 
 def zou_interval(r1: float, r2: float, between: float, count: int) -> tuple[float, float]:
-    """The 95% interval for r1 - r2, two correlations with one shared variable in one sample (Zou, 2007).
+    """Returns the 95% interval for r1 - r2, two correlations that share a variable and a sample (Zou, 2007).
 
     `between` is the correlation of the two variables that are not shared.
     """
@@ -55,7 +55,7 @@ def zou_interval(r1: float, r2: float, between: float, count: int) -> tuple[floa
 
 
 def disagreements(values: Sums, ids: Sequence[str], first: str, second: str, count: int = 20) -> list[dict[str, Any]]:
-    """The dialogues on which two metrics lie furthest apart."""
+    """Returns the `count` dialogues on which the metrics `first` and `second` lie furthest apart."""
     gaps = np.nan_to_num(np.abs(values[first] - values[second]))
     widest = [d for d in np.argsort(-gaps, kind="stable")[:count] if gaps[d] > 1e-4]
     return [{"id": ids[d], **{name: rounded(values[name][d]) for name in (first, second, *TRAITS)}} for d in widest]

@@ -31,18 +31,18 @@ class Bootstrap:
 
     @staticmethod
     def mean(seeds: Sequence["Bootstrap"]) -> "Bootstrap":
-        """That of the mean score of several trackers on the same dialogues."""
+        """Returns the bootstrap of the mean score of several trackers on the same dialogues."""
         mean = copy.copy(seeds[0])
         mean._whole = {metric: np.mean([seed._whole[metric] for seed in seeds], axis=0) for metric in mean._whole}
         mean._samples = {metric: np.mean([seed._samples[metric] for seed in seeds], axis=0) for metric in mean._whole}
         return mean
 
     def intervals(self) -> dict[str, list[float | None]]:
-        """Each metric's interval. It is undefined for a single dialogue."""
+        """Returns each metric's 95% interval, which is undefined for a single dialogue."""
         return {metric: self._interval(samples) for metric, samples in self._samples.items()}
 
     def gain_over(self, other: "Bootstrap", metric: str = "jga") -> dict[str, float | None]:
-        """How far this tracker is ahead on the same dialogues, with an interval and a two-sided p-value."""
+        """Returns how far this tracker is ahead of `other`, with an interval and a two-sided p-value."""
         gains = self._samples[metric] - other._samples[metric]
         gains = gains[np.isfinite(gains)]
         low, high = self._interval(gains)

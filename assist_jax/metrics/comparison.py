@@ -48,7 +48,16 @@ class Comparison:
         rows: np.ndarray | None = None,
         rename: Callable[[str], str] = str,
     ) -> None:
-        """`rows` gives each gold turn's predicted turn, or -1; without it the sides have the same turns."""
+        """Numbers the slots and values of both sides.
+
+        Args:
+            gold: The true states.
+            predicted: The tracker's states.
+            slots: The schema. A slot outside it gets a further column.
+            spelling: The rules by which two spellings are one value.
+            rows: Each gold turn's predicted turn, or -1. Without it, the two sides have the same turns.
+            rename: Gives the schema's name for a slot.
+        """
         self.gold, self.predicted, self.schema = gold, predicted, tuple(slots)
         self.lengths = np.asarray(gold.lengths)
         self.starts = np.concatenate([[0], np.cumsum(self.lengths)])
@@ -66,7 +75,7 @@ class Comparison:
         """The schema's slots, then any others that either side fills."""
 
     def blocks(self) -> Iterator[Block]:
-        """All dialogues, in blocks small enough to hold as tables."""
+        """Yields all dialogues, in blocks that are small enough to hold as tables."""
         first, turns = 0, block_turns(len(self.slots))
         while first < len(self.lengths):
             last = max(first + 1, int(np.searchsorted(self.starts, self.starts[first] + turns, side="right")) - 1)
@@ -74,7 +83,7 @@ class Comparison:
             first = last
 
     def block(self, first: int, last: int) -> Block:
-        """The dialogues from `first` up to `last`."""
+        """Returns the dialogues with the numbers from `first` up to, but without, `last`."""
         turns, lengths = np.arange(self.starts[first], self.starts[last]), self.lengths[first:last]
         gold, gold_pairs = self._tables(self._gold, turns)
         predicted, predicted_pairs = self._tables(self._predicted, self._rows[turns])
@@ -150,5 +159,5 @@ class Comparison:
 
 
 def block_turns(slots: int) -> int:
-    """The turns in a full block: a power of two."""
+    """Returns the number of turns in a full block with this many slots, which is a power of two."""
     return int(max(256, _BLOCK_CELLS >> max(4, (slots - 1).bit_length())))

@@ -21,7 +21,7 @@ class Estimate(NamedTuple):
 
 
 def differences(first: Sequence[Dialogue], second: Sequence[Dialogue], slots: Sequence[str]) -> np.ndarray:
-    """Where two labellings differ, and how: [3, turns, slots], for only `second` filled, only `first`, and both."""
+    """Returns masks of shape [3, turns, slots]: only `second` fills the cell, only `first`, or both differently."""
     blocks = list(compare(first, second, slots).blocks())
     a, b = (np.concatenate([block[side][:, : len(slots)] for block in blocks]) for side in (0, 1))
     return np.stack([(a == 0) & (b != 0), (a != 0) & (b == 0), (a != 0) & (b != 0) & (a != b)])
@@ -34,7 +34,7 @@ def estimate_alpha(
     pseudo: Sequence[Dialogue],
     slots: Sequence[str],
 ) -> Estimate:
-    """Alpha for each slot, without any true label for the noisy set.
+    """Estimates alpha for each slot, without any true label for the noisy set.
 
     `predicted` against `clean`, which the auxiliary model did not train on, tells how often pseudo labels add, miss
     or mistake a value. That explains as much of their disagreement with `noisy` of the same three kinds; the rest

@@ -26,7 +26,7 @@ class Reduced(NamedTuple):
 
 
 def reduce_states(gold: np.ndarray, predicted: np.ndarray, lengths: np.ndarray, fga_lambda: float) -> Reduced:
-    """Sums for states of shape [turns, slots] that belong to dialogues of the given lengths."""
+    """Returns the sums for states of shape [turns, slots] that belong to dialogues of the given `lengths`."""
     turns, slots = gold.shape
     # Sizes are rounded up, so that few shapes are compiled. Each added turn is a dialogue that counts for nothing.
     rows, columns = max(256, 1 << (turns - 1).bit_length()), -(-slots // 8) * 8
@@ -45,7 +45,7 @@ def reduce_states(gold: np.ndarray, predicted: np.ndarray, lengths: np.ndarray, 
 
 
 def change_kinds(gold: Any, predicted: Any, first: Any) -> tuple[Any, ...]:
-    """Masks of the changed cells that are Correct, Wrong, Missed and Overshot, for NumPy or JAX arrays."""
+    """Returns masks of the cells that are Correct, Wrong, Missed and Overshot. `first` marks first turns."""
     changed = _changed(gold, first) | _changed(predicted, first)
     differs = changed & (gold != predicted)
     return (
@@ -106,7 +106,7 @@ def _reduce(
 
 
 def ratios(sums: Sums, num_slots: int) -> Sums:
-    """In percent, every metric that `sums` has the terms for. An undefined one is NaN."""
+    """Returns, in percent, every metric that `sums` has the terms for. SA divides by `num_slots`. Undefined is NaN."""
     correct, wrong, missed, overshot = (sums[kind] for kind in KINDS)
     predicted, gold = correct + wrong + overshot, correct + wrong + missed
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -131,7 +131,7 @@ def ratios(sums: Sums, num_slots: int) -> Sums:
 
 
 def _gca(correct: Any, wrong: Any, missed: Any, overshot: Any) -> Any:
-    """The harmonic mean of value and label precision and recall, in which values weigh ten times as much."""
+    """Returns the harmonic mean of value and label precision and recall, with values weighing ten times as much."""
     predicted, gold, a = correct + wrong + overshot, correct + wrong + missed, 10 / 11
     return (predicted + gold) / ((predicted**2 + gold**2) * (a / correct + (1 - a) / (correct + wrong)))
 
@@ -142,7 +142,7 @@ def _changed(states: Any, first: Any) -> Any:
 
 
 def _published_counts(gold: jax.Array, predicted: jax.Array, position: jax.Array) -> list[jax.Array]:
-    """GCA's four counts a cell as its authors' script makes them: a pass over gold changes, then over predicted."""
+    """Counts GCA's four kinds as its authors' script does: one pass over gold changes, then one over predicted."""
     turn, first = jnp.arange(len(position))[:, None], position == 0
     gold_changed, predicted_changed = _changed(gold, first), _changed(predicted, first)
     gold_seen, predicted_seen = (

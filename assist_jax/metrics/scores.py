@@ -31,19 +31,19 @@ class Scores:
     """What `sa` divides by."""
 
     def summary(self) -> Summary:
-        """The scores over all turns."""
+        """Returns the scores over all turns."""
         totals = {name: values.sum() for name, values in self.by_dialogue.items()}
         return summarise(totals, self.num_slots) | {"dialogues": len(self.by_dialogue["turns"])}
 
     def turn_summaries(self) -> dict[str, Summary]:
-        """The scores over all first turns, all second turns, and so on."""
+        """Returns the scores over all first turns, all second turns, and so on."""
         count = len(self.by_turn["turns"])
         return {
             str(t): summarise({name: x[t] for name, x in self.by_turn.items()}, self.num_slots) for t in range(count)
         }
 
     def slot_summaries(self) -> dict[str, Summary]:
-        """For each slot, the scores that make sense for one slot."""
+        """Returns, for each slot, those scores that make sense for a single slot."""
         turns = {"turns": self.by_turn["turns"].sum()}
         return {
             slot: summarise({name: x[column] for name, x in self.by_slot.items()} | turns, 1)
@@ -52,13 +52,13 @@ class Scores:
 
 
 def measure(comparison: Comparison, num_slots: int, fga_lambda: float = 0.5) -> Scores:
-    """Reduces a comparison, block by block."""
+    """Sums a comparison block by block. `num_slots` is what slot accuracy divides by."""
     parts = [reduce_states(b.gold, b.predicted, b.lengths, fga_lambda) for b in comparison.blocks()]
     return Scores(*_merged(parts), comparison.slots, num_slots)
 
 
 def domain_summaries(comparison: Comparison, fga_lambda: float = 0.5) -> dict[str, Summary]:
-    """For each domain (a slot's name up to its first hyphen), its slots' scores in the dialogues whose gold has it."""
+    """Returns each domain's scores in the dialogues whose gold has it. A domain is a slot's name up to a hyphen."""
     columns: dict[str, list[int]] = {}
     for column, slot in enumerate(comparison.slots):
         if "-" in slot:
@@ -77,7 +77,7 @@ def domain_summaries(comparison: Comparison, fga_lambda: float = 0.5) -> dict[st
 
 
 def breakdowns(comparison: Comparison, scores: Scores, fga_lambda: float = 0.5) -> dict[str, dict[str, Summary]]:
-    """The scores by domain, slot and turn."""
+    """Returns the scores by domain, by slot and by turn."""
     return {
         "by_domain": domain_summaries(comparison, fga_lambda),
         "by_slot": scores.slot_summaries(),
@@ -86,7 +86,7 @@ def breakdowns(comparison: Comparison, scores: Scores, fga_lambda: float = 0.5) 
 
 
 def compare(gold: Sequence[Dialogue], predicted: Sequence[Dialogue], slots: Sequence[str]) -> Comparison:
-    """Aligned dialogues under the default rules. `slots` is the schema: a slot outside it is an error."""
+    """Compares two lists of the same dialogues under the default rules. A slot outside `slots` is an error."""
     spelling = Spelling(multiwoz=multiwoz.are_its_ids(dialogue.id for dialogue in gold))
     return Comparison(States.of(gold), States.of(predicted), slots, spelling)
 
@@ -99,14 +99,14 @@ def score(
 
 
 def summarise(totals: Sums, num_slots: int) -> Summary:
-    """Scalar sums as scores, the eight main metrics first."""
+    """Turns scalar sums into scores, with the eight main metrics first."""
     shares = ratios(totals, num_slots)
     names = [name for name in dict.fromkeys((*METRICS, *shares)) if name in shares]
     return {name: rounded(shares[name]) for name in names} | {name: int(totals[name]) for name in (*KINDS, "turns")}
 
 
 def rounded(value: Any) -> float | None:
-    """A number fit for JSON: None if it is undefined."""
+    """Rounds a number for JSON, where an undefined one is None."""
     return round(float(value), 4) if math.isfinite(value) else None
 
 

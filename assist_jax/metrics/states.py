@@ -56,7 +56,7 @@ class States:
 
     @classmethod
     def of(cls, dialogues: Iterable[Dialogue], keep_text: bool = False) -> "States":
-        """The states of dialogues that are already in memory."""
+        """Returns the states of dialogues, and with `keep_text` also what was said in them."""
         states = cls()
         for dialogue in dialogues:
             turns = dialogue.turns

@@ -49,14 +49,14 @@ _RULES: dict[str, Callable[[str, str], str]] = {
 
 @dataclass(frozen=True)
 class Spelling:
-    """The rules in force."""
+    """The rules by which values are compared. The fields are `score`'s flags, and whether the gold is MultiWOZ."""
 
     as_typed: bool = False
     lenient: bool = False
     multiwoz: bool = False
 
     def normalise(self, slot: str, value: str) -> tuple[str, list[str]]:
-        """The form in which `value` is compared, and the names of the rules that changed it."""
+        """Returns the form in which a slot's `value` is compared, and the names of the rules that changed it."""
         if value in ("", "not mentioned"):
             return NONE, []
         applied = []

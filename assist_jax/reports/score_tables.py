@@ -15,7 +15,7 @@ _PAIRS = ("slot_precision", "slot_recall", "slot_f1")
 
 
 def title(name: str) -> str:
-    """A score's name as a heading."""
+    """Returns a score's name as a column's heading."""
     if name in METRICS:
         return name[:3].upper() + name[3:].replace("_", " ")
     return name.replace("_", " ").replace("f1", "F1")
@@ -108,12 +108,12 @@ TABLES: dict[str, Callable[[Board], Table]] = {
 
 
 def compared(board: Board) -> list[str]:
-    """The two metrics of the analysis."""
+    """Returns the two metrics whose correlations and disagreements were analysed."""
     return list(next(iter(board["systems"].values()))["compared"])
 
 
 def remarks(board: Board) -> list[str]:
-    """What a reader of the scores must also know: the flags that changed them, ties, and disputed ranks."""
+    """Returns lines on the flags that changed the scores, on ties, and on metrics that rank systems differently."""
     report = next(iter(board["systems"].values()))
     lines = [f"Scored with --{flag}." for flag in ("as_typed", "lenient", "missing_as_empty") if report[flag]]
     for pair in board["paired"]:
@@ -127,6 +127,6 @@ def remarks(board: Board) -> list[str]:
 
 
 def overview(board: Board) -> str:
-    """What `score` prints by default."""
+    """Returns the tables and remarks that `score` prints by default."""
     names = ["scores", "intervals", "changes", *(["ranks"] if board["paired"] else [])]
     return "\n\n".join(filter(None, [*(TABLES[name](board).text() for name in names), "\n".join(remarks(board))]))

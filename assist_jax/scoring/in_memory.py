@@ -23,11 +23,18 @@ def score_states(
     lenient: bool = False,
     missing_as_empty: bool = False,
 ) -> dict[str, Any]:
-    """What `score --json` gives, from lists of dialogues.
+    """Scores states that are already in memory, and returns what `score --json` prints.
 
-    A dialogue is a list of states (`{slot: value}`), paired by position, or `{"id": ..., "turns": [{"state": ...}]}`
-    as in our files, paired by id. A plain list of states is one dialogue. `slots` is the schema; by default it is
-    the gold's slots. The other arguments are `score`'s flags.
+    Args:
+        gold: The true dialogues. Each is a list of states (`{slot: value}`), paired by position, or a dict like
+            `{"id": ..., "turns": [{"state": ...}]}`, paired by id. A plain list of states is one dialogue.
+        predicted: The tracker's dialogues, in the same forms.
+        slots: The schema. By default it is the slots that the gold fills.
+        num_slots: What slot accuracy divides by. By default it is the size of the schema.
+        fga_lambda: The lambda of flexible goal accuracy.
+        as_typed: Whether to compare values exactly as they are written.
+        lenient: Whether to also forgive articles, plurals, punctuation, number words and time formats.
+        missing_as_empty: Whether to score a dialogue or turn that the predictions lack as an empty state.
 
     >>> score_states([[{"area": "east"}, {"area": "west"}]], [[{"area": "east"}, {"area": "east"}]])["jga"]
     50.0

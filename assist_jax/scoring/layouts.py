@@ -19,12 +19,13 @@ from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
 from assist_jax.metrics.states import BadState, States
 from assist_jax.scoring import rows
-from assist_jax.scoring.sides import sides_of
+from assist_jax.scoring.sides import note_other_states, sides_of
 
 _GOLD_KEYS = ("gt", "turn_belief")
 # The key of a turn's prediction, and the layout that it stands for.
 _PREDICTION_KEYS = {"pr": "FGA/GCA", "pred_belief": "T5DST", "pred_bs_ptr": "TRADE", "state": "MultiWOZ_Evaluation"}
 _KNOWN = f"{rows.ADVICE}, or see docs/scoring.md for the other layouts"
+_SAMPLE = 100
 _TURN_NUMBER = re.compile(r"\s*[0-9]{1,9}\s*")
 
 
@@ -63,7 +64,10 @@ def read_states(
     elif source and layout and layout.read is jsonl.read and options.near_values != "merge":
         found = _read_json_lines(source, keep_text)
     else:
-        part = with_usual_spellings(without_other_columns({split: corpus.choose(split)}, options), options)[split]
+        parts = without_other_columns({split: corpus.choose(split)}, options)
+        # Scoring ignores letter case, so near values are worth a word only where they are merged.
+        is_merged = parts[split].notes.has_slot_columns or options.near_values == "merge"
+        part = (with_usual_spellings(parts, options) if is_merged else parts)[split]
         part.notes.tell(part.name)
         found = StateFile(part.name, part.layout, States.of(part.dialogues, keep_text), fields=part.fields)
     if not found.states.keys and not (found.gold and found.gold.keys):
@@ -84,8 +88,11 @@ def _read_json_lines(source: Source, keep_text: bool) -> StateFile:
             raise UserError(f'{where}: a turn is not an object; write it as {{"state": {{...}}}}') from None
         except BadState as error:
             raise UserError(f"{where}, {error}") from None
+        if turns and len(found.states.ids) <= _SAMPLE:
+            note_other_states(turns[-1], "state", source.notes)
         if keep_text and any("user" in turn for turn in turns):
             found.states.texts[name] = [(str(turn.get("system") or ""), str(turn.get("user") or "")) for turn in turns]
+    source.notes.tell(source.name)
     return found
 
 
@@ -95,9 +102,9 @@ def _read_without_texts(source: Source, keep_text: bool) -> StateFile:
     roles = {role for role in ("id", "turn", "gold") if names_for(role, tuple(keys), source.options)}
     if len(roles) > 1 or (roles and rows.is_keyed_by_turn(source)):
         return _read_rows(source, keep_text)
-    if source.text(2**16).lstrip().startswith("{") and not roles:
+    if not roles and source.text(2**16).lstrip().startswith("{"):
         return _read_keyed(source)
-    has = f"its fields are {some(map(ascii, keys), 12)}; " if keys else ""
+    has = f"its fields are {some(map(repr, keys), 12)}; " if keys else ""
     raise UserError(f"{source.name} is in no known layout; {has}{_KNOWN}")
 
 
@@ -112,6 +119,7 @@ def _read_rows(source: Source, keep_text: bool) -> StateFile:
             raise UserError(f"{source.name}, dialogue {name}, {error}") from None
         if any(row.texts and row.texts[1] for row in turns.values()):
             found.states.texts[name] = [row.texts or ("", "") for row in turns.values()]
+    source.notes.tell(source.name)
     found.gold, found.fields = gold if gold.keys else None, source.notes.named_fields
     return found
 
@@ -154,13 +162,14 @@ def _read_keyed(source: Source) -> StateFile:
             raise UserError(f"{where}: {error}") from None
         except BadState as error:
             raise UserError(f"{where}, {error}") from None
+    fields.notes.tell(source.name)
     found.fields = fields.notes.named_fields
     found.gold = gold if gold.keys else None
     return found
 
 
 def _dialogues(source: Source, found: StateFile) -> Iterator[tuple[str, Any]]:
-    """SOM-DST writes `"DIALOGUE_TURN": [predicted, gold]`, which is gathered into dialogues here."""
+    """Yields each dialogue's id and turns. SOM-DST's `"DIALOGUE_TURN": [predicted, gold]` is gathered so too."""
     current, turns = "", dict[str, Any]()
     for key, value in json_items(source):
         key = key.strip().encode(errors="backslashreplace").decode()

@@ -12,7 +12,7 @@ from assist_jax.scoring.systems import System
 
 
 def leaderboard(systems: Sequence[System]) -> dict[str, Any]:
-    """Every system's report, best JGA first, and how each pair compares."""
+    """Returns every system's report, with the best JGA first, and a paired test of each two systems."""
     systems = sorted(systems, key=lambda system: -system.report["jga"])
     paired, disputed = [], []
     for first, second in combinations(systems, 2):

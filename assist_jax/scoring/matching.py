@@ -21,7 +21,14 @@ class Alignment:
 
 
 def align(gold: States, predicted: States, name: str, missing_as_empty: bool) -> Alignment:
-    """Pairs the dialogues and their turns. `name` stands for the predictions in messages."""
+    """Pairs each gold turn with a predicted one.
+
+    Args:
+        gold: The true states.
+        predicted: The tracker's states.
+        name: What messages call the predictions.
+        missing_as_empty: Whether to accept predictions that lack a dialogue or a turn.
+    """
     exact, loose = index_ids(predicted, name), dict[str, int]()
     gold_ids = set(gold.ids)
     for dialogue, number in exact.items():
@@ -76,7 +83,7 @@ def align(gold: States, predicted: States, name: str, missing_as_empty: bool) ->
 
 
 def index_ids(states: States, name: str) -> dict[str, int]:
-    """Each dialogue's number. An id that comes twice is refused."""
+    """Returns each dialogue's number by its id. An id that comes twice in the file `name` is refused."""
     numbers: dict[str, int] = {}
     for number, dialogue in enumerate(states.ids):
         if numbers.setdefault(dialogue, number) != number:
@@ -95,7 +102,7 @@ class SlotNames:
         self.renamed: dict[str, str] = {}
 
     def __call__(self, slot: str) -> str:
-        """The schema's name for `slot`, or `slot` itself if the schema has no such slot or several."""
+        """Returns the schema's name for `slot`, or `slot` itself if the schema has no such slot or several."""
         matches = [] if slot in self._schema else self._by_key.get(self._key(slot), [])
         return self.renamed.setdefault(slot, matches[0]) if len(matches) == 1 else slot
 
@@ -109,5 +116,5 @@ def _id_key(dialogue: str) -> str:
 
 
 def _numbering(states: States, start: int) -> tuple[int, int]:
-    """The first turn number of the dialogue at `start`, and the step to the second."""
+    """Returns the first turn number of the dialogue at `start`, and the step to the second."""
     return states.keys[start], states.keys[start + 1] - states.keys[start]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 from assist_jax.corpus.discovery import split_named
@@ -15,10 +15,12 @@ from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.records import Malformed, container_of, is_json, read_records
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
-from assist_jax.scoring.sides import Sides, sides_of, slot_columns, state_in
+from assist_jax.scoring.sides import Sides, note_other_states, sides_of, slot_columns, state_in
 
 ADVICE = "name a row's fields with --columns=id=NAME,turn=NAME,predicted=NAME,gold=NAME"
 _ID_AND_TURN = re.compile(r"(.+?)[-_#:/](?:turn[-_]?)?(\d{1,4})")
+_NO_TURN = re.compile(r"totals?|sum|mean|average|\W+", re.IGNORECASE)
+"""The first cell of a row in a table that holds no turn."""
 
 
 class Row(NamedTuple):
@@ -46,12 +48,16 @@ def first_keys(source: Source) -> list[str]:
 
 
 def read_dialogues(source: Source, keep_text: bool = False) -> dict[str, dict[int, Row]]:
-    """Returns the rows of each dialogue under their turn numbers, in order."""
+    """Returns each dialogue's rows under their turn numbers, in order. They hold texts only with `keep_text`."""
     fields, dialogues = Fields(source.options, source.notes), dict[str, dict[int, Row]]()
-    rows = []
+    rows, one_side = [], _gold_only if marks_predictions(source) else _unmarked
     for where, name, item in _items(source):
         try:
-            rows.append(_row(where, name, item, fields, keep_text))
+            if not isinstance(item, dict):
+                raise Malformed("the row is not an object; write every row like the first")
+            sides = sides_of(item, fields) or one_side(item, fields)
+            texts = (fields.get(item, "system", str) or "", fields.get(item, "user", str) or "") if keep_text else None
+            rows.append(Row(where, name or _id(item, fields), _turn(item, fields), sides, texts))
         except Malformed as error:
             raise UserError(f"{where}: {error}") from None
     for row in _with_ids(rows, source):
@@ -63,32 +69,35 @@ def read_dialogues(source: Source, keep_text: bool = False) -> dict[str, dict[in
     return {name: dict(sorted(turns.items())) for name, turns in dialogues.items()}
 
 
-def _row(where: str, name: str, item: Any, fields: Fields, keep_text: bool) -> Row:
-    if not isinstance(item, dict):
-        raise Malformed("the row is not an object; write every row like the first")
-    own = None if name else fields.get(item, "id", str | list)
-    if isinstance(own, list):  # TripPy's `guid` is the split, the dialogue and the turn.
-        own = "-".join(map(str, own))
-    if own and fields.notes.fields["id"] == "guid" and split_named(own.partition("-")[0]):
-        own = own.partition("-")[2]
-    written = fields.get(item, "turn", str)
-    if (turn := turn_number((written or "").strip())) is None and written:
+def _id(item: dict[str, Any], fields: Fields) -> str:
+    name = fields.get(item, "id", str | list) or ""
+    if isinstance(name, list):  # TripPy's `guid` is the split, the dialogue and the turn.
+        return "-".join(map(str, name[len(name) > 2 :])).strip()
+    split, _, rest = name.strip().partition("-")
+    return rest if fields.key(item, "id") == "guid" and split_named(split) else name.strip()
+
+
+def _turn(item: dict[str, Any], fields: Fields) -> int | None:
+    written = (fields.get(item, "turn", str) or "").strip()
+    if written and turn_number(written) is None:
         raise Malformed(f"the turn is {written!r}; number turns 0, 1, 2, ..., or {ADVICE}")
-    texts = (fields.get(item, "system", str) or "", fields.get(item, "user", str) or "") if keep_text else None
-    return Row(where, (name or own or "").strip(), turn, sides_of(item, fields) or _one_side(item, fields), texts)
+    return turn_number(written)
 
 
-def _one_side(item: dict[str, Any], fields: Fields) -> Sides:
-    """Reads a row in which nothing is marked as a prediction: it has one state, or a column for each slot."""
-    if "predicted" in fields.notes.fields:
-        return None, state_in(fields.get(item, "gold"), fields)
-    if fields.key(item, "gold"):
-        return state_in(fields.get(item, "gold"), fields), None
+def _gold_only(item: dict[str, Any], fields: Fields) -> Sides:
+    return None, state_in(fields.get(item, "gold"), fields)
+
+
+def _unmarked(item: dict[str, Any], fields: Fields) -> Sides:
+    """Reads a row of a file that marks nothing as a prediction. It has one state, or a column for each slot."""
+    for role, kinds in (("state", object), ("gold", dict | list)):
+        if key := fields.key(item, role, kinds):
+            note_other_states(item, key, fields.notes)
+            return state_in(fields.get(item, role, kinds), fields), None
     left_out = {fields.key(item, role) for role in ("id", "turn", "system", "user")} | {"", *fields.options.ignored}
     fields.notes.fields.setdefault("slots", "the other columns")
-    return {
-        slot: item[slot] or None for slot in fields.options.slots or item if slot in item and slot not in left_out
-    }, None
+    slots = (slot for slot in fields.options.slots or item if slot in item and slot not in left_out)
+    return {slot: item[slot] or None for slot in slots}, None
 
 
 def _with_ids(rows: list[Row], source: Source) -> list[Row]:
@@ -118,7 +127,7 @@ def _items(source: Source) -> Iterator[tuple[str, str, Any]]:
     if source.is_workbook or not is_json(source.text(2**16)):
         yield from ((f"{source.name}, line {line}", "", item) for line, item in _table_items(source))
     elif is_keyed_by_turn(source):
-        yield from ((f"{source.name}, {key!a}", key, item) for key, item in json_items(source))
+        yield from ((f"{source.name}, {key!r}", key, item) for key, item in json_items(source))
     elif container_of(source) != "keyed":
         for number, record in enumerate(read_records(source), start=1):
             where, fields = f"{source.name}, line {record.line}", Fields(source.options)
@@ -142,24 +151,27 @@ def is_keyed_by_turn(source: Source) -> bool:
 
 
 def _table_items(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
-    if source.is_workbook:
-        tables = (
-            (header, rows)
-            for _, rows in workbook.sheets(source)
-            for header in islice(
-                filter(None, (_header(c, source.options) for _, c in islice(rows, MOST_LINES_ABOVE))), 1
-            )
-        )
-        header, rows = next(tables, (None, iter(())))
-    else:
-        header = find_header(source.lines(), source.options, _header)
-        rows = read_rows(source, header) if header else iter(())
-    for line, cells in rows:
-        titles = header.titles if header else []
-        if any(cells[len(titles) :]):
+    header, rows = (
+        _sheet(source) if source.is_workbook else (find_header(source.lines(), source.options, _header), None)
+    )
+    if header is None:
+        return
+    for line, cells in rows or read_rows(source, header):
+        if any(cells[len(header.titles) :]):
             raise UserError(f"{source.name}, line {line}: more cells than titles; put text with separators in quotes")
-        if cells != titles:
-            yield line, dict(zip(titles, cells + [""] * len(titles), strict=False))
+        if _NO_TURN.fullmatch(next(filter(None, cells))):
+            source.notes.add("row(s) left out that look like totals or units", f"line {line}")
+        elif cells != header.titles:
+            yield line, dict(zip(header.titles, chain(cells, repeat("")), strict=False))
+
+
+def _sheet(source: Source) -> tuple[Header | None, workbook.Rows | None]:
+    """Returns the header of the first sheet that has one, and the rows under it."""
+    for _, rows in workbook.sheets(source):
+        for _, cells in islice(rows, MOST_LINES_ABOVE):
+            if header := _header(cells, source.options):
+                return header, rows
+    return None, None
 
 
 def _header(titles: list[str], options: TableOptions) -> Header | None:

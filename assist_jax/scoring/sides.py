@@ -6,6 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from assist_jax.corpus.fields import Fields, names_for
+from assist_jax.corpus.notes import Notes
+from assist_jax.corpus.records import Malformed
 from assist_jax.corpus.state_forms import state_pairs
 
 _COLUMN = re.compile(
@@ -23,9 +25,14 @@ Sides = tuple[Any, Any]
 
 def sides_of(turn: Mapping[str, Any], fields: Fields) -> Sides | None:
     """Returns a turn's states, or None if nothing in it is marked as a prediction."""
-    if fields.key(turn, "predicted"):
-        gold = fields.get(turn, "gold") if fields.key(turn, "gold") != fields.key(turn, "predicted") else None
-        return state_in(fields.get(turn, "predicted"), fields), state_in(gold, fields)
+    if key := fields.key(turn, "predicted"):
+        has_gold = fields.key(turn, "gold") not in (None, key)
+        gold = state_in(fields.get(turn, "gold") or {}, fields) if has_gold else None
+        try:
+            return state_in(fields.get(turn, "predicted"), fields), gold
+        except Malformed as error:  # A language model's answer may be anything.
+            fields.notes.add("prediction(s) that are no state count as missing", str(error).partition(";")[0])
+            return None, gold
     if turn and all(fields.key(cell, "predicted", str | None) for cell in turn.values()):  # ASSIST's and STAR's files.
         predicted = {slot: fields.get(cell, "predicted") for slot, cell in turn.items()}
         gold = {slot: fields.get(cell, "gold") for slot, cell in turn.items() if fields.key(cell, "gold")}
@@ -48,6 +55,15 @@ def state_in(value: Any, fields: Fields) -> Any:
         # A slot that is given two values holds neither of them.
         state[slot] = item if state.get(slot, item) == item else f"{state[slot]} / {item}"
     return state
+
+
+def note_other_states(turn: Mapping[str, Any], read: str | None, notes: Notes) -> None:
+    """Notes the objects beside a turn's only known state, `read`, since one of them may be the real prediction."""
+    for key, value in turn.items():
+        if key not in (read, "confidence") and value and isinstance(value, dict):
+            notes.add(
+                f"turn(s) hold an object beside {read!r} (if it is the prediction, pass --columns=predicted=NAME)", key
+            )
 
 
 @lru_cache(maxsize=64)

@@ -37,7 +37,7 @@ class Gold:
 
 
 class System:
-    """Scores, and an account of all that was done to the files to get them."""
+    """One tracker's scores, with an account of all that was done to the files to get them."""
 
     def __init__(self, name: str, file: StateFile, gold: Gold, config: ScoringConfig, fga_lambda: float = 0.5) -> None:
         self.name, self.gold, self._file, self._config, self._fga_lambda = name, gold, file, config, fga_lambda
@@ -62,7 +62,7 @@ class System:
 
     @cached_property
     def report(self) -> dict[str, Any]:
-        """Everything, as JSON."""
+        """All scores and findings, as `score --json` prints them."""
         first, second = self._config.compared
         comparison = self.comparison
         return {
@@ -93,7 +93,7 @@ class System:
         }
 
     def notes(self) -> list[str]:
-        """What was read and normalised, in words."""
+        """Returns lines that say what was read and normalised."""
         comparison, renamed = self.comparison, self._names.renamed
         notes = [f"{self._file.layout} layout, scored against {self.gold.name} over {self.scores.num_slots} slots"]
         if self._file.fields:
@@ -108,7 +108,7 @@ class System:
         return notes
 
     def warnings(self) -> list[str]:
-        """What did not match, in words."""
+        """Returns lines that say what did not match, and whether `--lenient` would change much."""
         findings = {
             "predicted dialogue(s) that the gold lacks are left out": self._alignment.left_out,
             "missing dialogue(s) or turn(s) are scored as empty": self._alignment.missing,
@@ -141,7 +141,17 @@ def score_files(
     keep_text: bool = False,
     options: TableOptions | None = None,
 ) -> list[System]:
-    """Scores each file against `gold_path`, or else its own gold, or else the first gold among the files."""
+    """Scores each file, and logs how it was read and matched.
+
+    Args:
+        paths: The files of predictions.
+        gold_path: The gold. Without it, a file is scored against its own gold, or else the first among the files.
+        config: The flags that say how states are compared.
+        split: The split to take from a corpus that holds several.
+        fga_lambda: The lambda of flexible goal accuracy.
+        keep_text: Whether to keep what was said too, for a report.
+        options: The flags that say how files are read.
+    """
     files = [read_states(path, split, keep_text, options) for path in paths]
     own = [gold_of(file) if file.gold and not gold_path else None for file in files]
     given = gold_of(read_states(gold_path, split, keep_text, options)) if gold_path else None
@@ -149,7 +159,9 @@ def score_files(
     for name, file, own_gold in zip(_short_names(paths), files, own, strict=True):
         gold = given or own_gold or next(filter(None, own), None)
         if gold is None:
-            raise UserError(f"{file.name} holds no gold states; give them with --gold=PATH")
+            raise UserError(
+                f"{file.name} holds no gold states; give them with --gold=PATH, or their field with --columns=gold=NAME"
+            )
         systems.append(System(name, file, gold, config, fga_lambda))
         for note in systems[-1].notes():
             log.info(f"{name}: {note}")
@@ -159,7 +171,7 @@ def score_files(
 
 
 def gold_of(file: StateFile) -> Gold:
-    """A file's gold side, or its only side. Dialogues without turns are left out."""
+    """Returns a file's gold states, or its only states, without the dialogues that have no turns."""
     states = file.gold or file.states
     index_ids(states, file.name)
     if hollow := [dialogue for dialogue, length in zip(states.ids, states.lengths, strict=True) if not length]:
@@ -169,7 +181,7 @@ def gold_of(file: StateFile) -> Gold:
 
 
 def _infer_schema(gold: States, spelling: Spelling) -> list[str]:
-    """The slots that the gold fills; for MultiWOZ, also the rest of its 30, under their usual names."""
+    """Returns the slots that the gold fills, and for MultiWOZ all of its 30 under their usual names."""
     filled = {slot for slot, texts in gold.pairs if any(spelling.normalise(slot, text)[0] != NONE for text in texts)}
     if not spelling.multiwoz:
         return sorted(filled)
@@ -177,7 +189,7 @@ def _infer_schema(gold: States, spelling: Spelling) -> list[str]:
 
 
 def _short_names(paths: Sequence[Path | Source]) -> list[str]:
-    """File names without their endings, or whole paths where those would be the same."""
+    """Returns the files' names without their endings, or their whole paths where those would be the same."""
     stems = [path.stem if isinstance(path, Path) else path.name.strip("<>") for path in paths]
     names = [stem if stems.count(stem) == 1 else str(path) for stem, path in zip(stems, paths, strict=True)]
     return [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, start=1)]

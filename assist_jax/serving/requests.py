@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Turn
 from assist_jax.corpus.records import Malformed, each, part
+from assist_jax.runtime.console import log
 
 MOST_BYTES = 2**20
 MOST_TURNS = 200
@@ -34,7 +35,7 @@ SCHEMA = {
 
 
 async def read_turns(request: Request) -> list[Turn]:
-    """The dialogue's turns. What is wrong with a request is raised as a 4xx."""
+    """Returns the turns of the dialogue in a request. A bad request raises an `HTTPException` with a 4xx status."""
     try:
         record = jsonl.DECODER.decode((await _body(request)).decode("utf-8-sig"))
         listed = part(record, "turns", list)
@@ -51,6 +52,8 @@ async def read_turns(request: Request) -> list[Turn]:
         raise HTTPException(422, f"{str(error)[:200]}; a dialogue looks like {json.dumps(EXAMPLE)}") from None
     if not turns:
         raise HTTPException(422, '"turns" is empty; send at least one')
+    if not any(turn.user.strip() for turn in turns):
+        log.warning('a request to /track holds no user text; it belongs under "user" in each turn')
     for number, turn in enumerate(turns):
         for name, text in (
             ("system", turn.system),

@@ -37,7 +37,8 @@ def from_frames(name: str, turns: list[Any], notes: Notes) -> Dialogue:
         if not by_user(part(turn, "speaker", str)):
             return Message(False, part(turn, "utterance", str))
         for frame in part(turn, "frames", list):
-            service, values = part(frame, "service", str), part(part(frame, "state", dict, {}), "slot_values", dict, {})
+            service = part(frame, "service", str).strip()
+            values = part(part(frame, "state", dict, {}), "slot_values", dict, {})
             named = {f"{service}-{slot.removeprefix(f'{service}-')}": value for slot, value in values.items()}
             before = services.get(service, {})
             services[service] = {slot: steady(value, before.get(slot)) for slot, value in named.items()}

@@ -122,7 +122,7 @@ class _Table:
         return replace(dialogue, split=run.split)
 
     def _is_no_turn(self, row: list[str], cells: dict[str, str], number: int | None) -> bool:
-        """A row without text is a silent turn only if it has labels and belongs to a dialogue."""
+        """Tells whether to skip a row without text. It is a silent turn if it has labels and a turn number."""
         labelled = cells.get("state") or any(row[column] for column in self._slots.values())
         return not labelled or ("turn" in cells and number is None) or plain(cells["id"]) in ("total", "totals", "sum")
 

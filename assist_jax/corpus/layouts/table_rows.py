@@ -103,11 +103,8 @@ def read_rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]
         reader, line = csv.reader(lines(), delimiter=header.separator, skipinitialspace=True), header.line + 1
         try:
             for cells in reader:
-                if (last := header.line + reader.line_num) > line and _holds_rows(cells, header):
-                    raise UserError(
-                        f"{source.name}, line {line}: a quote opens a cell that swallows the rows down to line {last}; "
-                        'remove it, or put the whole cell in quotes and write each quote inside it as ""'
-                    )
+                if (last := header.line + reader.line_num) > line:
+                    _check_lines_in_cells(cells, header, source, f"line {line}", f"line {last}", bool(problem))
                 yield line, cells
                 line = last + 1
         except csv.Error as error:
@@ -115,7 +112,7 @@ def read_rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]
 
     # STAR writes quotes as plain characters, and spreadsheets use them to wrap cells. Only the second parses strictly.
     quoted = any(['"' in line for _, line in source.lines()])  # noqa: C419 - every line's length is checked this way
-    if quoted and (problem := _strict_problem(lines(), header)):
+    if problem := quoted and _strict_problem(lines(), header):
         if header.separator == "\t":
             quoted = False
         elif problem[1] == "unexpected end of data":
@@ -126,16 +123,24 @@ def read_rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]
             yield number, row
 
 
-def _holds_rows(cells: list[str], header: Header) -> bool:
-    """Tells whether a cell with several lines is really the end of one row and the start of a later one."""
+def _check_lines_in_cells(cells: list[str], header: Header, source: Source, start: str, end: str, is_lax: bool) -> None:
+    """Looks for a cell with several lines that is really the end of one row and the start of a later one.
+
+    It is refused if the file's quotes are not a spreadsheet's (`is_lax`), or if the cell's second line begins like
+    this row. Otherwise it is noted.
+    """
+    separator = header.separator
     for column, cell in enumerate(cells):
-        first, *others = cell.split("\n")
-        ends_row = others and first.count(header.separator) >= len(header.titles) - column - 1
+        first, _, rest = cell.partition("\n")
         # Prose has a space after a comma, and the cells of a row rarely do.
-        between = re.findall(rf"{re.escape(header.separator)}(?! )", others[0]) if others else []
-        if ends_row and len(between) >= max(1, min(column, len(header.titles) - 1)) and not cell.startswith(("{", "[")):
-            return True
-    return False
+        starts_row = len(re.findall(rf"{re.escape(separator)}(?! )", rest.partition("\n")[0])) >= max(1, column)
+        if starts_row and first.count(separator) >= len(header.titles) - column - 1 and not cell.startswith(("{", "[")):
+            if is_lax or rest.startswith(cells[0] + separator):
+                raise UserError(
+                    f"{source.name}, {start}: a quote opens a cell that swallows the rows down to {end}; "
+                    'remove it, or put the whole cell in quotes and write each quote inside it as ""'
+                )
+            source.notes.add("cell(s) hold lines that look like rows, so a stray quote may have swallowed them", start)
 
 
 def _strict_problem(lines: Iterator[str], header: Header) -> tuple[int, str] | None:
