@@ -50,21 +50,35 @@ def write_large_page(path: Path, noisy_corpus: str, true_corpus: str) -> None:
 
 
 def timed(page: Page, action: Callable[[], object], repeats: int) -> list[float]:
-    """Returns the median and the longest time from an action to the next painted frame, in milliseconds."""
+    """Times an action up to the next painted frame, in milliseconds.
+
+    Returns:
+        The median time on the clock, and the median processor time of the page's main thread. Other jobs on the
+        machine hardly change the latter.
+    """
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+
+    def thread_time() -> float:
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return float(next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime"))
+
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        used, start = thread_time(), time.perf_counter()
         action()
         page.evaluate(_PAINTED)
-        times.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(times), max(times)]
+        # Chromium starts its count again when it loads a page.
+        times.append((time.perf_counter() - start, thread_time() - (0 if action == page.reload else used)))
+    return [1000 * statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def measure(page: Page, url: str) -> dict[str, list[float]]:
     """Times each thing that a reviewer does often, first with no decisions and then with `DECIDED` of them."""
     letters = iter("cambridge station")
+    page.goto(url)
     times = {
-        "open": timed(page, lambda: page.goto(url), 3),
+        "open": timed(page, page.reload, 3),
         "next row": timed(page, lambda: page.keyboard.press("j"), 50),
         "accept": timed(page, lambda: page.keyboard.press("a"), 50),
     }
@@ -89,7 +103,7 @@ def main() -> None:
         write_large_page(path, noisy_corpus, true_corpus)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         times = measure(browser.new_page(), path.as_uri())
-    print(Table(["action", "median ms", "longest ms"], [[name, *both] for name, both in times.items()], 0).text())
+    print(Table(["action", "clock ms", "main thread ms"], [[name, *both] for name, both in times.items()], 0).text())
 
 
 if __name__ == "__main__":

@@ -59,6 +59,13 @@ def test_a_corpus_in_memory_is_corrected_without_writing_anything(folder, tmp_pa
     assert snapshot(tmp_path) == before
 
 
+def test_a_corpus_that_is_not_prepared_is_taken_as_fit_takes_it(folder, file):
+    (folder / "schema.json").unlink()
+    for better in (apply_review([FIX], folder), apply_review([FIX], file, clean_ids=["3"])):
+        assert better.splits["train"][0].states[1] == {"area": "west"}
+        assert len(better.splits["dev"]) == 1
+
+
 def test_checked_dialogues_move_to_the_clean_set_under_an_id_of_their_own(folder):
     better = Prepared(apply_review([FIX, CHECK], folder, save=True).folder)
     assert better.split("train") == TRAIN[1:]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from assist_jax.api.corpora import Corpus, Location
+from assist_jax.api.corpora import Corpus, Location, load_corpus
 from assist_jax.api.runs import run_config
 from assist_jax.auditing import corrected, label_studio
 from assist_jax.auditing.corpora import Audited, is_prepared
@@ -16,7 +16,9 @@ from assist_jax.auditing.history import History, checked_ids, read_history, sett
 from assist_jax.auditing.new_values import check_new_values
 from assist_jax.auditing.options import AuditOptions
 from assist_jax.corpus import jsonl
+from assist_jax.corpus.collection import Collection
 from assist_jax.corpus.dialogue import Dialogue, count_turns
+from assist_jax.corpus.in_memory import Data
 from assist_jax.corpus.options import TableOptions
 from assist_jax.errors import UserError
 from assist_jax.reports.review import MOST_DIALOGUES, apply_command, write_review
@@ -56,7 +58,7 @@ class CorrectedCorpus(Corpus):
 
 
 def find_label_errors(
-    corpus: Corpus | Location | None = None, *, recipe: Location | None = None, **flags: Any
+    corpus: Corpus | Data | None = None, *, recipe: Location | None = None, **flags: Any
 ) -> list[dict[str, Any]]:
     """Ranks the labels that a run's trackers disagree with, as `assist-jax audit` does.
 
@@ -64,7 +66,8 @@ def find_label_errors(
         suspects = find_label_errors(corpus, recipe="demo", run_dir="runs/mine", report="review.html")
 
     Args:
-        corpus: What `load_corpus` returned, a prepared folder, or a labelled file. The default is the `data` flag.
+        corpus: The corpus as `fit` takes it, such as the result of `load_corpus` or a prepared folder. Dialogues
+            that have no clean split are taken as `input`. The default is the `data` flag.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
         **flags: The other flags of `audit`. `run_dir` or `model` names the trackers, and `split` the labels, which
             are by default the training split's. `input` gives other labels instead: a path, a list of dicts or a
@@ -80,7 +83,7 @@ def find_label_errors(
 
 @shows_progress
 def audit_labels(
-    corpus: Corpus | Location | None = None, *, recipe: Location | None = None, **flags: Any
+    corpus: Corpus | Data | None = None, *, recipe: Location | None = None, **flags: Any
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Does what `find_label_errors` does, and returns its suspects with the summary that `audit --json` prints."""
     settings, corpus, source = _arguments(corpus, recipe, flags)
@@ -127,7 +130,7 @@ def audit_labels(
 @shows_progress
 def apply_review(
     decisions: Location | Iterable[Mapping[str, Any]],
-    corpus: Corpus | Location | None = None,
+    corpus: Corpus | Data | None = None,
     *,
     recipe: Location | None = None,
     save: bool = False,
@@ -177,7 +180,7 @@ def apply_review(
         corrected.corrected_schema(audited, splits),
         summary,
         inputs=inputs,
-        dialogues=[{"id": d.id, "turns": list(map(jsonl.turn_record, d.turns))} for d in dialogues],
+        dialogues=list(map(jsonl.dialogue_record, dialogues)),
         history=history,
     )
     if out and audited.schema:
@@ -188,21 +191,28 @@ def apply_review(
     return result
 
 
-def _arguments(
-    corpus: Corpus | Location | None, recipe: Location | None, flags: dict[str, Any]
-) -> tuple[Settings, Corpus | None, Any]:
+def _arguments(corpus: Any, recipe: Location | None, flags: dict[str, Any]) -> tuple[Settings, Corpus | None, Any]:
     """Returns the settings, the corpus if it is an object, and the labels to audit if they are not the corpus's."""
     source = flags.pop("input", None)
-    if isinstance(corpus, str | os.PathLike) and (source is not None or is_prepared(Path(corpus).expanduser())):
+    if isinstance(corpus, str | os.PathLike) and is_prepared(Path(corpus).expanduser()):
         corpus, flags = None, flags | {"data": corpus}
-    elif corpus is not None and not isinstance(corpus, Corpus):
-        corpus, source = None, corpus
     settings = Settings(recipe, **flags)
+    if corpus is not None and not isinstance(corpus, Corpus):
+        if source is not None or _has_clean_split(corpus, settings):
+            corpus = load_corpus(corpus, recipe=recipe, **flags | {"out": None})
+        else:
+            corpus, source = None, corpus
     if source is None and corpus is None and "data" not in settings.own:
         source = settings.command.input
     source = os.fspath(source) if isinstance(source, os.PathLike) else source
     # The demo recipe names its generated corpus as the input, and means the prepared folder that was made from it.
     return settings, corpus, None if isinstance(source, str) and source in ("", "demo") else source
+
+
+def _has_clean_split(data: Data, settings: Settings) -> bool:
+    if settings.given.get("clean_ids") or (isinstance(data, str) and data == "demo"):
+        return True
+    return Collection(data, settings.of(TableOptions), keep_empty=True).split("dev") is not None
 
 
 def _audited(settings: Settings, corpus: Corpus | None, source: Any) -> Audited:
