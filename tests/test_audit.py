@@ -1,6 +1,7 @@
 """Finding suspects, and the rule by which a fix carries through later turns."""
 
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -18,7 +19,7 @@ from assist_jax.auditing.predictions import Predictions
 from assist_jax.auditing.suspects import Suspect, find_suspects
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.prepared import Prepared, write_prepared
+from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.model import Model
@@ -78,9 +79,8 @@ def test_the_command_finds_a_planted_error_and_apply_undoes_it(finished, data, t
     assert "exists; name another" in invoke("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stderr
 
 
-def test_a_runs_training_set_is_audited_and_a_rejected_suspect_does_not_return(finished, corpus, tmp_path):
-    write_prepared(tmp_path / "mine", corpus | {"train": corpus["train"][:10]})
-    flags = small_flags(tmp_path / "mine", finished.folder)
+def test_a_runs_training_set_is_audited_and_a_rejected_suspect_does_not_return(finished, data, tmp_path):
+    flags = small_flags(shutil.copytree(data, tmp_path / "mine"), finished.folder)
     done = invoke("audit", *flags, "--out=s.jsonl", "--report=r.html", "--label_studio=t.json", cwd=tmp_path)
     assert "(train)" in done.stdout and "Most worth cleaning next" in done.stdout, done.stderr
     listed = [json.loads(line) for line in (tmp_path / "s.jsonl").read_text().splitlines()]
