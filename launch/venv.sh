@@ -14,7 +14,7 @@ install() {
   wanted="$(cat requirements.txt "$1" pyproject.toml | cksum)"
   if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
     echo "Installing $1 into .venv" >&2
-    .venv/bin/python -m pip install --quiet -r "$1" --editable . >&2
+    .venv/bin/python -m pip install --quiet --no-compile -r "$1" --editable . >&2
     echo "$wanted" >"$stamp"
   fi
 }

@@ -2,27 +2,35 @@ import os
 import shutil
 import tempfile
 from collections import Counter
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 # Set before JAX starts: four virtual devices for the sharding tests, and a compilation cache of the suite's own.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # The tests' models are tiny: their time goes to compiling, and a second thread of PyTorch's would only spin.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true --xla_cpu_use_fusion_emitters=false"
+)
 os.environ["OMP_NUM_THREADS"] = "1"
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share the cache of the process that started them.
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="assist-jax-xla-")
     os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))
     os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] + "/home"
 
+import filelock
+import jax
 import pytest
 from hypothesis import settings
 from support import small_config, small_run
 
 from assist_jax.corpus import demo
 from assist_jax.corpus.prepared import read_splits, write_prepared
+from assist_jax.runs import executor
 from assist_jax.runs.assist import run_assist
 from assist_jax.runtime.devices import keep_compilations
+from assist_jax.training import trainer
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -60,18 +68,42 @@ def corpus():
     return demo.generate({"train": 120, "dev": 60, "test": 30})
 
 
-@pytest.fixture(scope="session")
-def data(corpus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data") / "small"
-    write_prepared(folder, corpus)
-    return folder
+@pytest.fixture(scope="session", autouse=True)
+def _optimised_stages():
+    """A stage takes hundreds of steps, so its step alone is worth optimising. Stages of one shape share it."""
+    fit, train_step = executor.fit, trainer.train_step
+    optimised = cache(
+        lambda step: jax.jit(step, donate_argnums=0, compiler_options={"xla_backend_optimization_level": 1})
+    )
+
+    def quick_fit(*arguments):
+        with mock.patch.object(trainer, "train_step", lambda *settings: optimised(train_step(*settings))):
+            return fit(*arguments)
+
+    with mock.patch.object(executor, "fit", quick_fit):
+        yield
 
 
 @pytest.fixture(scope="session")
-def finished(data, tmp_path_factory):
-    """A whole run, which tests only read."""
-    run = small_run(small_config(data, tmp_path_factory.mktemp("finished")))
-    run_assist(run)
+def shared():
+    """A folder that all the processes of this test run see."""
+    return Path(os.environ["JAX_COMPILATION_CACHE_DIR"], "shared")
+
+
+@pytest.fixture(scope="session")
+def data(corpus, shared):
+    with filelock.FileLock(shared / "data.lock"):
+        write_prepared(shared / "small", corpus)
+    return shared / "small"
+
+
+@pytest.fixture(scope="session")
+def finished(data, shared):
+    """A whole run, which the first process to need it trains, and which tests only read."""
+    run = small_run(small_config(data, shared / "finished"))
+    with filelock.FileLock(shared / "finished.lock"):
+        if not (run.folder / "results.json").exists():
+            run_assist(run)
     return run
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -126,6 +127,11 @@ def provenance(run, name):
 
 def training_data_of(run, name, model):
     return training_data(run, run.stages[name], model)
+
+
+def python_of(page):
+    """The code blocks of a page of the docs, as one program."""
+    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
 
 
 def dialogue(name, *states):

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from support import ROOT, SMALL, invoke, one_device, small_flags, states_of
+from support import ROOT, SMALL, invoke, one_device, python_of, small_flags, states_of
 
 import assist_jax
 from assist_jax import UserError, extending
@@ -24,22 +24,6 @@ from assist_jax.trackers.model import Model
 def _one_device():
     with one_device():
         yield
-
-
-def python_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
-
-
-def test_the_tutorial_finds_real_errors_and_ends_with_a_tracker(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(python_of("tutorial.md"), names)
-    truth = {d.id: d.states for d in assist_jax.corpus.demo.generate(noisy=False)["train"]}
-    right = [truth[s["id"]][s["turn"]].get(s["slot"]) == s["suggestion"] for s in names["suspects"][:50]]
-    assert sum(right) >= 45
-    assert names["run"].scores["primary"]["jga"] > names["run"].scores["baseline"]["jga"] + 10
-    assert names["state"] == {"hotel-area": "north"}
-    assert names["corrected"].summary["labels"] > 50
 
 
 def test_a_checkpoint_opens_with_plain_orbax_as_the_docs_say(finished):
@@ -128,8 +112,12 @@ def test_whole_dialogues_stay_together_and_in_order_under_any_shuffle():
 
 
 def test_a_tracker_of_the_users_own_trains_audits_and_serves(finished, data, run_copy):
-    own = [f"--plugins={ROOT}/docs/examples/mean_tracker.py", "--primary_model=mean", "--primary_epochs=12"]
-    done = invoke("pipeline", *small_flags(data, run_copy), *own, "--select_metric=jga", "--overwrite", "--json")
+    own = [
+        f"--plugins={ROOT}/docs/examples/mean_tracker.py",
+        "--primary_model=mean",
+        "--stage_flags=mean:epochs=6,mean:select_metric=gca",
+    ]
+    done = invoke("pipeline", *small_flags(data, run_copy), *own, "--overwrite", "--json")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["primary"]["gca"] > 20
     predicted = read_file(run_copy / "predictions" / "primary_test.jsonl")

@@ -1,12 +1,11 @@
 """The commands, as a user runs them."""
 
 import json
-import os
 import re
+import shutil
 import subprocess
 import sys
 import time
-import zipfile
 
 import pytest
 from absl.testing import flagsaver
@@ -16,20 +15,19 @@ from assist_jax.__main__ import COMMANDS
 from assist_jax.commands.flags import define_flags, given_flags
 from assist_jax.config import METRICS
 from assist_jax.corpus import jsonl
-from assist_jax.runs import results
 from assist_jax.runs.run import checked_stages
 from assist_jax.settings import FLAGS, Settings
 from assist_jax.studies.config import StudyConfig
 from assist_jax.trackers.model import Model
 
 
-def succeed(*arguments, **options):
-    done = (command if "XLA_FLAGS" in options else invoke)(*arguments, **options)
+def succeed(*arguments, run=invoke, **options):
+    done = run(*arguments, **options)
     assert done.returncode == 0, done.stderr
     return done
 
 
-def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpus, tmp_path):
+def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpus, finished, tmp_path):
     for split, dialogues in corpus.items():
         jsonl.write(tmp_path / f"my {split}.jsonl", dialogues)
     (tmp_path / "mine.cfg").write_text("\n".join(["# A comment.", *small_flags("data", "run"), "--alpha=0.9"]))
@@ -42,16 +40,22 @@ def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpu
     assert "loss=" in progress
     succeed("label", *flags, cwd=tmp_path)
 
-    process = command(
-        "train", *flags, "--stage=primary", "--checkpoint_secs=0", "--log_steps=1", cwd=tmp_path, wait=False
-    )
+    # Equal bits need the same compiler flags on both sides, so both get a process of their own.
+    shutil.copytree(tmp_path / "run", tmp_path / "unbroken")
+    primary = ["train", *flags, "--stage=primary"]
+    process = command(*primary, "--checkpoint_secs=0", "--log_steps=1", cwd=tmp_path, wait=False)
     while process.poll() is None and not list(tmp_path.glob("run/checkpoints/primary-*")):
         time.sleep(0.01)
     process.kill()
     process.wait()
-    assert "resumed at step" in succeed("train", *flags, "--stage=primary", cwd=tmp_path).stderr
-    expected = json.loads(succeed("pipeline", *flags, "--run_dir=unbroken", "--json", cwd=tmp_path).stdout)["primary"]
+    assert "resumed at step" in succeed(*primary, run=command, cwd=tmp_path).stderr
+    unbroken = succeed("pipeline", *flags, "--run_dir=unbroken", "--json", run=command, cwd=tmp_path)
+    expected = json.loads(unbroken.stdout)["primary"]
     assert_close(*(Model.load(tmp_path / name / "primary").params for name in ("run", "unbroken")), 0)
+    assert_close(*(Model.load(folder / "aux").params for folder in (tmp_path / "run", finished.folder)), 0)
+    assert (tmp_path / "run" / "pseudo_labels.jsonl").read_bytes() == (
+        finished.folder / "pseudo_labels.jsonl"
+    ).read_bytes()
     assert not list(tmp_path.glob("run/checkpoints/*"))
 
     scores = json.loads(succeed("evaluate", "--data=data", "--run_dir=run", "--json", cwd=tmp_path).stdout)
@@ -148,23 +152,3 @@ def test_every_recipe_gives_a_plan_and_reads_the_same_from_python(recipe):
     assert checked_stages(settings.run)["aux"].settings.data.startswith("data/")
     assert settings.of(StudyConfig).alpha_list
     assert settings.run.run_dir == f"runs/{recipe.stem}"
-
-
-def test_the_wheel_runs_the_demo_offline_and_assist_wins(tmp_path):
-    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", ROOT]
-    subprocess.run(build, check=True, capture_output=True)  # The wheel is built from the source archive.
-    [wheel] = (tmp_path / "dist").glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path / "site")
-    assert {p.name for p in tmp_path.glob("site/assist_jax/recipes/*")} == {p.name for p in ROOT.glob("launch/*.cfg")}
-    assert (tmp_path / "site" / "assist_jax" / "reports" / "page" / "report.js").exists()
-    assert (tmp_path / "site" / "assist_jax" / "serving" / "page" / "index.html").exists()
-    cache = tmp_path / "compilations"
-    env = {"PYTHONPATH": str(tmp_path / "site"), "HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": str(cache)}
-    done = succeed("pipeline", "--recipe=demo", cwd=tmp_path, XLA_FLAGS="", **env)
-    assert all(words in done.stdout for words in ("generated", "auxiliary", "baseline (alpha=0)", "ASSIST is ahead"))
-    stored = json.loads((tmp_path / "runs" / "demo" / "results.json").read_text())
-    assert stored["primary"]["jga"] > max(85, stored["baseline"]["jga"] + 5)
-    assert all(stored[stage]["training"]["real_token_share"] >= 0.9 for stage in results.STAGES)
-    assert stored["label"]["real_token_share"] >= 0.9
-    assert 1 <= sum(name.startswith("jit_step") for name in os.listdir(cache)) <= 2  # noqa: PTH208

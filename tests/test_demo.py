@@ -1,0 +1,58 @@
+"""The demo as a new user gets it, and the tutorial, which shares its models."""
+
+import json
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from support import ROOT, command, one_device, python_of
+
+from assist_jax.corpus import demo
+from assist_jax.runs import executor, results
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("demo")
+
+
+@pytest.fixture(scope="module")
+def printed(home):
+    """What the demo prints when it runs offline, from a wheel that is built from the source archive."""
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", home / "dist", ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    [wheel] = (home / "dist").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(home / "site")
+    env = {"PYTHONPATH": str(home / "site"), "HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": str(home / "compiled")}
+    done = command("pipeline", "--recipe=demo", cwd=home, XLA_FLAGS="", **env)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_wheel_runs_the_demo_offline_and_assist_wins(home, printed):
+    assert {p.name for p in home.glob("site/assist_jax/recipes/*")} == {p.name for p in ROOT.glob("launch/*.cfg")}
+    assert (home / "site" / "assist_jax" / "reports" / "page" / "report.js").exists()
+    assert (home / "site" / "assist_jax" / "serving" / "page" / "index.html").exists()
+    assert all(words in printed for words in ("generated", "auxiliary", "baseline (alpha=0)", "ASSIST is ahead"))
+    stored = json.loads((home / "runs" / "demo" / "results.json").read_text())
+    assert stored["primary"]["jga"] > max(85, stored["baseline"]["jga"] + 5)
+    assert all(stored[stage]["training"]["real_token_share"] >= 0.9 for stage in results.STAGES)
+    assert stored["label"]["real_token_share"] >= 0.9
+    assert 1 <= len(list(home.glob("compiled/jit_step*"))) <= 2
+
+
+def test_the_tutorial_finds_real_errors_and_ends_with_a_tracker(home, printed, monkeypatch):
+    """Its DataFrames must give exactly the demo's corpus, or the demo's models would be refused."""
+    monkeypatch.chdir(home)
+    monkeypatch.setattr(executor, "fit", lambda *_: pytest.fail("it was trained again"))
+    names = {}
+    with one_device():
+        exec(python_of("tutorial.md"), names)
+    truth = {dialogue.id: dialogue.states for dialogue in demo.generate(noisy=False)["train"]}
+    right = [truth[s["id"]][s["turn"]].get(s["slot"]) == s["suggestion"] for s in names["suspects"][:200]]
+    assert sum(right) >= 180
+    assert repr(names["run"]) == printed.strip()
+    assert names["corrected"].summary["labels"] > 200
+    assert names["state"] == {"hotel-area": "north"}
