@@ -7,7 +7,7 @@ from assist_jax import aliases
 from assist_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from assist_jax.api.auditing import apply_review, find_label_errors
+    from assist_jax.api.auditing import CorrectedCorpus, apply_review, find_label_errors
     from assist_jax.api.corpora import Corpus, load_corpus
     from assist_jax.api.predicting import predict_states
     from assist_jax.api.scoring import score_predictions
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Corpus",
+    "CorrectedCorpus",
     "Dialogue",
     "LiveDialogue",
     "StudyResult",
@@ -62,7 +63,7 @@ __all__ = [
 
 # Each name is imported on first use, so that a program which only reads files does not wait for JAX.
 _HOMES = {
-    "api.auditing": ("apply_review", "find_label_errors"),
+    "api.auditing": ("CorrectedCorpus", "apply_review", "find_label_errors"),
     "api.corpora": ("Corpus", "load_corpus"),
     "api.predicting": ("predict_states",),
     "api.scoring": ("score_predictions",),

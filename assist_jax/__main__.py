@@ -14,7 +14,7 @@ COMMANDS = {
     "pipeline": "all of ASSIST, skipping what is done",
     "predict": "track unlabelled dialogues",
     "score": "score and compare any tracker's predictions",
-    "audit": "rank suspect labels, and mend the reviewed ones",
+    "audit": "rank suspect labels, and apply a review of them",
     "study": "run one of the paper's experiments",
     "benchmark": "time training and rollout beside PyTorch",
     "serve": "serve a tracker over HTTP",

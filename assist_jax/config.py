@@ -267,7 +267,9 @@ class ScoringConfig(Checked):
     lenient: bool = setting(False, "Also forgive articles, plurals, punctuation, number words and time formats.")
     missing_as_empty: bool = setting(False, "Score a dialogue or turn that the predictions lack as an empty state.")
     compare: str = setting("fga,gca", "The two metrics whose correlations and disagreements are analysed.")
-    report_dialogues: int = setting(2000, "Most dialogues in the report's browser, for each file.", low=0)
+    report_dialogues: int = setting(
+        2000, "Most dialogues in a report, for each file. For audit, unset is 20,000.", low=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

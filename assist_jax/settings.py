@@ -56,7 +56,7 @@ class CommandConfig(Checked):
     )
     export: str | None = setting(None, "Files to write the table to, separated by commas: .csv, .md or .tex.")
     report: str | None = setting(None, "A self-contained HTML page to write.")
-    apply: str | None = setting(None, "The decisions from the review page, or suspects to accept as they are.")
+    apply: str | None = setting(None, "A review to apply: the page's or Label Studio's export, or suspects to accept.")
     host: str = setting("127.0.0.1", "The address that serve listens on.")
     port: int = setting(8000, "The port that serve listens on; 0 takes a free one.", low=0, high=65535)
     json: bool = setting(False, "Print one JSON object instead of a table.")

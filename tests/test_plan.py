@@ -2,13 +2,14 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 
 import pytest
 from support import invoke, provenance, small_config, small_flags, small_run, train
 
 from assist_jax import UserError
 from assist_jax.config import ModelConfig, RunConfig
+from assist_jax.encoders.bert import BertShape
 from assist_jax.runs import executor
 from assist_jax.runs.added_flags import as_begun
 from assist_jax.runs.model_ids import described_settings
@@ -78,6 +79,11 @@ def test_a_new_setting_at_its_default_changes_no_id(monkeypatch):
     before, read_by = described_settings(RunConfig(), "star"), ModelConfig.read_by
     monkeypatch.setattr(ModelConfig, "read_by", lambda *arguments: read_by(*arguments) | {"open_values": False})
     assert described_settings(RunConfig(), "star") == before
+
+
+def test_a_new_field_of_the_encoders_shape_at_its_default_changes_no_id():
+    wider, sizes = make_dataclass("Wider", [("rotary", bool, False)], bases=(BertShape,), frozen=True), (9, 8, 1, 2, 32)
+    assert BertShape(*sizes).described() == wider(*sizes).described() != wider(*sizes, rotary=True).described()
 
 
 def test_the_executor_runs_a_plan_that_is_not_assist(data, run_copy):

@@ -24,7 +24,7 @@ from assist_jax.errors import UserError
 from assist_jax.reports.review import MOST_DIALOGUES, apply_command, write_review
 from assist_jax.runtime.console import log, shows_progress
 from assist_jax.settings import Settings
-from assist_jax.storage.ownership import writing_outputs
+from assist_jax.storage.ownership import check_outputs, writing_outputs
 
 if TYPE_CHECKING:
     from assist_jax.trackers.model import Model
@@ -90,11 +90,13 @@ def audit_labels(
     if corpus is not None and not settings.command.model:
         corpus = replace(corpus, folder=Path(run_config(settings, corpus).data).expanduser())
         settings = Settings(recipe, **settings.own | {"data": corpus.folder})
-    audited, command = _audited(settings, corpus, source), settings.command
-    history = _history(settings, audited, corpus)
+    command = settings.command
     out, report, tasks = map(_path, (command.out, command.report, settings.of(AuditOptions).label_studio))
     task_files = [tasks, label_studio.config_path(tasks)] if tasks else []
     outputs: dict[str, Path | list[Path] | None] = {"out": out, "report": report, "label_studio": task_files}
+    check_outputs(outputs, [source])  # Reading may take long, and shows only then what else is an input.
+    audited = _audited(settings, corpus, source)
+    history = _history(settings, audited, corpus)
     with writing_outputs(outputs, [*audited.inputs, *history.files, command.model, *(corpus.inputs if corpus else ())]):
         from assist_jax.auditing.suspects import find_suspects, worth_cleaning, write_suspects
         from assist_jax.runtime.devices import Devices

@@ -11,6 +11,7 @@ from assist_jax.corpus.intake import read_split
 from assist_jax.corpus.options import TableOptions
 from assist_jax.runtime.console import log, shows_progress
 from assist_jax.settings import Settings
+from assist_jax.storage.formats import require_model_folder
 from assist_jax.storage.ownership import writing_outputs
 
 
@@ -35,6 +36,8 @@ def predict_states(
     folder, source = settings.required("model", "RUN_DIR/primary"), settings.required("input", "FILE.jsonl")
     out = Path(settings.command.out).expanduser() if settings.command.out else None
     with writing_outputs({"out": out}, [source, folder]):
+        if "://" not in folder:
+            require_model_folder(Path(folder).expanduser())
         split, options = settings.command.split, settings.of(TableOptions)
         dialogues = read_split(held.get("input", source), split, options, keep_empty=True, uses_labels=False).dialogues
         from assist_jax.inference.loading import load_model

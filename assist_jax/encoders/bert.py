@@ -1,7 +1,7 @@
 """BERT in Flax NNX. It reads packed rows, each of which holds several inputs end to end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,10 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
     "swish": jax.nn.silu,
 }
+_ALWAYS_DESCRIBED = {
+    *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),
+    *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "hidden_act"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,16 @@ class BertShape:
     type_vocab_size: int = 2
     layer_norm_eps: float = 1e-12
     hidden_act: str = "gelu"
+
+    def described(self) -> dict[str, Any]:
+        """Returns the part of a model's id that stands for this architecture, in version 1 of that description.
+
+        A field that is added later is in it only while it differs from its default, so it changes no stored id.
+        """
+        values = ((field, getattr(self, field.name)) for field in fields(self))
+        return {
+            field.name: value for field, value in values if field.name in _ALWAYS_DESCRIBED or value != field.default
+        }
 
 
 def _norm(shape: BertShape, rngs: nnx.Rngs) -> nnx.LayerNorm:

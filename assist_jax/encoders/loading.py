@@ -67,7 +67,7 @@ class Encoder:
         weights = hashlib.sha256()
         for leaf in jax.tree.leaves(self.params):
             weights.update(np.ascontiguousarray(leaf).data)
-        return digest(dataclasses.asdict(self.shape), weights.hexdigest(), self.tokenizer.fingerprint)
+        return digest(self.shape.described(), weights.hexdigest(), self.tokenizer.fingerprint)
 
     def with_new_tokens(self, count: int, seed: int) -> "Encoder":
         """Returns a copy whose word table has random rows for ids that the tokenizer does not use.

@@ -71,3 +71,9 @@ def reading(path: Path, advice: str) -> Iterator[None]:
         raise
     except Exception as error:  # Orbax, tokenizers and safetensors raise many kinds, bare Exception included.
         raise UserError(f"{path} is damaged or incomplete ({in_brief(error)}); {advice}") from error
+
+
+def require_model_folder(folder: Path) -> None:
+    """Refuses a folder that holds no model. It needs no JAX, so a command can ask before it does anything slow."""
+    if not (folder / "settings.json").is_file():
+        raise UserError(f"{folder} is not a model folder (it has no settings.json); give one such as RUN_DIR/primary")

@@ -33,30 +33,30 @@ _NEVER_READ = (".html", ".md", ".tex", ".csv")
 _MODEL_FILES = ("settings.json", "schema.json", "tokenizer.json", "cache.safetensors")
 _PREPARED_FILES = ("train.jsonl", "dev.jsonl", "test.jsonl")
 
+Outputs = Mapping[str, Path | list[Path] | None]
+"""The file or files that each of a command's flags names, such as `{"out": path}`."""
 Inputs = Iterable[Any]
 """What a command reads. Items that are not paths, such as None or a DataFrame, are passed over."""
 
 
-@contextmanager
-def writing_outputs(outputs: Mapping[str, Path | list[Path] | None], inputs: Inputs = ()) -> Iterator[None]:
-    """Checks a command's output files before its work begins, and records them as ours when it has succeeded.
+def check_outputs(outputs: Outputs, inputs: Inputs = ()) -> list[Path]:
+    """Refuses a command's output files if writing any of them would lose something, and otherwise returns them."""
+    listed = {flag: own if isinstance(own, list) else [own] for flag, own in outputs.items() if own}
+    paths, inputs = [path for own in listed.values() for path in own], list(inputs)
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise UserError(f"{' and '.join(f'--{flag}' for flag in listed)} must each name a file of its own")
+    for flag, own in listed.items():
+        for path in own:
+            check_file(path, inputs, f"--{flag}={path}")
+    return paths
 
-    Args:
-        outputs: The file or files that each flag names, such as `{"out": path}`.
-        inputs: The files and folders that the command reads.
-    """
-    named = [
-        (flag, path) for flag, own in outputs.items() for path in (own if isinstance(own, list) else [own]) if path
-    ]
-    inputs = list(inputs)
-    if len({path.resolve() for _, path in named}) < len(named):
-        raise UserError(
-            f"{' and '.join(dict.fromkeys(f'--{flag}' for flag, _ in named))} must each name a file of its own"
-        )
-    for flag, path in named:
-        check_file(path, inputs, f"--{flag}={path}")
+
+@contextmanager
+def writing_outputs(outputs: Outputs, inputs: Inputs = ()) -> Iterator[None]:
+    """Checks a command's output files before its work begins, and records them as ours when it has succeeded."""
+    paths = check_outputs(outputs, inputs)
     yield
-    for _, path in named:
+    for path in paths:
         if path.is_file():
             with suppress(OSError):  # Without the record, the file is still known by its beginning.
                 _record_of(path).parent.mkdir(parents=True, exist_ok=True)

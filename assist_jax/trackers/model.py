@@ -22,6 +22,7 @@ from assist_jax.nn.kernels import PLAIN, Case, Execution
 from assist_jax.runtime.devices import Devices
 from assist_jax.storage import read_json, reading, replacing, write_json
 from assist_jax.storage.arrays import load_arrays, save_arrays
+from assist_jax.storage.formats import require_model_folder
 from assist_jax.storage.ownership import check_model_folder, copy_files
 from assist_jax.trackers.interface import Inputs
 from assist_jax.trackers.predictor import Predictor
@@ -174,8 +175,7 @@ class Model:
 
 def read_settings(folder: Path) -> dict[str, Any]:
     """Returns the content of a model folder's settings.json, or refuses a folder that is not a model's."""
-    if not (folder / "settings.json").is_file():
-        raise UserError(f"{folder} is not a model folder (it has no settings.json); give one such as RUN_DIR/primary")
+    require_model_folder(folder)
     return read_json(
         folder / "settings.json",
         "model",
