@@ -1,4 +1,4 @@
-"""Times training and rollout of the paper's AUX-DST, beside two PyTorch baselines.
+"""Times training and rollout of a tracker. The paper's AUX-DST is timed beside two PyTorch baselines.
 
 assist-jax benchmark --encoder=google/bert_uncased_L-2_H-128_A-2 --batch_size=32 --data=data/multiwoz24
 assist-jax benchmark --encoder=scratch:L-12_H-768_A-12 --baselines= --profile

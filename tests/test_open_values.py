@@ -2,9 +2,11 @@
 
 import random
 import string
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import tokenizers
 from support import (
     labelled,
     random_model,
@@ -16,10 +18,13 @@ from support import (
 
 from assist_jax import Tracker
 from assist_jax.batching.examples import Context
+from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.corpus.multiwoz_text import normalise_text
 from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.schema import build_schema
 from assist_jax.corpus.swaps import choose_swaps, swapped
+from assist_jax.trackers.registry import TRACKERS
 from assist_jax.trackers.turn_by_turn.open_inputs import COPY, KEEP
 
 
@@ -115,3 +120,24 @@ def test_a_value_inside_another_is_never_swapped():
     names = [Dialogue(str(n), (Turn("", "", {"name": f"n{n}", "town": f"t{n}"}),)) for n in range(20)]
     nested = Dialogue("d", (Turn("", "the ely inn in ely", {"name": "ely inn", "town": "ely"}),))
     assert list(choose_swaps([nested], build_schema(names, (), "train_dev", {}), 1, True, 0)) == [{}]
+
+
+def test_a_cased_encoder_finds_a_value_in_any_case_and_only_as_whole_tokens(model):
+    pieces = ["[UNK]", "[CLS]", "[SEP]", "a", "A", "the", "The", "acorn", "Ac", "##orn", "##ornet", "none"]
+    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece({t: i for i, t in enumerate(pieces)}, unk_token="[UNK]"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    cased = replace(model, tokenizer=Tokenizer(backend, 1, 2, 0))
+    said = ["a The Acorn a", "The Acorn the Acornet", "the Acornet"]
+    examples = labelled(cased, [Dialogue(text, (Turn("", text, {"name": "the acorn"}),)) for text in said]).examples
+    assert examples.per_turn["spans"][:, 0, 1].tolist() == [[3, 5], [2, 4], [-1, -1]]
+
+
+@pytest.mark.parametrize("kind", ["aux_dst", "som_dst"])
+def test_multiwoz_text_reads_raw_text_as_the_normalised_one(model, kind):
+    def tokens(flag, text):
+        config = replace(model.architecture.config, multiwoz_text=flag)
+        inputs = TRACKERS[kind].inputs(model.tokenizer, model.schema, config)
+        return inputs.examples([Context(inputs.tokenize([Turn(text, text)]), 0, {})]).per_token["token"].tolist()
+
+    raw = "I don't need a B&B"
+    assert tokens(False, raw) != tokens(True, raw) == tokens(False, normalise_text(raw))

@@ -77,7 +77,7 @@ def _on_hosts(main: Callable[[], None], many_hosts: bool) -> None:
         hosts.join(config)
         if not hosts.is_leader():
             log.disabled, sys.stdout = True, io.StringIO()
-    else:
+    if not config.coordinator or config.num_hosts == 1:
         stops_cleanly.set()  # Among several hosts the signal is JAX's.
     load_plugins(flags.FLAGS.plugins)
     main()

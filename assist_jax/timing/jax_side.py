@@ -14,6 +14,7 @@ from assist_jax.batching.examples import Context
 from assist_jax.batching.packing import Layout, build_batch
 from assist_jax.batching.prefetch import prefetch
 from assist_jax.nn.dropout import NO_DROPOUT
+from assist_jax.nn.products import matmul_precision
 from assist_jax.runtime.devices import Devices
 from assist_jax.timing.workload import LEARNING_RATE, Work, Workload
 from assist_jax.trackers.predictor import Reading
@@ -74,9 +75,10 @@ class JaxSide:
     def products(self, size: int) -> float:
         """Returns the seconds that one product of two square matrices takes."""
         matrix = jax.random.normal(jax.random.key(0), (size, size), self.devices.dtype(self._workload.config.precision))
-        jnp.matmul(matrix, matrix).block_until_ready()
-        began = time.perf_counter()
-        jax.block_until_ready([jnp.matmul(matrix, matrix) for _ in range(3)])
+        with matmul_precision(matrix.dtype):
+            jnp.matmul(matrix, matrix).block_until_ready()
+            began = time.perf_counter()
+            jax.block_until_ready([jnp.matmul(matrix, matrix) for _ in range(3)])
         return (time.perf_counter() - began) / 3
 
     def device_bytes(self) -> int | None:

@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -16,6 +15,7 @@ from assist_jax.batching.packing import Layout, build_batch, pack
 from assist_jax.corpus.dialogue import Turn
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.kernels import PLAIN, Execution, choose_kernel
+from assist_jax.nn.products import matmul_precision
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers import predictor
 from assist_jax.trackers.predictor import History, Reading, warn_of_cuts
@@ -54,8 +54,7 @@ def predict_step(
     @jax.jit
     def predict(params: Params, constants: Arrays, batch: Arrays) -> Arrays:
         network: TurnNetwork = nnx.merge(graph, params)
-        # Accelerators round float32 products by default, and would then predict differently from a CPU.
-        with jax.default_matmul_precision("highest" if dtype == jnp.float32 else "default"):
+        with matmul_precision(dtype):
             return (network.rank if ranked else network.predict)(batch, constants)
 
     return predict
