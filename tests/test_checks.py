@@ -35,7 +35,7 @@ def values(split):
         (dialogues({"user": "hi", "clerk": "Good morning."}), "reads it): clerk"),
         (dialogues({"user": "a cafÃ©"}), "has garbled: Ã© in d"),
         (dialogues(*({"user": "hi", "state": {"at": n}} for n in range(9))), "nearly every turn"),
-        ([{"id": "d", "user": "hi", "Remarks": "checked"}], "do not look like any"),
+        ([{"id": "d", "user": "hi", "Remarks": "checked"}], "look like none"),
         ([{"id": "1.23457E+15", "turn": 0, "user": "hi"}], "has rounded (export the ids as text): 1.23457E+15"),
         (sheet("NA"), "may mean unfilled"),
         ([{"dialogue_idx": "sng1", "dialogue": [{"transcript": "hi", "belief_state": {"size": "L"}}]}], "lost"),
@@ -107,8 +107,13 @@ def test_values_that_may_differ_are_not_merged():
 
 
 def test_a_column_that_is_no_slot_leaves_the_small_splits_too():
-    train = [{"id": "d", "user": "hi", "s": "v", "sent": f"10:{minute}"} for minute in range(10, 20)]
+    train = [{"id": "d", "user": "hi", "s": "v", "sent": f"2024-03-01 10:{minute}"} for minute in range(10, 20)]
     assert load_corpus(train=train, dev=train[:1]).schema.slots == ("s",)
+
+
+def test_a_slot_that_merely_changes_often_or_is_called_speaker_stays():
+    rows = [{"id": "d", "user": "hi", "speaker": f"number {n}"} for n in range(9)]
+    assert read_split(rows, "train").dialogues[0].states == [{"speaker": row["speaker"]} for row in rows]
 
 
 def test_a_prepared_folder_keeps_its_near_values(tmp_path):

@@ -37,7 +37,7 @@ WITH_GOLD = {
     "no turn numbers": lines({"dialogue_id": d, "user": "hi", "state": g, "pred": p} for d, _, g, p in TURNS),
     "keyed by turn": json.dumps({f"{d}_{t}": {"gt": g, "pred": p} for d, t, g, p in TURNS}),
     "keyed by dialogue": json.dumps(
-        {name: [{"gold": g, "pred": p} for d, _, g, p in TURNS if d == name] for name in ("a_1", "b_2")}
+        {name: [{"user": "hi", "gold": g, "pred": p} for d, _, g, p in TURNS if d == name] for name in ("a_1", "b_2")}
     ),
     "dialogues": lines(
         {"id": name, "turns": [{"user": "hi", "state": g, "predicted_state": p} for d, _, g, p in TURNS if d == name]}

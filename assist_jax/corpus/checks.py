@@ -17,8 +17,11 @@ _SAMPLE = 500
 """The number of dialogues by which a slot or an encoding is judged."""
 _GARBLED = re.compile("\u00c3[\u00a0-\u00bf]|\u00e2\u20ac.|\ufffd")
 """UTF-8 that was once decoded as Windows-1252, or a character that was lost."""
-_BOOKKEEPING = re.compile(r"(remark|comment|note)s?|annotator|label+er|timestamp|createdat|index|(utterance|message)id")
 _NOT_WESTERN = re.compile(r"[^\x00-\x7f]{6}")
+_IDS = re.compile(r".*(id|idx|index|stamp)")
+_REMARKS = re.compile(r"(remark|comment|note)s?|annotator|label+er|timestamp|createdat|index|(utterance|message)id")
+_NO_VALUE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:|(\S+ ){3}")
+"""The start of a time stamp or of a sentence."""
 
 
 def check_texts(part: Part) -> None:
@@ -56,22 +59,21 @@ def with_usual_spellings(parts: Mapping[str, Part], options: TableOptions) -> di
 
 
 def _not_slots(part: Part, options: TableOptions) -> list[str]:
-    """Returns the columns of a table that hold ids, texts or word tags. Other slots that never last are only noted."""
-    dialogues, found = part.dialogues[:_SAMPLE], []
+    """Returns the columns of a table that hold ids, times, texts or word tags. Other doubtful slots are only noted."""
+    dialogues, is_table, found = part.dialogues[:_SAMPLE], part.notes.has_slot_columns, []
     turns = [turn for dialogue in dialogues for turn in dialogue.turns]
     (followed, changed), named = _changes(dialogues), set(map(plain, options.slots))
     for slot in dict.fromkeys(slot for turn in turns for slot in turn.state or () if plain(slot) not in named):
         cells = [(turn.state[slot], turn.user) for turn in turns if turn.state and slot in turn.state]
-        distinct = len({value for value, _ in cells})
+        values = {value for value, _ in cells}
         never_lasts = followed[slot] >= 5 and changed[slot] >= 0.95 * followed[slot]
+        is_no_label = _IDS.fullmatch(plain(slot)) or 2 * sum(bool(_NO_VALUE.match(v)) for v in values) > len(values)
         tags = sum("O" in value.split() and len(value.split()) == len(user.split()) > 1 for value, user in cells)
-        if part.notes.has_slot_columns and ((never_lasts and 2 * distinct > len(cells)) or 2 * tags > len(cells) > 2):
+        if is_table and ((never_lasts and is_no_label and 2 * len(values) > len(cells)) or 2 * tags > len(cells) > 2):
             found.append(slot)
-        elif part.notes.has_slot_columns and _BOOKKEEPING.fullmatch(plain(slot)):
-            part.notes.add(
-                "column(s) are read as slots, but do not look like any (--ignore_columns leaves them out)", slot
-            )
-        elif never_lasts or distinct == len(turns) >= 20:
+        elif is_table and _REMARKS.fullmatch(plain(slot)):
+            part.notes.add("column(s) are read as slots, but look like none (--ignore_columns leaves them out)", slot)
+        elif never_lasts or len(values) == len(turns) >= 20:
             part.notes.add("slot(s) differ in nearly every turn (--ignore_columns leaves out a table's column)", slot)
     return found
 

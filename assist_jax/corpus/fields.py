@@ -9,7 +9,7 @@ from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
 
 _STATE = "state, belief state, dialogue state, dialog state, belief, bs, slot values, slots, dst"
-_TEXT = "utterance, transcript, text, content, message, parts, sentence, body, value"
+_TEXT = "content, utterance, transcript, text, message, parts, sentence, body, value"
 
 
 def _sided(sides: str) -> str:
@@ -29,7 +29,7 @@ _USUAL = {
     "bot utterance, agent response, agent message, agent utterance",
     "user": "user utterance, user, user text, user message, user transcript, customer, utterance, transcript, text, "
     "usr, usr utterance, usr utt, user utt, user input, customer message, customer utterance, human, message, content",
-    "speaker": "speaker, role, author role, from, author, sender, participant, who",
+    "speaker": "role, speaker, author role, from, author, sender, participant, who",
     "text": _TEXT,
     "state": _STATE,
     "predicted": _sided("pred, predicted, prediction, predictions, predict, preds, hyp")
@@ -80,7 +80,8 @@ class Fields:
             return None
         if role in self._paths and self._paths[role][0] in item:
             return self.options.titles[role]
-        return next((key for key in names_for(role, tuple(item), self.options) if isinstance(item[key], kinds)), None)
+        usual = (key for key in names_for(role, tuple(item), self.options) if plain(key) not in self._ignored)
+        return next((key for key in usual if isinstance(item[key], kinds)), None)
 
     def get(self, item: Any, role: str, kinds: Any = object) -> Any:
         """Returns the value that `key` finds, or None. A name with dots, such as `user.text`, is a path."""

@@ -46,7 +46,7 @@ def source_of(data: Any, name: str) -> Source:
         if isinstance(data, Mapping):
             text = json.dumps(json_value(data))
         else:
-            items = _rows(data, name) if hasattr(data, "columns") else map(_record, data)
+            items = _rows(data, name) if hasattr(data, "columns") and hasattr(data, "iloc") else map(_record, data)
             # An item a line makes the line number in a message the number of the item.
             text = "[" + ",\n".join(json.dumps(json_value(item)) for item in items) + "]"
     except RecursionError:

@@ -18,7 +18,6 @@ T = TypeVar("T")
 
 _WRAPPERS = ("dialogues", "dialogs", "conversations", "data", "sessions", "records", "rows", "results", "predictions")
 _IDS = ("id", "dialogue_id", "conversation_id", "dialogue_idx")
-_TURN_LISTS = {"log", "turns", "messages", "dialogue", "dial", "events", "0"}
 _KIND_NAMES: dict[type, str] = {str: "text", list: "a list", dict: "an object"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -105,30 +104,27 @@ def container_of(source: Source) -> str:
             if may_wrap and _lists_records(stream, fields):
                 return "wrapped"
             value = [] if may_wrap else stream.value()
-            if (
-                not keys
-                and isinstance(value, dict)
-                and (value.keys() & _TURN_LISTS or fields.key(value, "turns", list))
-            ):
+            if not keys and isinstance(value, dict) and _is_dialogue(value, fields):
                 return "keyed"
             keys.add(key)
             only_lists = only_lists and isinstance(value, list) and not fields.key({key: value}, "turns")
             if len(keys) > 100 and isinstance(value, dict | list):  # No dialogue has so many fields of these kinds.
                 return "keyed"
         last_line, is_alone = stream.line, not stream.peek()
-        if is_alone and only_lists and keys - _TURN_LISTS:
+        if is_alone and only_lists and keys - {"events", "dial"}:
             return "keyed"
         return "lines" if last_line == first_line and (is_alone or stream.line > last_line) else "objects"
 
 
 def _lists_records(stream: Stream, fields: Fields) -> bool:
     """Tells whether the list that starts here holds dialogues or rows. Any other list is read to its end."""
-    for _ in stream.entries("[]"):
-        item = stream.value()
-        is_message = fields.key(item, "speaker") and fields.key(item, "text") and not fields.key(item, "id")
-        if isinstance(item, dict) and not is_message:
-            return True
-    return False
+    items = (stream.value() for _ in stream.entries("[]"))
+    return any(fields.key(item, role) for item in items for role in ("id", "turn", "turns"))
+
+
+def _is_dialogue(value: dict[str, Any], fields: Fields) -> bool:
+    turns = fields.get(value, "turns", list)
+    return bool(value.keys() & {"log", "turns", "messages", "0"} or (turns and isinstance(turns[0], dict)))
 
 
 def part(owner: Any, key: str, kind: type[T], default: T | None = None) -> T:

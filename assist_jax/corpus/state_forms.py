@@ -16,7 +16,7 @@ _SECTIONS = {"semi": "", "book": "book "}
 _WRITTEN_PAIR = re.compile(
     r"(?P<slot>[^=:]+?)\s*(?:=|(?<!\d):)(?P<value>.*)|(?P<name>[^-\s]+-[^-]+)-(?P<rest>.*)", re.S
 )
-_FORMS = 'write it like {"hotel-area": "east"} or hotel-area=east, or name another field with --columns'
+_FORMS = 'write it like {"hotel-area": "east"} or hotel-area=east, or pass --columns or --ignore_columns'
 
 
 def flat_state(state: Any) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def read_states(
     corpus = Collection(path, options)
     source = corpus.lone_file(split)
     if source and not registered_format(source) and rows.marks_predictions(source):
-        found = _read_rows(source, keep_text)
+        found = _read_keyed(source) if rows.is_keyed_by_dialogue(source) else _read_rows(source, keep_text)
     elif source and not (layout := recognise(source)):
         found = _read_without_texts(source, keep_text)
     elif source and layout and layout.read is jsonl.read and options.near_values != "merge":
@@ -98,6 +98,8 @@ def _read_json_lines(source: Source, keep_text: bool) -> StateFile:
 
 def _read_without_texts(source: Source, keep_text: bool) -> StateFile:
     """Reads a file that is no corpus and marks no predictions in rows: plain rows of states, or keyed dialogues."""
+    if rows.is_keyed_by_dialogue(source):
+        return _read_keyed(source)
     keys = rows.first_keys(source)
     roles = {role for role in ("id", "turn", "gold") if names_for(role, tuple(keys), source.options)}
     if len(roles) > 1 or (roles and rows.is_keyed_by_turn(source)):

@@ -128,7 +128,7 @@ def _items(source: Source) -> Iterator[tuple[str, str, Any]]:
         yield from ((f"{source.name}, line {line}", "", item) for line, item in _table_items(source))
     elif is_keyed_by_turn(source):
         yield from ((f"{source.name}, {key!r}", key, item) for key, item in json_items(source))
-    elif container_of(source) != "keyed":
+    else:
         for number, record in enumerate(read_records(source), start=1):
             where, fields = f"{source.name}, line {record.line}", Fields(source.options)
             if isinstance(record.content, dict) and first_turns(record) and not fields.key(record.content, "turn"):
@@ -138,6 +138,12 @@ def _items(source: Source) -> Iterator[tuple[str, str, Any]]:
                     raise UserError(f"{where}: {error}") from None
             else:
                 yield where, "", record.content
+
+
+def is_keyed_by_dialogue(source: Source) -> bool:
+    """Tells whether a file is one JSON object with an entry for each dialogue."""
+    is_object = not source.is_workbook and is_json(source.text(2**16))
+    return is_object and container_of(source) == "keyed" and not is_keyed_by_turn(source)
 
 
 def is_keyed_by_turn(source: Source) -> bool:

@@ -45,20 +45,20 @@ def _speaker_column(source: Source, header: Header, cells: dict[str, set[str]]) 
     usual = names_for("speaker", tuple(cells), options)
     if usual and (_is_named(source, "speaker", usual[0]) or options.users):
         return usual[0]
-    if "system" in header.roles and not names_for("text", (text,), options):
-        return None
+    has_one_text = "system" not in header.roles
+    may_be_anyones = bool(names_for("text", (text,), options)) or (has_one_text and _is_named(source, "user", text))
     for title in (*usual, *cells):
         sides = {is_user(name, options) for name in cells[title] if not is_unspoken(name)}
-        has_one_text = "system" not in header.roles
-        if (title in usual and sides - {None} == {True, False}) or (has_one_text and sides == {True, False}):
+        if (may_be_anyones and title in usual and {True, False} <= sides) or (has_one_text and sides == {True, False}):
             return title
-        if has_one_text and plain(title) in ("speaker", "authorrole") and len(cells[title] - {""}) > 1:
-            raise UserError(
-                f"{source.name}: the column {title!r} names the speakers {some(sorted(cells[title] - {''}))}; "
-                f"say which of them is the user with --user_speaker=NAME, or pass --ignore_columns={title}"
-            )
-        if plain(title) in ("speaker", "role", "authorrole") and has_one_text and sides == {True}:
-            return title
+        if has_one_text and may_be_anyones and plain(title) in ("speaker", "role", "authorrole"):
+            if sides == {True}:
+                return title
+            if plain(title) != "role" and len(speakers := sorted(cells[title] - {""})) > 1:
+                raise UserError(
+                    f"{source.name}: the column {title!r} names the speakers {some(speakers)}; say which is the user "
+                    "with --user_speaker=NAME, or if it is a slot, list the slots with --slot_columns"
+                )
     return None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.layouts.base import PUBLISHED, first_item, read_dialogues
 from assist_jax.corpus.multiwoz_rules import cleaned
-from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, part
+from assist_jax.corpus.records import Record, each, labelled_turn, part
 from assist_jax.corpus.sources import Source
 from assist_jax.corpus.state_forms import flat_state
 
@@ -38,12 +38,11 @@ def read(source: Source) -> Iterator[Dialogue]:
 
         def turn(entry: Any) -> Turn:
             system, user = part(entry, "system_transcript", str, ""), part(entry, "transcript", str)
-            key = "turn_label" if only_changes else "belief_state"
-            if entry.get(key) is None:
-                raise Malformed(f'"{key}" is missing')
+            if (labels := entry.get("turn_label" if only_changes else "belief_state")) is None:
+                return labelled_turn(system.strip(), user.strip(), None)
             if not only_changes:
                 state.clear()
-            state.update(flat_state(entry[key]))
+            state.update(flat_state(labels))
             state.pop("request", None)
             return labelled_turn(system.strip(), user.strip(), state)
 
