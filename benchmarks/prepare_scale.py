@@ -9,7 +9,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from pathlib import Path
 
@@ -17,14 +16,13 @@ COPIES = 10
 
 
 def prepare(corpus: Path, out: Path) -> tuple[float, float]:
-    """The command's seconds, and its peak memory in GB."""
-    began = time.monotonic()
+    """Runs the command, and returns its CPU seconds and its peak memory in GB."""
     argv = [sys.executable, "-m", "assist_jax.prepare", f"--input={corpus}", f"--out={out}"]
     process = subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(argv)} failed")
-    return time.monotonic() - began, usage.ru_maxrss / 1e6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
 
 
 def write_copies(corpus: Path, folder: Path) -> None:

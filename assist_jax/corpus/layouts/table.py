@@ -167,8 +167,9 @@ class _Table:
     def _content(self, row: list[str], cells: dict[str, str]) -> list[Turn | Message]:
         """Returns what a row says. With `only_changes`, a slot that the row clears is kept in its state as none."""
         keeps_none, alternatives = self._source.options.only_changes, None
-        values = ((slot, self._value(slot, row[column])) for slot, column in self._slots.items() if row[column])
-        state = {slot: value for slot, value in values if value != NONE or keeps_none}
+        passed_over = ("",) if keeps_none else ("", NONE)  # Most cells are these, so this saves much time.
+        filled = [(slot, row[column]) for slot, column in self._slots.items() if row[column] not in passed_over]
+        state = {slot: value for slot, cell in filled if (value := self._value(slot, cell)) != NONE or keeps_none}
         if "state" in cells:
             written = flat_state(cells["state"])
             turn = labelled_turn("", "", written)
