@@ -13,7 +13,7 @@ from assist_jax.corpus.options import TableOptions
 from assist_jax.reports.score_tables import TABLES, overview, remarks
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "predictions gold split lenient report json",
+    "Common": "predictions gold split lenient report json plugins",
     "Tables": "table export fga_lambda",
     "Matching": ScoringConfig,
     "Reading files": TableOptions,

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
-from support import ROOT, SMALL, invoke, one_device, python_of, small_flags, states_of
+from support import ROOT, SMALL, invoke, one_device, python_of, small_config, small_flags, small_run, states_of
 
 import assist_jax
 from assist_jax import UserError, extending
@@ -16,6 +16,8 @@ from assist_jax.batching.dialogue_packing import layout_for, pack_examples
 from assist_jax.batching.examples import Examples
 from assist_jax.corpus.readers import read_file
 from assist_jax.runs import results
+from assist_jax.runs.assist import run_assist
+from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.settings import Settings
 from assist_jax.trackers.model import Model
 
@@ -70,6 +72,14 @@ def test_each_stage_is_a_function_that_finds_its_work_done(finished, corpus, run
     assert "Agreement" in repr(assist_jax.run_study(in_memory, study="examples", seeds=[0], **flags))
     with pytest.raises(UserError, match="holds another corpus; name another run_dir"):
         assist_jax.fit(assist_jax.load_corpus(**corpus | {"train": corpus["train"][1:]}), **flags)
+
+
+def test_a_run_reads_its_own_files_without_the_encoding_detector(finished, run_copy, monkeypatch):
+    """A stock GPU image lacks it, and launch/accelerator_check.sh must pass there."""
+    monkeypatch.setitem(sys.modules, "chardet", None)
+    run = small_run(small_config(finished.data.folder, run_copy))
+    assert len(PseudoLabels(run, run.stages["aux"]).load()) == 120
+    assert run_assist(run)["primary"] == results.read(finished)["primary"]
 
 
 def test_python_values_become_what_the_command_line_gives(tmp_path):

@@ -14,7 +14,7 @@ def json_lines(content: bytes, name: str) -> Iterator[bytes]:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise UserError(f'{name} is a Parquet file, which needs pyarrow: pip install "assist-jax[parquet]"') from None
+        raise UserError(f'{name} is a Parquet file, which needs pyarrow: pip install ".[parquet]"') from None
     try:
         for batch in pyarrow.parquet.ParquetFile(io.BytesIO(content)).iter_batches(batch_size=256, use_threads=False):
             for row in batch.to_pylist():

@@ -20,7 +20,7 @@ from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest, replacing
-from assist_jax.storage.ownership import Inputs, check_prepared_folder
+from assist_jax.storage.ownership import Inputs, check_prepared_folder, stored_record
 
 Splits = dict[str, list[Dialogue]]
 
@@ -117,7 +117,8 @@ class Prepared:
         """Returns the dialogues of `split`, exactly as they are stored."""
         if split not in self._splits:
             path = self._path(split)
-            self._splits[split] = read_file(path)
+            digests = stored_record(self.folder / "schema.json", "schema").get("files", {})
+            self._splits[split] = read_file(path, written_as=digests.get(path.name))
             require_states(self._splits[split], str(path))
         return self._splits[split]
 

@@ -34,6 +34,7 @@ from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.records import Record, container_of, first_record, is_json
 from assist_jax.corpus.sources import Source, list_sources
 from assist_jax.errors import UserError, some
+from assist_jax.storage import file_digest
 
 
 class Format(NamedTuple):
@@ -175,9 +176,16 @@ def read_source(source: Source, *, keep_empty: bool = False) -> list[Dialogue]:
     return dialogues
 
 
-def read_file(path: Path, *, keep_empty: bool = False) -> list[Dialogue]:
-    """Returns what `read_source` makes of a file, or of the only file in a folder or zip."""
-    return read_source(only_source(path), keep_empty=keep_empty)
+def read_file(path: Path, *, keep_empty: bool = False, written_as: str | None = None) -> list[Dialogue]:
+    """Returns what `read_source` makes of a file, or of the only file in a folder or zip.
+
+    Args:
+        path: The file.
+        keep_empty: Whether to keep dialogues that have no turns.
+        written_as: The digest that the file had when this project wrote it. If it still has it, it is in UTF-8.
+    """
+    encoding = "utf-8" if written_as and written_as == file_digest(path) else None
+    return read_source(replace(only_source(path), encoding=encoding), keep_empty=keep_empty)
 
 
 def only_source(path: Path) -> Source:

@@ -14,8 +14,6 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, TextIO
 
-import chardet
-
 from assist_jax.corpus import parquet
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
@@ -44,6 +42,7 @@ class Source:
         open_bytes: Opens it anew.
         options: The flags that say how it is read.
         notes: Where a reader accounts for what it drops or changes.
+        encoding: Its encoding, if that is known because this project wrote it.
     """
 
     name: str
@@ -51,6 +50,7 @@ class Source:
     open_bytes: Callable[[], IO[bytes]]
     options: TableOptions = field(default_factory=TableOptions)
     notes: Notes = field(default_factory=Notes, compare=False)
+    encoding: str | None = None
 
     @property
     def path(self) -> PurePosixPath:
@@ -78,7 +78,7 @@ class Source:
 
     def open(self) -> TextIO:
         """Opens the file as text, whatever its encoding and line ends."""
-        encoding = self._encoding
+        encoding = self.encoding or self._encoding
         return io.TextIOWrapper(self.open_bytes(), encoding)
 
     def text(self, limit: int = -1) -> str:
@@ -102,6 +102,8 @@ class Source:
 
     @cached_property
     def _encoding(self) -> str:
+        import chardet  # A stock GPU image lacks it, and can still train on what this project wrote.
+
         content = self.content()
         found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
         encoding = found["encoding"] or "utf-8"

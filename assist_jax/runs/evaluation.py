@@ -67,7 +67,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
         and file_digest(path) == earlier["predictions"]
     ):
         log.info(f"evaluate {stage.name}: already done, skipped")
-        predicted, seconds = read_file(path), earlier["rollout_seconds"]
+        predicted, seconds = read_file(path, written_as=earlier["predictions"]), earlier["rollout_seconds"]
     else:
         check_file(path)
         began = time.monotonic()

@@ -62,8 +62,9 @@ class PseudoLabels:
 
         Where a tracker with an open vocabulary wrote a value that is no candidate, the noisy label stands in for it.
         """
-        is_open, replaced = (self.record() or {}).get("open_vocabulary"), 0
-        by_id = {dialogue.id: dialogue for dialogue in read_file(self.path)}
+        record = self.record() or {}
+        is_open, replaced = record.get("open_vocabulary"), 0
+        by_id = {dialogue.id: dialogue for dialogue in read_file(self.path, written_as=record.get("file"))}
         labels = []
         for dialogue in self._run.dialogues("train"):
             if dialogue.id not in by_id or len(by_id[dialogue.id].turns) != len(dialogue.turns):

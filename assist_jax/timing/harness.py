@@ -34,7 +34,7 @@ def run_benchmark(config: RunConfig, settings: BenchmarkConfig) -> dict[str, Any
     """
     names = settings.baseline_list
     if names and not importlib.util.find_spec("torch"):
-        log.warning("PyTorch is not installed, so only our side is timed; the extra is assist-jax[benchmark]")
+        log.warning("PyTorch is not installed, so only our side is timed; add it with pip install '.[benchmark]'")
         names = []
     if names and config.primary_model != "aux_dst":
         log.warning(f"the PyTorch sides have only AUX-DST, so {config.primary_model} is timed alone")
