@@ -2,7 +2,6 @@ import os
 import shutil
 import tempfile
 from collections import Counter
-from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -14,16 +13,16 @@ os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true --xla_cpu_use_fusion_emitters=false"
 )
 os.environ["OMP_NUM_THREADS"] = "1"
-if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share the cache of the process that started them.
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="assist-jax-xla-")
-    os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "huggingface")))
-    os.environ["XDG_CACHE_HOME"] = os.environ["JAX_COMPILATION_CACHE_DIR"] + "/home"
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share the folders of the process that started them.
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(caches / "huggingface"))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(caches / "assist-jax" / "test-xla")
+    os.environ["XDG_CACHE_HOME"] = os.environ["ASSIST_JAX_TEST_SHARED"] = tempfile.mkdtemp(prefix="assist-jax-tests-")
 
 import filelock
-import jax
 import pytest
 from hypothesis import settings
-from support import small_config, small_run
+from support import optimised, small_config, small_run
 
 from assist_jax.corpus import demo
 from assist_jax.corpus.prepared import read_splits, write_prepared
@@ -39,7 +38,13 @@ keep_compilations()
 
 def pytest_unconfigure():
     if "PYTEST_XDIST_WORKER" not in os.environ:
-        shutil.rmtree(os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+        shutil.rmtree(os.environ["ASSIST_JAX_TEST_SHARED"], ignore_errors=True)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that neither process is left alone with one at the end."""
+    first = ("test_demo", "test_studies", "test_trackers", "test_commands", "test_hosts", "test_alpha", "test_training")
+    items.sort(key=lambda item: first.index(item.path.stem) if item.path.stem in first else len(first))
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -72,12 +77,9 @@ def corpus():
 def _optimised_stages():
     """A stage takes hundreds of steps, so its step alone is worth optimising. Stages of one shape share it."""
     fit, train_step = executor.fit, trainer.train_step
-    optimised = cache(
-        lambda step: jax.jit(step, donate_argnums=0, compiler_options={"xla_backend_optimization_level": 1})
-    )
 
     def quick_fit(*arguments):
-        with mock.patch.object(trainer, "train_step", lambda *settings: optimised(train_step(*settings))):
+        with mock.patch.object(trainer, "train_step", lambda *own: optimised(train_step(*own), donate_argnums=0)):
             return fit(*arguments)
 
     with mock.patch.object(executor, "fit", quick_fit):
@@ -87,7 +89,7 @@ def _optimised_stages():
 @pytest.fixture(scope="session")
 def shared():
     """A folder that all the processes of this test run see."""
-    return Path(os.environ["JAX_COMPILATION_CACHE_DIR"], "shared")
+    return Path(os.environ["ASSIST_JAX_TEST_SHARED"], "shared")
 
 
 @pytest.fixture(scope="session")

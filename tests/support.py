@@ -1,6 +1,7 @@
 """Small things that many tests build."""
 
 import contextlib
+import functools
 import io
 import os
 import re
@@ -71,6 +72,12 @@ def command(*arguments, cwd=None, wait=True, output=subprocess.DEVNULL, **enviro
     if not wait:
         return subprocess.Popen(argv, cwd=cwd, env=env, stdout=output, stderr=output, text=True)
     return subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
+
+
+@functools.cache
+def optimised(step, **options):
+    """The tests compile without optimising. This is for a jitted function that runs often enough to be worth it."""
+    return jax.jit(step, compiler_options={"xla_backend_optimization_level": 1}, **options)
 
 
 def one_device():

@@ -129,7 +129,7 @@ def test_a_tracker_of_the_users_own_trains_audits_and_serves(finished, data, run
     ]
     done = invoke("pipeline", *small_flags(data, run_copy), *own, "--overwrite", "--json")
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["primary"]["sa"] > 65, "an untrained one fills nearly every slot wrongly"
+    assert json.loads(done.stdout)["primary"]["gca"] > 8
     predicted = read_file(run_copy / "predictions" / "primary_test.jsonl")
     tracker, longest = assist_jax.Tracker.load(run_copy / "primary"), max(predicted, key=lambda d: len(d.states[-1]))
     live = tracker.start()

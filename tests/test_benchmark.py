@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import command
+from support import invoke
 
 from assist_jax import UserError
 from assist_jax.config import BenchmarkConfig, RunConfig
@@ -73,9 +73,11 @@ def test_a_baseline_with_another_loss_is_refused():
         harness._check_losses({"ours": lambda *_: (90.0, 0), "tuned": lambda *_: (90.1, 0)}, 4)
 
 
-def test_the_command_prints_its_figures_and_writes_a_trace(data, tmp_path):
+def test_the_command_prints_its_figures_and_writes_a_trace(data, tmp_path, monkeypatch):
+    monkeypatch.setitem(harness._PRODUCT_SIZES, "cpu", 128)
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
     flags = [f"--encoder={ENCODER}", f"--data={data}", "--max_length=64", "--run_secs=0", "--repeats=2"]
-    done = command("benchmark", *flags, "--notorch_compile", "--profile", "--json", cwd=tmp_path)
+    done = invoke("benchmark", *flags, "--notorch_compile", "--profile", "--json", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     results = json.loads(done.stdout)
     ours, *theirs = (side["loss"] for side in results["sides"].values())

@@ -6,10 +6,11 @@ import sys
 import zipfile
 
 import pytest
-from support import ROOT, command, one_device, python_of
+from support import ROOT, command, one_device, optimised, python_of
 
 from assist_jax.corpus import demo
 from assist_jax.runs import executor, results
+from assist_jax.trackers.turn_by_turn import predictor
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,8 @@ def test_the_tutorial_finds_real_errors_and_ends_with_a_tracker(home, printed, m
     """Its DataFrames must give exactly the demo's corpus, or the demo's models would be refused."""
     monkeypatch.chdir(home)
     monkeypatch.setattr(executor, "fit", lambda *_: pytest.fail("it was trained again"))
-    names = {}
+    step, names = predictor.predict_step, {}
+    monkeypatch.setattr(predictor, "predict_step", lambda *own: optimised(step(*own)))
     with one_device():
         exec(python_of("tutorial.md"), names)
     truth = {dialogue.id: dialogue.states for dialogue in demo.generate(noisy=False)["train"]}

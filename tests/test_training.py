@@ -195,9 +195,10 @@ def test_training_goes_on_while_a_checkpoint_is_written(model, reference, tmp_pa
     after_step(lambda _, taken: taken == 4 and went_on.set())
     waits = []
     monkeypatch.setattr(checkpoints, "save_checkpoint", lambda *a: waits.append(went_on.wait(20)) or save(*a))
-    fit(model, tmp_path, checkpoint_secs=0)
+    rising = itertools.count()  # The last checkpoint may be of either epoch, and the second must be the best.
+    fit(model, tmp_path, checkpoint_secs=0, validate=lambda _: next(rising))
     assert waits and all(waits)
-    assert_close(fit(model, tmp_path)[0].params, reference, 0)
+    assert_close(fit(model, tmp_path, validate=lambda _: next(rising))[0].params, reference, 0)
 
 
 def test_a_full_disk_is_named_and_the_last_checkpoint_kept(model, reference, tmp_path, monkeypatch):

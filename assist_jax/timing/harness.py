@@ -18,6 +18,8 @@ from assist_jax.timing.workers import Worker
 
 TASKS = ("train", "rollout")
 BASELINES = ("reference_style", "tuned")
+_PRODUCT_SIZES = {"cpu": 2048}
+"""The side of the square matrices whose product shows the peak, where it is not an accelerator's."""
 _LOSS_TURNS, _LOSS_TOLERANCE = 4, 1e-4
 _FEWEST = {"train": 3, "rollout": 12}
 """The fewest training steps, and the fewest dialogues, in a timed run."""
@@ -55,7 +57,7 @@ def run_benchmark(config: RunConfig, settings: BenchmarkConfig) -> dict[str, Any
                 losses = _check_losses(sides | {"ours": like_theirs}, turns)
         else:
             losses = _check_losses(sides, turns)
-        size, products = 2048 if notes["ours"]["platform"] == "cpu" else 8192, []
+        size, products = _PRODUCT_SIZES.get(notes["ours"]["platform"], 8192), []
         runs: dict[str, dict[str, list[Any]]] = {}
         results: dict[str, Any] = {}
         for task in TASKS:
