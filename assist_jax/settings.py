@@ -23,6 +23,7 @@ from assist_jax.config import (
 )
 from assist_jax.corpus.options import SplitOptions, TableOptions
 from assist_jax.errors import UserError
+from assist_jax.runtime.plugins import load_plugins
 from assist_jax.studies.config import StudyConfig
 
 Group = TypeVar("Group")
@@ -80,7 +81,7 @@ FLAGS = {spec.name: spec for spec in all_settings(*_RUN_GROUPS, *_OTHER_GROUPS)}
 
 
 class Settings:
-    """The flags of one call, with a recipe's flags beneath them.
+    """The flags of one call, with a recipe's flags beneath them. Making one imports the `plugins` that it names.
 
     Args:
         recipe: The name of a recipe that ships with the package, or the path of a flagfile.
@@ -95,6 +96,7 @@ class Settings:
         self.own = {name: value for name, value in flags.items() if value is not None}
         flags = (read_recipe(recipe) if recipe else {}) | self.own
         self.given = {name: typed_value(_field_of(name), value) for name, value in flags.items()}
+        load_plugins(self.given.get("plugins", ""))
 
     def of(self, group: type[Group]) -> Group:
         """Returns one dataclass of settings, such as `ScoringConfig`, filled from the flags."""

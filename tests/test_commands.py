@@ -81,6 +81,7 @@ def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpu
         (["pipeline", "--stage_flags=aux:heldout_share=0"], "is for the whole run"),
         (["pipeline", "--stage_flags=aux:epochs=0"], "--aux_epochs=0 is out of range"),
         (["pipeline", "--plugins=nope.py"], "--plugins=nope.py cannot be imported"),
+        (["train", "--stage=aux", "--dry_run"], "only pipeline has --dry_run"),
         (["label"], "train --stage=aux"),
         (["train", "--stage=primary"], "assist-jax label"),
         (["evaluate"], "train --stage=primary"),

@@ -21,6 +21,8 @@ def run_config(settings: Settings, corpus: Any = None, write: bool = True) -> Ru
             written to the caller's own `data`, or else to `RUN_DIR/data`. None leaves `data` as the flags have it.
         write: Whether to write that folder. A dry run only names it.
     """
+    if write and settings.command.dry_run:
+        raise UserError("this function would do its work; for a dry run, call plan_stages with the same arguments")
     if corpus is None:
         return settings.run
     if _is_prepared(corpus):
@@ -50,7 +52,7 @@ def names_corpus(settings: Settings) -> bool:
 
 def prepare_if_named(settings: Settings) -> None:
     """Prepares `data` if the flags name a corpus. Among several hosts, it is prepared once on each disk."""
-    if not names_corpus(settings):
+    if settings.command.dry_run or not names_corpus(settings):
         return
     data = settings.required("data", "DIR, where the prepared corpus goes")
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from assist_jax.api.corpora import Location
 from assist_jax.api.runs import names_corpus, prepare_if_named, run_config
-from assist_jax.errors import UserError
 from assist_jax.reports.run_tables import scores_table
 from assist_jax.runtime.console import shows_progress
 from assist_jax.settings import Settings
@@ -57,8 +56,6 @@ def fit(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> 
         >>> run.scores["primary"]["jga"]
     """
     settings = Settings(recipe, **flags)
-    if settings.command.dry_run:
-        raise UserError("fit always trains; for a dry run, call plan_stages with the same arguments")
     if corpus is None:
         prepare_if_named(settings)
     config = run_config(settings, corpus)

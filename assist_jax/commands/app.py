@@ -16,7 +16,6 @@ from assist_jax.config import HostConfig
 from assist_jax.errors import Preempted, UserError
 from assist_jax.runtime.allocator import keep_freed_memory
 from assist_jax.runtime.console import log, show_messages
-from assist_jax.runtime.plugins import load_plugins
 from assist_jax.settings import Settings
 from assist_jax.storage.files import stops_cleanly
 
@@ -38,8 +37,9 @@ def run(main: Callable[[], None], many_hosts: bool = False, own_flags: FlagGroup
     if {"--help", "-help", "-h", "-?", "--helpshort"} & set(sys.argv[1:]):
         print(help_text(sys.modules["__main__"].__doc__ or "", own_flags or STAGE_FLAGS))
         sys.exit(0)
+    has_dry_run = any("dry_run" in str(group).split() for group in (own_flags or {}).values())
     try:
-        app.run(lambda _: _on_hosts(main, many_hosts), flags_parser=parse_flags)
+        app.run(lambda _: _on_hosts(main, many_hosts, has_dry_run), flags_parser=parse_flags)
     except UserError as error:
         fail(str(error))
     except BrokenPipeError:  # As in `assist-jax score ... | head`.
@@ -64,8 +64,10 @@ def run(main: Callable[[], None], many_hosts: bool = False, own_flags: FlagGroup
         )
 
 
-def _on_hosts(main: Callable[[], None], many_hosts: bool) -> None:
-    config = Settings(**given_flags()).of(HostConfig)
+def _on_hosts(main: Callable[[], None], many_hosts: bool, has_dry_run: bool) -> None:
+    if flags.FLAGS.dry_run and not has_dry_run:
+        raise UserError("only pipeline has --dry_run, and this command would do its work; leave the flag out")
+    config = Settings(**given_flags() | {"plugins": None}).of(HostConfig)  # A plugin might start JAX too early.
     if config.coordinator:
         if not many_hosts:
             raise UserError("this command runs on one host; leave out --coordinator")
@@ -79,7 +81,6 @@ def _on_hosts(main: Callable[[], None], many_hosts: bool) -> None:
             log.disabled, sys.stdout = True, io.StringIO()
     if not config.coordinator or config.num_hosts == 1:
         stops_cleanly.set()  # Among several hosts the signal is JAX's.
-    load_plugins(flags.FLAGS.plugins)
     main()
 
 

@@ -12,7 +12,7 @@ def load_plugins(names: str) -> None:
     for name in filter(None, map(str.strip, names.split(","))):
         path = Path(name).expanduser()
         if path.suffix == ".py" and path.is_file():
-            sys.path.append(str(path.resolve().parent))
+            sys.path += {str(path.resolve().parent)} - set(sys.path)
             name = path.stem
         try:
             module = importlib.import_module(name)

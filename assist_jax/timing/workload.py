@@ -17,6 +17,7 @@ from assist_jax.encoders.loading import Encoder, load_encoder
 from assist_jax.timing.generated import generate, plain_words
 from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
+from assist_jax.trackers.registry import check_tracker
 from assist_jax.training.labels import TrainingSet, training_set
 
 LEARNING_RATE = 2.5e-5
@@ -93,6 +94,7 @@ def build_workload(config: RunConfig, dialogues: int = _DIALOGUES, candidates_ti
         dialogues: The most dialogues to use.
         candidates_times: Multiplies the number of candidates in generated dialogues.
     """
+    check_tracker(config.primary_model, f"--primary_model={config.primary_model}")
     if config.data:
         prepared = Prepared(Path(config.data).expanduser())
         train, schema = prepared.split("train"), prepared.schema
