@@ -175,7 +175,7 @@ class RunConfig(Checked):
         low=0,
         high=0.9,
     )
-    aux_model: str = setting("aux_dst", "The auxiliary tracker: aux_dst, star or som_dst.")
+    aux_model: str = setting("aux_dst", "The auxiliary tracker: aux_dst, star, som_dst or read_once.")
     aux_epochs: int = setting(30, "Epochs on the clean set.", low=1)
     aux_learning_rate: float = setting(2.5e-5, "Peak rate of the auxiliary model.", low=0, high=1)
     aux_init: str = setting(
@@ -183,7 +183,9 @@ class RunConfig(Checked):
         "Start the auxiliary model from the pretrained encoder, or from the baseline trained on the noisy set.",
         choices=("encoder", "baseline"),
     )
-    primary_model: str = setting("aux_dst", "The primary tracker, and the baseline: aux_dst, star or som_dst.")
+    primary_model: str = setting(
+        "aux_dst", "The primary tracker, and the baseline: aux_dst, star, som_dst or read_once."
+    )
     primary_epochs: int = setting(12, "Epochs on the noisy set.", low=1)
     primary_learning_rate: float = setting(2.5e-5, "Peak rate of the primary model.", low=0, high=1)
     alpha: float | str = setting(

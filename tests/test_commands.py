@@ -72,7 +72,7 @@ def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpu
         (["train", "aux"], "'aux' is not a flag"),
         (["train"], "--stage is missing"),
         (["embed", "--value_vectors=mean"], "one of cls, whitened"),
-        (["pipeline", "--recipe=nope"], "cpu_paper, cpu_study, demo, gpu"),
+        (["pipeline", "--recipe=nope"], "cpu_paper, cpu_study, demo, fast, gpu"),
         (["pipeline", "--flagfile=nope.cfg"], "nope.cfg"),
         (["pipeline", "--data=nope"], "assist-jax prepare"),
         (["pipeline", "--primary_model=nope"], "--primary_model=nope"),

@@ -4,8 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from assist_jax.batching.examples import Examples
-from assist_jax.batching.packing import Layout, pack, training_layout
+from assist_jax.batching.examples import Arrays, Examples
+from assist_jax.batching.packing import Layout, build_batch, pack, training_layout
+
+
+class RowPacker:
+    """The usual `Packer`. It packs every epoch anew, and the encoder takes each row as one sequence."""
+
+    def __init__(self, examples: Examples, batch_size: int, row_tokens: int | None, seed: int) -> None:
+        self._examples, self.layout = examples, layout_for(examples, batch_size, row_tokens)
+
+    def plan(self, rng: np.random.Generator | None = None) -> np.ndarray:
+        """Returns the turns of each row of an epoch, as `pack` does."""
+        return pack_examples(self._examples, self.layout, rng)
+
+    def turns(self, plan: np.ndarray) -> int:
+        """Returns how many turns some rows hold."""
+        return int((plan >= 0).sum())
+
+    def build(self, plan: np.ndarray, layout: Layout) -> Arrays:
+        """Builds the batch of some rows."""
+        return build_batch(self._examples, plan, layout)
 
 
 def layout_for(examples: Examples, batch_size: int, row_tokens: int | None = None) -> Layout:

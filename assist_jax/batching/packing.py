@@ -21,6 +21,8 @@ class Layout:
     rows: int
     tokens: int
     turns: int
+    blocks: int = 1
+    """The number of equal parts of a row, which the encoder takes as separate sequences."""
 
 
 def pack(lengths: np.ndarray, layout: Layout, rng: np.random.Generator | None = None) -> np.ndarray:

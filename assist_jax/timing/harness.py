@@ -56,7 +56,7 @@ def run_benchmark(config: RunConfig, settings: BenchmarkConfig) -> dict[str, Any
             with closing(Worker("ours", published)) as like_theirs:
                 losses = _check_losses(sides | {"ours": like_theirs}, turns)
         else:
-            losses = _check_losses(sides, turns)
+            losses = _check_losses(sides, turns) if config.primary_model == "aux_dst" else {}
         size, products = _PRODUCT_SIZES.get(notes["ours"]["platform"], 8192), []
         runs: dict[str, dict[str, list[Any]]] = {}
         results: dict[str, Any] = {}
@@ -74,7 +74,7 @@ def run_benchmark(config: RunConfig, settings: BenchmarkConfig) -> dict[str, Any
                 results[task]["profile"] = sides["ours"]("trace", folder, task, _FEWEST[task])[0]
         for name, side in sides.items():
             peak = side("device_bytes")[0] or side("host_bytes")[0]
-            notes[name] |= {"loss": losses[name], "peak_memory_gb": round(peak / 1e9, 2)}
+            notes[name] |= {"loss": losses.get(name), "peak_memory_gb": round(peak / 1e9, 2)}
     peak_flops = 2 * size**3 / min(products)
     for task in TASKS:
         flops = workload["forward_flops_a_token"] * (3 if task == "train" else 1)

@@ -18,6 +18,7 @@ from assist_jax.nn.products import matmul_precision
 from assist_jax.runtime.devices import Devices
 from assist_jax.timing.workload import LEARNING_RATE, Work, Workload
 from assist_jax.trackers.predictor import Reading
+from assist_jax.trackers.registry import TRACKERS
 from assist_jax.trackers.turn_by_turn.predictor import TurnPredictor
 from assist_jax.training.step import mixed_loss
 from assist_jax.training.trainer import Trainer
@@ -42,7 +43,13 @@ class JaxSide:
         self._trainer = Trainer(workload.model, workload.data, workload.config, 30, LEARNING_RATE, self.devices)
         self._trainer.start()
         self._numbers = (number % self._trainer.steps for number in count())
-        self._predictor = _FromLabels(workload, self.devices)
+        # Only a turn-by-turn tracker's speed depends on what it predicts.
+        model, config = workload.model, workload.config
+        self._predictor: Any = (
+            _FromLabels(workload, self.devices)
+            if issubclass(TRACKERS[model.architecture.kind].predictor, TurnPredictor)
+            else model.predictor(self.devices, config.precision, config.attention)
+        )
         self._warm = False
 
     def loss(self, turns: int) -> float:

@@ -17,12 +17,15 @@ import jax
 import numpy as np
 from flax import nnx
 
+from assist_jax.batching.dialogue_packing import RowPacker
 from assist_jax.batching.examples import Arrays, Examples
+from assist_jax.batching.packing import Layout
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.bert import BertShape
+from assist_jax.encoders.cache import Cache
 from assist_jax.nn.dropout import Dropout
 
 if TYPE_CHECKING:
@@ -76,6 +79,22 @@ class Network(Protocol):
         """
 
 
+class Packer(Protocol):
+    """Lays a training set out in rows. Most tracker kinds can use `RowPacker`."""
+
+    layout: Layout
+    """The shape of a step, which must not depend on the devices."""
+
+    def plan(self, rng: np.random.Generator | None = None) -> np.ndarray:
+        """Returns an array with an entry for each row of an epoch. Their number must not depend on `rng`."""
+
+    def turns(self, plan: np.ndarray) -> int:
+        """Returns how many turns some entries of a plan hold."""
+
+    def build(self, plan: np.ndarray, layout: Layout) -> Arrays:
+        """Builds the batch of some entries of a plan. Each array has `layout.rows` rows, some perhaps empty."""
+
+
 class TrackerSpec(NamedTuple):
     """A kind of tracker: how to build each of its three parts, and where it departs from the usual."""
 
@@ -95,6 +114,10 @@ class TrackerSpec(NamedTuple):
     """A function that changes each training batch on the host, given the settings, the epoch and a generator."""
     swap_share: Callable[[ModelConfig], float] = lambda _: 0.0
     """The value of `--swap_share` that it trains with if that flag is unset."""
+    packer: Callable[[Examples, int, int | None, int], Packer] = RowPacker
+    """It is given the examples, `--batch_size`, `--row_tokens` and `--seed`."""
+    cache_arrays: Callable[[Cache], Arrays] = Cache.arrays
+    """Lays out the slot/value cache for its network."""
 
 
 def tokenize(inputs: Inputs, dialogues: Sequence[Dialogue]) -> Tokens:

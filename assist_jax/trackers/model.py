@@ -124,7 +124,7 @@ class Model:
     @property
     def constants(self) -> Arrays:
         """The arrays that the network reads and training leaves alone."""
-        return self.cache.arrays() | self.inputs.constants()
+        return TRACKERS[self.architecture.kind].cache_arrays(self.cache) | self.inputs.constants()
 
     def predictor(
         self, devices: Devices, precision: str = "float32", attention: str = "auto", ranked: bool = False

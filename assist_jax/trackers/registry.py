@@ -6,6 +6,11 @@ from assist_jax.config import STAGE_NAMES, ModelConfig
 from assist_jax.errors import UserError
 from assist_jax.trackers.aux_dst import AuxDst
 from assist_jax.trackers.interface import TrackerSpec
+from assist_jax.trackers.read_once.blocks import BlockPacker
+from assist_jax.trackers.read_once.candidates import candidate_table
+from assist_jax.trackers.read_once.inputs import ReadOnceInputs
+from assist_jax.trackers.read_once.network import ReadOnce
+from assist_jax.trackers.read_once.predictor import ReadOncePredictor
 from assist_jax.trackers.som_dst import SomDst
 from assist_jax.trackers.star import Star
 from assist_jax.trackers.turn_by_turn.memory_inputs import NEW_TOKENS, MemoryInputs, shuffle_slots
@@ -23,6 +28,9 @@ TRACKERS = {
     "star": TrackerSpec(history_inputs, Star, TurnPredictor, decays_head=False, swap_share=_swaps_for_copying),
     "som_dst": TrackerSpec(
         MemoryInputs, SomDst, TurnPredictor, "som_dst_length", len(NEW_TOKENS), open_vocabulary=True, vary=shuffle_slots
+    ),
+    "read_once": TrackerSpec(
+        ReadOnceInputs, ReadOnce, ReadOncePredictor, packer=BlockPacker, cache_arrays=candidate_table
     ),
 }
 _BUILT_IN = frozenset(TRACKERS)

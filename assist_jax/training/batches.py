@@ -6,9 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from assist_jax.batching.dialogue_packing import layout_for, pack_examples
 from assist_jax.batching.examples import Arrays, Examples
-from assist_jax.batching.packing import build_batch
 from assist_jax.trackers.model import Architecture
 from assist_jax.trackers.registry import TRACKERS
 
@@ -39,10 +37,11 @@ class Batches:
         devices: int,
         row_tokens: int | None = None,
     ) -> None:
-        self._architecture, self._examples, self._seed = architecture, examples, seed
-        self.layout = layout_for(examples, size, row_tokens)
+        self._architecture, self._seed = architecture, seed
+        self._packer = TRACKERS[architecture.kind].packer(examples, size, row_tokens, seed)
+        self.layout = self._packer.layout
         self.padded = replace(self.layout, rows=math.ceil(self.layout.rows / devices) * devices)
-        self.steps = math.ceil(len(pack_examples(examples, self.layout)) / self.layout.rows)
+        self.steps = math.ceil(len(self._packer.plan()) / self.layout.rows)
         self._plan = lru_cache(maxsize=1)(self._plan_epoch)
 
     def __getitem__(self, number: int) -> Arrays:
@@ -55,16 +54,16 @@ class Batches:
         own = slice(host * rows, (host + 1) * rows)
         if vary := TRACKERS[self._architecture.kind].vary:  # Its draws must not depend on the number of hosts.
             rng = np.random.default_rng([self._seed, epoch, step + 1])
-            whole = vary(build_batch(self._examples, plan, self.padded), self._architecture.config, epoch, rng)
+            whole = vary(self._packer.build(plan, self.padded), self._architecture.config, epoch, rng)
             return {name: values[own] for name, values in whole.items()}
-        return build_batch(self._examples, plan[own], replace(self.padded, rows=rows))
+        return self._packer.build(plan[own], replace(self.padded, rows=rows))
 
     def turns(self, number: int) -> int:
         """Returns how many turns batch `number` holds, over all hosts."""
         epoch, step = divmod(number, self.steps)
-        return int((self._plan(epoch)[step] >= 0).sum())
+        return self._packer.turns(self._plan(epoch)[step])
 
     def _plan_epoch(self, epoch: int) -> list[np.ndarray]:
-        plan = pack_examples(self._examples, self.layout, np.random.default_rng([self._seed, epoch]))
+        plan = self._packer.plan(np.random.default_rng([self._seed, epoch]))
         # Spreading the rows evenly leaves no nearly empty last step, whose few turns would weigh too much.
         return np.array_split(plan, self.steps)

@@ -66,7 +66,7 @@ class Trainer:
         self._step: Any
         self._clean, self.kernel = None, Kernel()
         if meta is None:
-            case = architecture.attention(padded.tokens, dtype, config.attention_dropout)
+            case = architecture.attention(padded.tokens // padded.blocks, dtype, config.attention_dropout)
             self.kernel = choose_kernel(config.attention, devices, case)
             self._step = train_step(architecture, config, dtype, Execution(self.kernel, config.remat))
         else:  # It differentiates a gradient, which only the plain kernel allows.
