@@ -149,3 +149,14 @@ def _row_counts(most: int) -> Iterator[int]:
         most = most >> spare_bits << spare_bits
         yield most
         most -= 1
+
+
+def unpack(parts: tuple[np.ndarray, ...], plan: np.ndarray) -> np.ndarray:
+    """Returns the outputs of a plan's batches as [examples, ...], in the examples' own order and without padding.
+
+    Args:
+        parts: The output of each batch in turn, as [rows, turns, ...].
+        plan: The example at each place of each row, or -1, as [rows, turns].
+    """
+    real = plan >= 0
+    return np.concatenate(parts)[: len(plan)][real][np.argsort(plan[real])]

@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Arrays, Examples, candidate_numbers
-from assist_jax.batching.packing import Layout
+from assist_jax.batching.packing import Layout, unpack
 from assist_jax.corpus.dialogue import Turn
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT
@@ -147,10 +147,7 @@ class ReadOncePredictor(Predictor):
         plan = pack_blocks(examples.lengths, counts, layout, np.arange(len(counts)))
         starts = range(0, len(plan.order), layout.rows)
         pending = [self._run(examples, plan.take(slice(start, start + layout.rows)), layout)[0] for start in starts]
-        real, order = plan.order >= 0, np.argsort(plan.order[plan.order >= 0])
-        ranked = [
-            np.concatenate(parts)[: len(real)][real][order] for parts in zip(*jax.device_get(pending), strict=True)
-        ]
+        ranked = jax.tree.map(lambda *parts: unpack(parts, plan.order), *jax.device_get(pending))
         readings, ends = self._decode(*ranked), np.cumsum(counts).tolist()
         return [readings[end - count : end] for end, count in zip(ends, counts.tolist(), strict=True)]
 

@@ -7,11 +7,10 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import jax
-import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Arrays, Context
-from assist_jax.batching.packing import Layout, build_batch, pack
+from assist_jax.batching.packing import Layout, build_batch, pack, unpack
 from assist_jax.corpus.dialogue import Turn
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.kernels import PLAIN, Execution, choose_kernel
@@ -138,10 +137,7 @@ class TurnPredictor(predictor.Predictor):
             start += layout.rows
             self.computed_tokens += layout.rows * layout.tokens
         self.real_tokens += int(examples.lengths.sum())
-        order = np.argsort(plan[plan >= 0])
-        outputs = jax.tree.map(
-            lambda *parts: np.concatenate(parts)[: len(plan)][plan >= 0][order], *jax.device_get(pending)
-        )
+        outputs = jax.tree.map(lambda *parts: unpack(parts, plan), *jax.device_get(pending))
         return outputs | {"contexts": contexts}, examples.cut
 
 
