@@ -238,6 +238,9 @@ class RunConfig(Checked):
     )
     encoder_revision: str = setting("", "The hub commit, tag or branch of --encoder. Unset: the one at hand, or main.")
     added_flags: str = setting("", "For recipes: the flags that are left out if the run was begun without them.")
+    max_steps: int | None = setting(
+        None, "For a quick trial: end each stage after this many steps, and read only a part of each split.", low=1
+    )
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":

@@ -10,7 +10,7 @@ from assist_jax.reports.plan_table import plan_table
 from assist_jax.reports.run_tables import scores_table
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "recipe input data run_dir encoder alpha baseline seed dry_run overwrite json plugins",
+    "Common": "recipe input data run_dir encoder alpha baseline seed max_steps dry_run overwrite json plugins",
     **commands.STAGE_FLAGS,
     **commands.CORPUS_FLAGS,
     **commands.HOST_FLAGS,

@@ -1,4 +1,4 @@
-"""Runs one of the paper's experiments, and writes its table and plot to RUN_DIR/studies/NAME.
+"""Runs one of the paper's experiments, and writes its tables and plot to RUN_DIR/studies/NAME.
 
 assist-jax study --recipe=demo --study=alpha --alphas=0,0.5,1,auto --seeds=0,1
 assist-jax study --recipe=cpu_study --input=multiwoz2.4 --study=main
@@ -23,4 +23,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    commands.run(main, own_flags=OWN_FLAGS)
+    commands.run(main, own_flags=OWN_FLAGS, compiles=True)

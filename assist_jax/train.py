@@ -8,9 +8,10 @@ from typing import Any
 
 from assist_jax import commands
 from assist_jax.api.training import train_model
+from assist_jax.reports.run_tables import trial_note
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "stage recipe data run_dir encoder alpha seed overwrite plugins",
+    "Common": "stage recipe data run_dir encoder alpha seed max_steps overwrite plugins",
     **commands.STAGE_FLAGS,
     **commands.HOST_FLAGS,
 }
@@ -23,7 +24,8 @@ def main() -> None:
 
 def _summary(training: dict[str, Any]) -> str:
     best = f"{training['validation_metric'].upper()} {max(training['validation_scores']):.2f}"
-    return f"{training['path']}: {training['validation']} {best} at epoch {training['best_epoch']}"
+    line = f"{training['path']}: {training['validation']} {best} at epoch {training['best_epoch']}"
+    return "\n".join([line, *trial_note(training.get("max_steps"))])
 
 
 if __name__ == "__main__":

@@ -54,16 +54,20 @@ def test_every_study_is_listed():
     assert tuple(BY_NAME) == STUDIES
 
 
-def test_main_uses_the_runs_own_models_and_sets_published_figures_beside_ours(study, finished, home):
+def test_main_uses_the_runs_own_models_and_sets_published_figures_beside_multiwoz_only(
+    study, finished, home, monkeypatch
+):
     rows, [auxiliary] = study("main")
     assert [row["labels"] for row in rows] == ["noisy", "pseudo", "ASSIST"]
     stored = results.read(finished)
     assert (rows[2]["JGA"]["value"], auxiliary["JGA"]["value"]) == (stored["primary"]["jga"], stored["aux"]["jga"])
     assert rows[2]["runs"][0]["model"] == str(home / "primary")
     assert rows[2]["vs noisy"]["gain"] == pytest.approx(rows[2]["JGA"]["value"] - rows[0]["JGA"]["value"], abs=1e-3)
+    assert "published" not in study.page.lower()
+    monkeypatch.setattr("assist_jax.corpus.multiwoz.is_its_corpus", lambda *_: True)
+    assert all(row.items() <= again.items() for row, again in zip(rows, study("main")[0], strict=True))
     assert "78.14 / 91.03 / 99.07" in study.page
     assert "BERT-base and 1,000 clean dialogues" in study.page
-    assert study("main")[0] == rows
     assert study.trained == []
 
 

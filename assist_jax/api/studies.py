@@ -45,5 +45,7 @@ def run_study(corpus: Any = None, *, recipe: Location | None = None, **flags: An
 
     with open_run(config) as run:
         findings, record = catalogue.run_study(run, study)
-    log.info(f"wrote table.json, table.md and plot.svg to {run.shown(run.folder / 'studies' / name)}")
+    log.info(
+        f"wrote plot.svg and the tables as JSON, Markdown, CSV and LaTeX to {run.shown(run.folder / 'studies' / name)}"
+    )
     return StudyResult(record, findings.text())

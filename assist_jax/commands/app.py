@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 from absl import app, flags
@@ -16,17 +17,21 @@ from assist_jax.config import HostConfig
 from assist_jax.errors import Preempted, UserError
 from assist_jax.runtime.allocator import keep_freed_memory
 from assist_jax.runtime.console import log, show_messages
+from assist_jax.runtime.termination import ending_on_sigterm, farewell
 from assist_jax.settings import Settings
 from assist_jax.storage.files import stops_cleanly
 
 
-def run(main: Callable[[], None], many_hosts: bool = False, own_flags: FlagGroups | None = None) -> NoReturn:
+def run(
+    main: Callable[[], None], many_hosts: bool = False, own_flags: FlagGroups | None = None, compiles: bool = False
+) -> NoReturn:
     """Runs a command as an absl app. A user's mistake ends it with one line and status 2.
 
     Args:
         main: The command. It gets its flags from `given_flags`.
         many_hosts: Whether the command can be one of several processes on a job.
         own_flags: What `--help` shows. The command accepts every other flag too.
+        compiles: Whether it runs models as a batch job, which every command for many hosts does.
     """
     define_flags()
     keep_freed_memory()
@@ -39,7 +44,7 @@ def run(main: Callable[[], None], many_hosts: bool = False, own_flags: FlagGroup
         sys.exit(0)
     has_dry_run = any("dry_run" in str(group).split() for group in (own_flags or {}).values())
     try:
-        app.run(lambda _: _on_hosts(main, many_hosts, has_dry_run), flags_parser=parse_flags)
+        app.run(lambda _: _on_hosts(main, many_hosts, has_dry_run, compiles), flags_parser=parse_flags)
     except UserError as error:
         fail(str(error))
     except BrokenPipeError:  # As in `assist-jax score ... | head`.
@@ -51,8 +56,7 @@ def run(main: Callable[[], None], many_hosts: bool = False, own_flags: FlagGroup
         print("\ninterrupted; the same command goes on from the last checkpoint", file=sys.stderr)
         sys.exit(130)
     except Preempted as stop:
-        saved = f"{stop}, and the same command goes on from there" if stop.args else "the same command goes on"
-        print(f"stopped by SIGTERM; {saved}", file=sys.stderr)
+        print(farewell(stop), file=sys.stderr)
         sys.exit(143)
     except (MemoryError, RuntimeError, ValueError) as error:
         if not isinstance(error, MemoryError) and not re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)):
@@ -64,7 +68,7 @@ def run(main: Callable[[], None], many_hosts: bool = False, own_flags: FlagGroup
         )
 
 
-def _on_hosts(main: Callable[[], None], many_hosts: bool, has_dry_run: bool) -> None:
+def _on_hosts(main: Callable[[], None], many_hosts: bool, has_dry_run: bool, compiles: bool) -> None:
     if flags.FLAGS.dry_run and not has_dry_run:
         raise UserError("only pipeline has --dry_run, and this command would do its work; leave the flag out")
     config = Settings(**given_flags() | {"plugins": None}).of(HostConfig)  # A plugin might start JAX too early.
@@ -79,9 +83,10 @@ def _on_hosts(main: Callable[[], None], many_hosts: bool, has_dry_run: bool) -> 
         hosts.join(config)
         if not hosts.is_leader():
             log.disabled, sys.stdout = True, io.StringIO()
-    if not config.coordinator or config.num_hosts == 1:
+    if alone := not config.coordinator or config.num_hosts == 1:
         stops_cleanly.set()  # Among several hosts the signal is JAX's.
-    main()
+    with ending_on_sigterm() if alone and (many_hosts or compiles) else nullcontext():
+        main()
 
 
 def fail(message: str) -> NoReturn:

@@ -16,6 +16,11 @@ def alpha_title(alpha: float | str) -> str:
     return alpha if isinstance(alpha, str) else f"{alpha:g}"
 
 
+def trial_note(max_steps: int | None) -> list[str]:
+    """The line that goes with the scores of a model that was trained under `--max_steps`, if it was."""
+    return [f"A trial of --max_steps={max_steps}, trained and scored on a part of the data."] if max_steps else []
+
+
 def scores_table(results: Mapping[str, Any]) -> str:
     """The scores of whichever models `results` holds, and ASSIST's gain if it has a baseline."""
     reports = {stage: results[stage] for stage in ("aux", "baseline", "primary") if stage in results}
@@ -30,6 +35,7 @@ def scores_table(results: Mapping[str, Any]) -> str:
         f"candidates from {last['candidates']}, which {beyond.format(last['unreachable_share'])}",
         Table(["model", *map(str.upper, _METRICS)], rows).text(),
         *noise_note(last.get("label_noise")),
+        *trial_note(last.get("max_steps")),
     ]
     if alphas := last.get("alphas"):
         lines.append("alphas: " + ", ".join(f"{slot} {alpha:.2f}" for slot, alpha in alphas.items()))

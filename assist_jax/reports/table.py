@@ -24,6 +24,20 @@ _LATEX = {
 }
 
 
+def latex_text(text: str) -> str:
+    """Returns a text that LaTeX prints as it is, on one line."""
+    return _one_line(text).translate(str.maketrans(_LATEX))
+
+
+def markdown_text(text: str) -> str:
+    """Returns a text that Markdown shows as it is, on one line."""
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", _one_line(text))
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
 @dataclass(frozen=True)
 class Table:
     """A header and rows. A float is shown with `decimals` places, and None as a dash."""
@@ -42,7 +56,7 @@ class Table:
 
         def show(cell: Cell) -> str:
             if isinstance(cell, str):
-                return escape(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", cell))
+                return escape(_one_line(cell))
             return undefined if cell is None else f"{cell:.{self.decimals}f}" if isinstance(cell, float) else str(cell)
 
         return [list(map(show, row)) for row in (self.header, *self.rows)]
@@ -73,15 +87,13 @@ class Table:
 
     def markdown(self) -> str:
         """Returns the table as GitHub's Markdown."""
-        header, *rows = self.shown(lambda text: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", text))
+        header, *rows = self.shown(markdown_text)
         rule = ["---:" if right else "---" for right in self.numeric]
         return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
 
     def latex(self) -> str:
         """Returns the table as a LaTeX tabular that needs no package."""
-        header, *rows = (
-            " & ".join(row) + r" \\" for row in self.shown(lambda t: t.translate(str.maketrans(_LATEX)), "--")
-        )
+        header, *rows = (" & ".join(row) + r" \\" for row in self.shown(latex_text, "--"))
         columns = "".join("r" if right else "l" for right in self.numeric)
         return "\n".join(
             [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", ""]

@@ -13,6 +13,7 @@ from assist_jax.metrics.scores import breakdowns, compare, measure
 from assist_jax.runs.plan import Stage
 from assist_jax.runs.provenance import trained_settings
 from assist_jax.runs.run import Run
+from assist_jax.runs.step_limit import scored_part
 from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest
 from assist_jax.storage.ownership import check_file
@@ -53,7 +54,8 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
                 f"{run.model_folder(stage)} was trained with --heldout_share=0; evaluate on another --split"
             )
     else:
-        gold = run.dialogues(split)
+        gold = run.data.split(split)
+    gold = scored_part(gold, settings["origin"].get("max_steps"))
     model, path = Model.load(run.model_folder(stage)), predictions_path(run, stage, split)
     made_from = {
         "model_id": settings["id"],
@@ -71,7 +73,8 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
     else:
         check_file(path)
         began = time.monotonic()
-        tokens = None if split == "heldout" else run.tokens(model.inputs, split)
+        whole = split != "heldout" and len(gold) == len(run.dialogues(split))
+        tokens = run.tokens(model.inputs, split) if whole else None
         predicted = model.predictor(run.devices).rollout(gold, tokens, title=f"evaluate {stage.name}")
         seconds = round(time.monotonic() - began, 1)
         run.write(lambda: jsonl.write(path, predicted))
@@ -83,6 +86,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
         "intervals": bootstrap.intervals(),
         **made_from,
         "alpha": None if stage.alpha is None else settings["origin"].get("alpha", 0.0),
+        "max_steps": settings["origin"].get("max_steps"),
         "alphas": settings["training"].get("alphas"),
         "fga_lambda": run.config.fga_lambda,
         "candidates": model.schema.candidates,

@@ -15,6 +15,7 @@ from assist_jax.runs.plan import Plan, Stage, with_starts
 from assist_jax.runs.provenance import Provenance, outdated, stage_provenance
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
+from assist_jax.runs.step_limit import scored_part
 from assist_jax.runs.training_data import check_training_data, training_data
 from assist_jax.runtime.console import log
 from assist_jax.storage import digest, remove
@@ -56,7 +57,8 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         log.warning(
             f"{stage.family}: the clean set both trains this model and chooses its epoch; --heldout_share parts them"
         )
-    gold, tokens = run.dialogues(stage.validation), run.tokens(model.inputs, stage.validation)
+    gold = scored_part(run.dialogues(stage.validation), settings.max_steps)
+    tokens = run.tokens(model.inputs, stage.validation)[: len(gold)]
     predictor = model.predictor(run.devices, settings.training.precision, settings.training.attention)
 
     def validate(params: Params) -> float:
@@ -77,12 +79,14 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         log_steps=settings.log_steps,
         meta=material.meta,
         saved=run.upload,
+        max_steps=settings.max_steps,
     )
     if not job.checkpoint.exists():
         run.write(lambda: list(map(remove, job.logs.glob(_OUR_LOGS))))
     trained, summary = fit(model, material.data, job, run.devices)
     summary |= material.account(summary.pop("label_weights", None), run.schema.slots)
     summary |= {"validation_trained_on": True} if seen else {}
+    summary |= {"max_steps": settings.max_steps} if settings.max_steps else {}
     if stage.refines:
         trained, summary = _after_finish(model, before, trained, summary)
     encoder = {"encoder": settings.encoder, "encoder_revision": run.encoder_of(settings).revision}

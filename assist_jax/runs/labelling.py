@@ -12,6 +12,7 @@ from assist_jax.runs.plan import Stage
 from assist_jax.runs.provenance import trained_settings
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
+from assist_jax.runs.step_limit import check_teacher
 from assist_jax.runtime.console import log, progress_bar
 from assist_jax.storage import digest, file_digest, read_json, remove, write_json
 from assist_jax.storage.ownership import check_file
@@ -25,7 +26,9 @@ DIALOGUES_A_STEP = {"cpu": 1024, "accelerator": 4096}
 
 def write_labels(run: Run, teacher: Stage) -> dict[str, Any]:
     """Has a stage's model label the training set, unless its labels are up to date, and returns their record."""
-    file, model_id = PseudoLabels(run, teacher), trained_settings(run, teacher)["id"]
+    settings = trained_settings(run, teacher)
+    file, model_id = PseudoLabels(run, teacher), settings["id"]
+    check_teacher(run.model_folder(teacher), settings["origin"], run.config.max_steps)
     check_file(file.record_path, kind="pseudo_labels")
     record, overwrite = _readable_record(file, run.config.overwrite), run.config.overwrite
     is_users = file.path.exists() and (record is None or record["edited"])

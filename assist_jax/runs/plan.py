@@ -173,7 +173,7 @@ def _stage(
     # Without a held-out fold, as in the paper, each model is judged on the split that it does not mainly train on.
     validation = "heldout" if settings.heldout_share else "dev" if "train" in splits else "train"
     stage = Stage(name, role, tracker, settings, epochs, rate, splits, validation, flags, **links)
-    flags = flags | {f"{role}_epochs": epochs, f"{role}_learning_rate": rate}
+    flags = flags | {f"{role}_epochs": epochs, f"{role}_learning_rate": rate} | set_flags(settings, "max_steps")
     flags |= set_flags(settings, "clean_dialogues", "clean_without") if stage.learns_from_clean else {}
     return replace(stage, flags=flags | described_settings(settings, tracker))
 

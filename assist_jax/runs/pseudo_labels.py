@@ -10,6 +10,7 @@ from assist_jax.errors import UserError
 from assist_jax.runs.plan import Stage
 from assist_jax.runs.provenance import data_provenance, differences
 from assist_jax.runs.run import Run
+from assist_jax.runs.step_limit import check_teacher
 from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest, read_json, replacing, write_json
 from assist_jax.trackers.model import read_settings
@@ -47,6 +48,8 @@ class PseudoLabels:
         if not self.path.exists():
             first = "" if model.exists() else f"assist-jax train --stage={self._teacher.name}, then "
             raise UserError(f"{self.path} does not exist; run {first}assist-jax label, or pass --alpha=0")
+        if model.exists():
+            check_teacher(model, read_settings(model)["origin"], self._run.config.max_steps)
         record = self.record()
         if record is None or record["edited"]:
             log.warning(f"{self.path} is not as the auxiliary model wrote it, and is used as it is")

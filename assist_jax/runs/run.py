@@ -16,6 +16,7 @@ from assist_jax.encoders.loading import Encoder, load_encoder
 from assist_jax.errors import UserError
 from assist_jax.runs.overrides import overrides
 from assist_jax.runs.plan import Stage, assist_stages
+from assist_jax.runs.step_limit import trained_part
 from assist_jax.runtime.devices import Devices
 from assist_jax.runtime.hosts import is_leader, lead
 from assist_jax.storage.buckets import Bucket
@@ -103,6 +104,8 @@ class Run:
 
     def dialogues(self, split: str) -> list[Dialogue]:
         """Returns a prepared split, or one of the two parts of dev: `clean`, which is trained on, or `heldout`."""
+        if split == "train":
+            return trained_part(self.data.split(split), self.config.max_steps)
         if split not in ("clean", "heldout"):
             return self.data.split(split)
         clean, heldout = split_clean(self.data.split("dev"), self.config.heldout_share)
@@ -121,7 +124,7 @@ class Run:
 
     def _training_texts(self) -> list[str]:
         clean, _ = split_clean(self.data.split("dev"), self.config.heldout_share)
-        turns = [turn for dialogue in self.dialogues("train") + clean for turn in dialogue.turns]
+        turns = [turn for dialogue in self.data.split("train") + clean for turn in dialogue.turns]
         texts = [text for turn in turns for text in (turn.system, turn.user)]
         return [*texts, NONE, *(pair_words(slot, value) for slot, value in self.schema.index)]
 

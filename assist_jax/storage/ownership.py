@@ -125,9 +125,18 @@ def check_model_folder(folder: Path) -> list[str]:
 
 def check_study_folder(folder: Path) -> None:
     """Refuses to write a study's table and plot over files of the user's. They are ours if table.json is."""
+    listed = stored_record(folder / "table.json", "study").get("files", ())  # The first release wrote none of these.
+    for path in study_exports(folder):
+        if path.name not in listed:
+            check_file(path, kind="study")
     if not _has_format(folder / "table.json", "study"):
         for name in ("table.json", "table.md", "plot.svg"):
             check_file(folder / name, kind="study")
+
+
+def study_exports(folder: Path) -> list[Path]:
+    """Returns the files in a study's folder that have the names of its CSV and LaTeX tables."""
+    return [path for pattern in ("table.csv", "table-[2-9].csv", "table.tex") for path in folder.glob(pattern)]
 
 
 def check_cache_file(path: Path) -> None:

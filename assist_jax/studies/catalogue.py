@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from assist_jax.reports.run_tables import noise_note
+from assist_jax.corpus import multiwoz
+from assist_jax.reports.run_tables import noise_note, trial_note
 from assist_jax.runs.evaluation import closing_split
 from assist_jax.runs.run import Run
 from assist_jax.storage.ownership import check_study_folder
@@ -34,7 +35,8 @@ def run_study(run: Run, config: StudyConfig) -> tuple[Findings, dict[str, Any]]:
     """
     name, study, split = str(config.study), Study(run, config), closing_split(run)
     check_study_folder(run.folder / "studies" / name)
-    findings = BY_NAME[name](study)
+    is_multiwoz = multiwoz.is_its_corpus((dialogue.id for dialogue in run.data.split("dev")), run.schema.slots)
+    findings = BY_NAME[name](study).for_corpus(is_multiwoz)
     findings.notes.insert(
         0,
         f"Ours: {run.config.encoder}, {len(study.run.dialogues('clean'))} clean dialogues trained on, "
@@ -42,6 +44,9 @@ def run_study(run: Run, config: StudyConfig) -> tuple[Findings, dict[str, Any]]:
         + ("" if split == "test" else ", which chose their epochs, so the scores flatter")
         + ". Intervals are 95%, over dialogues, and paired for a difference.",
     )
-    findings.notes += noise_note(run.data.schema.label_noise)
+    findings.notes += noise_note(run.data.schema.label_noise) + trial_note(run.config.max_steps)
+    if run.config.max_steps:  # A table may be copied without the notes.
+        for row in (row for rows in findings.tables.values() for row in rows):
+            row["max_steps"] = run.config.max_steps
     record = {"split": split, "seeds": study.seeds, "settings": run.config.flat() | asdict(config)}
     return findings, findings.write(run.folder / "studies" / name, name, record)

@@ -25,7 +25,9 @@ def main(study: Study) -> Findings:
             rows.append({"tracker": tracker, "labels": labels} | row | beside)
     auxiliary = [{"tracker": study.run.config.aux_model} | scored(study.auxiliary())]
     chart = Chart("JGA", series(rows, "tracker", by="labels"))
-    return Findings({"Trackers by labels": rows, "The auxiliary model": auxiliary}, [chart], _notes(study))
+    return Findings(
+        {"Trackers by labels": rows, "The auxiliary model": auxiliary}, [chart], _notes(study), [published.NOTE]
+    )
 
 
 def alpha(study: Study) -> Findings:
@@ -47,11 +49,13 @@ def alpha(study: Study) -> Findings:
         {"slot": slot} | {name: mean([r["alphas"][slot] for r in reports]) for name, reports in learned.items()}
         for slot in study.run.schema.slots
     ]
-    findings = Findings({"Scores by alpha": rows}, [Chart("JGA", series(rows, "alpha"), "alpha")], [published.NOTE])
+    findings = Findings({"Scores by alpha": rows}, [Chart("JGA", series(rows, "alpha"), "alpha")], [], [published.NOTE])
     if best is not None:
         findings.notes.append(f"Of the fixed alphas, {best:g} is best on {measured[best].chooser}.")
     if paper := published.jga(study.run.config.primary_model, "ASSIST"):
-        findings.notes.append("At the paper's best alpha: " + "; ".join(f"{k}: {v}" for k, v in paper.items()) + ".")
+        findings.published.append(
+            "At the paper's best alpha: " + "; ".join(f"{k}: {v}" for k, v in paper.items()) + "."
+        )
     if learned:
         findings.tables["The alphas used (of a meta scheme, the mean over training)"] = by_slot
         findings.charts.append(Chart("alpha", slot_series(by_slot, learned)))
@@ -78,7 +82,9 @@ def clean_size(study: Study) -> Findings:
         Chart(metric, series(rows, "clean dialogues", metric, by="model"), "clean dialogues", lines=True)
         for metric in map(str.upper, METRICS)
     ]
-    return Findings({"Scores by the size of the clean set": rows}, charts, [*_notes(study), published.AGREEMENT])
+    return Findings(
+        {"Scores by the size of the clean set": rows}, charts, _notes(study), [published.NOTE, published.AGREEMENT]
+    )
 
 
 def aux_model(study: Study) -> Findings:
@@ -96,7 +102,7 @@ def aux_model(study: Study) -> Findings:
             row = scored(own, {teachers[0]: measured[teachers[0]]})
             rows.append({"primary": tracker or "(the auxiliary model itself)", "auxiliary": teacher} | row | beside)
     chart = Chart("JGA", series(rows, "primary", by="auxiliary"))
-    return Findings({"Scores by auxiliary model": rows}, [chart], _notes(study))
+    return Findings({"Scores by auxiliary model": rows}, [chart], _notes(study), [published.NOTE])
 
 
 def domains(study: Study) -> Findings:
@@ -119,7 +125,9 @@ def domains(study: Study) -> Findings:
         {"left out": "all", "clean dialogues": 0} | scored(none, {"whole": whole}) | published.jga(tracker, "noisy")
     )
     notes = [*_notes(study), "The candidates stay those of the whole clean set. `its JGA` is on the domain left out."]
-    return Findings({"Scores by the domain left out": rows}, [Chart("JGA", series(rows, "left out"))], notes)
+    return Findings(
+        {"Scores by the domain left out": rows}, [Chart("JGA", series(rows, "left out"))], notes, [published.NOTE]
+    )
 
 
 def data_mix(study: Study) -> Findings:
@@ -132,8 +140,8 @@ def data_mix(study: Study) -> Findings:
         {"trained on": mix} | scored(own, {"T": measured["T"]}) | published.columns(published.DATA_MIX[mix])
         for mix, own in measured.items()
     ]
-    notes = [*_notes(study), "The published figures are AUX-DST's, at the epochs that were best on test."]
-    return Findings({"Scores by training data": rows}, [Chart("JGA", series(rows, "trained on"))], notes)
+    notes = [published.NOTE, "The published figures are AUX-DST's, at the epochs that were best on test."]
+    return Findings({"Scores by training data": rows}, [Chart("JGA", series(rows, "trained on"))], _notes(study), notes)
 
 
 def assist_alpha(study: Study) -> float | str:
@@ -148,4 +156,4 @@ def _three_ways(study: Study) -> dict[str, float | str]:
 
 
 def _notes(study: Study) -> list[str]:
-    return [f"ASSIST is --alpha={alpha_title(study.run.config.alpha)}.", published.NOTE]
+    return [f"ASSIST is --alpha={alpha_title(study.run.config.alpha)}."]

@@ -1,4 +1,4 @@
-"""What a study found, and its files: table.json, table.md and plot.svg."""
+"""What a study found, and its files: its tables as JSON, Markdown, CSV and LaTeX, and plot.svg."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from assist_jax.reports.study_plots import Chart, draw
-from assist_jax.reports.table import Cell, Table
-from assist_jax.storage import replacing, write_json
+from assist_jax.reports.table import Cell, Table, latex_text
+from assist_jax.storage import remove, replacing, write_json
+from assist_jax.storage.ownership import study_exports
 from assist_jax.studies.trials import Measured
 
 Row = dict[str, Any]
@@ -23,21 +24,46 @@ class Findings:
     tables: dict[str, list[Row]]
     charts: list[Chart]
     notes: list[str] = field(default_factory=list)
+    published: list[str] = field(default_factory=list)
+    """The notes that are about the papers' figures."""
+
+    def for_corpus(self, is_multiwoz: bool) -> "Findings":
+        """Returns the findings with the papers' columns and notes if the corpus is theirs, and else without them."""
+        if is_multiwoz:
+            return Findings(self.tables, self.charts, self.notes + self.published)
+        tables = {
+            title: [{name: cell for name, cell in row.items() if not name.startswith("published ")} for row in rows]
+            for title, rows in self.tables.items()
+        }
+        return Findings(tables, self.charts, self.notes)
 
     def text(self) -> str:
         """Returns the tables and the notes for a terminal."""
         return "\n\n".join([*(f"{title}\n{_table(rows).text()}" for title, rows in self.tables.items()), *self.notes])
 
     def write(self, folder: Path, name: str, record: Mapping[str, Any]) -> dict[str, Any]:
-        """Stores the three files, and returns the JSON's content. `record` tells how the study was run."""
+        """Stores the files, and returns the JSON's content. `record` tells how the study was run."""
         content = {"study": name, "tables": self.tables, "notes": self.notes, **record}
+        sheets = {
+            f"table-{number}.csv" if number > 1 else "table.csv": _table([_spread(row) for row in rows], decimals=4)
+            for number, rows in enumerate(self.tables.values(), start=1)
+        }
+        content["files"] = [*sheets, "table.tex"]
+        for earlier in study_exports(folder):
+            remove(earlier)
         write_json(folder / "table.json", "study", content)
         tables = (f"## {title}\n\n{_table(rows).markdown()}" for title, rows in self.tables.items())
         page = "\n".join([f"# {name}\n", *tables, *(f"{note}\n" for note in self.notes), "![plot](plot.svg)\n"])
-        for file, text in (("table.md", page), ("plot.svg", draw(self.charts))):
+        for file, text in (("table.md", page), ("table.tex", self._latex()), ("plot.svg", draw(self.charts))):
             with replacing(folder / file) as draft:
                 draft.write_text(text, encoding="utf-8")
+        for file, sheet in sheets.items():
+            sheet.export(folder / file)
         return content
+
+    def _latex(self) -> str:
+        tables = (f"{latex_text(title)}\n\n{_table(rows).latex()}" for title, rows in self.tables.items())
+        return "\n".join([*tables, *(f"{latex_text(note)}\n" for note in self.notes)])
 
 
 def scored(
@@ -85,10 +111,25 @@ def slot_series(rows: Sequence[Row], columns: Iterable[str]) -> dict[str, dict[s
     return {column: {row["slot"]: row[column] for row in rows} for column in columns}
 
 
-def _table(rows: Sequence[Row]) -> Table:
+def _spread(row: Row) -> Row:
+    """Returns a row in which a score and the two ends of its interval are numbers in columns of their own."""
+    spread: Row = {}
+    for name, cell in row.items():
+        if isinstance(cell, dict):
+            spread |= {
+                name: cell.get("gain", cell.get("value")),
+                f"{name} low": cell["low"],
+                f"{name} high": cell["high"],
+            }
+        else:
+            spread[name] = cell
+    return spread
+
+
+def _table(rows: Sequence[Row], decimals: int = 2) -> Table:
     header = [name for name in dict.fromkeys(name for row in rows for name in row) if name != "runs"]
     header = [name for name in header if any(row.get(name) is not None for row in rows)]
-    return Table(header, [[_cell(row.get(name)) for name in header] for row in rows])
+    return Table(header, [[_cell(row.get(name)) for name in header] for row in rows], decimals)
 
 
 def _cell(value: Any) -> Cell:

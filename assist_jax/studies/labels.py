@@ -59,9 +59,10 @@ def examples(study: Study) -> Findings:
     chart = Chart("disagreements", slot_series(by_slot, _KINDS))
     notes = [
         f"The counts and the sample, which is drawn at random, are of seed {study.seeds[0]}. Turns count from 0.",
-        f"{published.AGREEMENT} {published.NOTE}",
     ]
-    return Findings(tables | ({"A sample": sample} if sample else {}), [chart], notes)
+    return Findings(
+        tables | ({"A sample": sample} if sample else {}), [chart], notes, [published.AGREEMENT, published.NOTE]
+    )
 
 
 def _values(row: Row) -> tuple[str, str]:

@@ -19,6 +19,7 @@ from assist_jax.encoders.cache import Cache
 from assist_jax.encoders.loading import Encoder, Params
 from assist_jax.errors import UserError
 from assist_jax.nn.kernels import PLAIN, Case, Execution
+from assist_jax.runtime.console import log
 from assist_jax.runtime.devices import Devices
 from assist_jax.storage import read_json, reading, replacing, write_json
 from assist_jax.storage.arrays import load_arrays, save_arrays
@@ -170,6 +171,8 @@ class Model:
         if [len(values) + 1 for values in schema.values.values()] != (cache.rows >= 0).sum(axis=1).tolist():
             raise UserError(f"{folder / 'schema.json'} does not match the model's cache; {_ADVICE}")
         params = load_arrays(folder / "checkpoint", settings["checkpoint_files"], architecture.split()[1], _ADVICE)
+        if max_steps := settings["origin"].get("max_steps"):
+            log.warning(f"{folder} is a trial of --max_steps={max_steps}, and not the recipe's full model")
         return cls(architecture, params, tokenizer, schema, cache)
 
 

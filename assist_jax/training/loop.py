@@ -1,11 +1,12 @@
 """Trains a tracker for some epochs and keeps the best one."""
 
+import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -44,6 +45,8 @@ class Job:
     """If set, the weights of the two kinds of label are learned instead of taken from the training set."""
     saved: Callable[[], None] = lambda: None
     """Called in the background after each checkpoint."""
+    max_steps: int | None = None
+    """If set, the epoch in which this step falls ends there, and is the last."""
 
 
 def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Model, dict[str, Any]]:
@@ -65,6 +68,8 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
     trainer = Trainer(model, data, config, job.epochs, job.learning_rate, devices, job.meta)
     _announce(job, trainer, turns_an_epoch, devices)
     steps, progress, best = trainer.steps, Progress(), model.params
+    last_step = min(steps * job.epochs, job.max_steps or steps * job.epochs)
+    epochs = -(-last_step // steps)
     if job.checkpoint.exists():
         progress, (trainer.state, best) = load_checkpoint(job.checkpoint, (trainer.state, best))
         log.info(f"{job.stage}: resumed at step {progress.step}")
@@ -73,18 +78,33 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
     saved_at = time.monotonic()
     began = saved_at - progress.seconds
     turns_done = turns_an_epoch * progress.step // steps
-    monitor = Monitor(job.stage, job.logs, job.log_steps, turns_an_epoch * job.epochs, turns_done)
+    monitor = Monitor(job.stage, job.logs, job.log_steps, turns_an_epoch * last_step // steps, turns_done)
     checkpointer = Checkpointer(job.checkpoint, job.saved)
 
     def report() -> None:
         progress.step_seconds += monitor.report(progress.step, float(trainer.rates[progress.step - 1]))
         progress.seconds = time.monotonic() - began
 
-    with closing(monitor), closing(checkpointer), Preemption() as preemption:
+    preemption, stopping = Preemption(), threading.Lock()
+    first_step = safe_step = progress.step
+
+    def stop() -> NoReturn:
+        nonlocal safe_step
+        with stopping:
+            if progress.step > safe_step:
+                report()
+                checkpointer.save(progress, trainer.state, best)
+                checkpointer.wait()
+                safe_step = progress.step
+        raise (Preempted(f"{job.stage} is saved at step {safe_step}") if safe_step else Preempted()) from None
+
+    with closing(monitor), closing(checkpointer), ExitStack() as listening:
         try:
-            while (epoch := len(progress.epochs)) < min(job.epochs, progress.best_epoch + config.patience):
-                for batch, turns in prefetch(trainer.batch, range(progress.step, (epoch + 1) * steps)):
+            while (epoch := len(progress.epochs)) < min(epochs, progress.best_epoch + config.patience):
+                for batch, turns in prefetch(trainer.batch, range(progress.step, min((epoch + 1) * steps, last_step))):
                     line_due = monitor.add(trainer.step(batch), turns)
+                    if progress.step == first_step:  # While it compiled, SIGTERM had nothing to wait for.
+                        listening.enter_context(preemption)
                     progress.step += 1
                     if preemption.due():
                         raise Preempted
@@ -98,7 +118,7 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
                 params = trainer.params(progress.step)
                 if not all_finite(params):  # The last step's loss was taken before its update.
                     raise monitor.diverged(progress.step)
-                with preemption.at_once():
+                with preemption.at_once(stop):
                     score = job.validate(params)
                 progress.epochs.append(score)
                 best = params if progress.best_epoch == epoch + 1 else best
@@ -106,10 +126,7 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
             if preemption.due():
                 raise Preempted
         except Preempted:
-            report()
-            checkpointer.save(progress, trainer.state, best)
-            checkpointer.wait()
-            raise Preempted(f"{job.stage} is saved at step {progress.step}") from None
+            stop()
         checkpointer.wait()
 
     summary = {
@@ -119,7 +136,7 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
         "validation_scores": progress.epochs,
         "best_epoch": progress.best_epoch,
         "seconds": round(time.monotonic() - began, 1),
-        "turns_per_second": round(turns_an_epoch * len(progress.epochs) / progress.step_seconds, 1),
+        "turns_per_second": round(turns_an_epoch * progress.step / steps / progress.step_seconds, 1),
         "real_token_share": round(trainer.real_share, 4),
         "cut_turns": data.examples.cut,
         "devices": devices.describe(),

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -20,7 +20,8 @@ class Preemption:
     """A context in which SIGTERM only sets a flag, so that the step under way can be finished and saved."""
 
     def __init__(self) -> None:
-        self._signalled = self._at_once = False
+        self._signalled = False
+        self._at_once: Callable[[], None] | None = None
         # Among several hosts JAX takes the signal itself, and has all of them stop after the same step.
         self._listens = jax.process_count() == 1 and threading.current_thread() is threading.main_thread()
 
@@ -39,21 +40,27 @@ class Preemption:
         return self._signalled
 
     @contextmanager
-    def at_once(self) -> Iterator[None]:
+    def at_once(self, save: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Opens a block in which SIGTERM raises `Preempted` immediately, if this is the only host.
 
         It is meant for long work that can simply be done again, such as validation.
+
+        Args:
+            save: What to do first. While the main thread is compiling, a command calls it from another thread.
         """
-        self._at_once = True
+        self._at_once = save
         try:
             if self._signalled:
                 raise Preempted
             yield
         finally:
-            self._at_once = False
+            self._at_once = None
+        if self._signalled:  # The other thread has taken the signal, and the state must stay as it is.
+            raise Preempted
 
     def _note(self, *_: Any) -> None:
         self._signalled = True
-        if self._at_once:
-            self._at_once = False
+        save, self._at_once = self._at_once, None
+        if save:
+            save()
             raise Preempted
