@@ -1,6 +1,7 @@
 """Finds the candidates that a text spells out."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -19,13 +20,12 @@ class Mentions:
     """
 
     def __init__(self, tokenizer: Tokenizer, schema: Schema) -> None:
-        self._letters = {i: "".join(filter(str.isalnum, token.lower())) for i, token in tokenizer.vocabulary.items()}
-        self._letters[tokenizer.unk_id] = "\0"
+        self._spelling, self._unk_id = tokenizer.spelling, tokenizer.unk_id
         owners: dict[str, dict[int, int]] = {}
         spellings: dict[str, list[str]] = {}
         encoded = tokenizer.encode([value_words(value) for _, value in schema.index])
         for ids, (slot, candidate) in zip(encoded, schema.index.values(), strict=True):
-            letters = [self._letters[i] for i in ids]
+            letters = self._letters(ids)
             if (key := "".join(letters)) and "\0" not in key:
                 owners.setdefault(key, {}).setdefault(slot, candidate)  # Of two spellings, the commoner.
                 spellings.setdefault(key, letters)
@@ -39,7 +39,7 @@ class Mentions:
 
     def find(self, ids: Sequence[int]) -> list[int]:
         """Returns the number of the mention that starts at each of a text's tokens, or 0 where none does."""
-        letters = [self._letters[i] for i in ids]
+        letters = self._letters(ids)
         found = [0] * len(ids)
         for start, key in enumerate(letters):
             end = start + 1
@@ -50,6 +50,16 @@ class Mentions:
                 key += letters[end]
                 end += 1
         return found
+
+    def _letters(self, ids: Sequence[int]) -> list[str]:
+        """Returns each token's letters and digits. An unknown token gets a character that no candidate has."""
+        texts = zip(ids, self._spelling.texts(ids), strict=True)
+        return ["\0" if i == self._unk_id else _lower_letters(text) for i, text in texts]
+
+
+@lru_cache(maxsize=2**16)
+def _lower_letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
 
 
 def pieces_of(texts: Sequence[str], tokenizer: Tokenizer, mentions: Mentions | None) -> list[np.ndarray]:

@@ -1,16 +1,17 @@
-"""BERT in Flax NNX. It reads packed rows, each of which holds several inputs end to end."""
+"""BERT in Flax NNX, on which the other families build. It reads packed rows of several inputs end to end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from assist_jax.errors import UserError
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
-from assist_jax.nn.kernels import PLAIN, Kernel
+from assist_jax.nn.kernels import PLAIN
 from assist_jax.nn.products import Dense, in_float32, together
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -22,15 +23,36 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": jax.nn.silu,
     "swish": jax.nn.silu,
 }
-_ALWAYS_DESCRIBED = {
+SETTINGS = (
     *("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"),
     *("max_position_embeddings", "type_vocab_size", "layer_norm_eps", "hidden_act"),
+)
+"""The fields of `BertShape` that BERT's config.json has."""
+TORCH_NAMES = {
+    "words": "embeddings.word_embeddings",
+    "positions": "embeddings.position_embeddings",
+    "segments": "embeddings.token_type_embeddings",
+    "norm": "embeddings.LayerNorm",
+    "layers": "encoder.layer",
+    "query": "attention.self.query",
+    "key": "attention.self.key",
+    "value": "attention.self.value",
+    "attention_out": "attention.output.dense",
+    "attention_norm": "attention.output.LayerNorm",
+    "expand": "intermediate.dense",
+    "contract": "output.dense",
+    "output_norm": "output.LayerNorm",
+    "embedding": "weight",
+    "kernel": "weight",
+    "scale": "weight",
 }
+Attention = Callable[..., jax.Array]
+"""What a layer attends with: a `Kernel`, or a family's own function."""
 
 
 @dataclass(frozen=True)
 class BertShape:
-    """BERT's architecture, under the names that a Hugging Face config.json uses."""
+    """The architecture of an encoder of any family. The first nine fields are named as in BERT's config.json."""
 
     vocab_size: int
     hidden_size: int
@@ -41,6 +63,16 @@ class BertShape:
     type_vocab_size: int = 2
     layer_norm_eps: float = 1e-12
     hidden_act: str = "gelu"
+    family: str = "bert"
+    """A key of `families.FAMILIES`."""
+    skipped_positions: int = 0
+    """The leading rows of a checkpoint's position table that no token has. `max_position_embeddings` omits them."""
+    layer_kinds: str = ""
+    """With rotary positions, a letter for each layer: G if its attention is global, and L if it is local."""
+    local_reach: int = 0
+    """How many tokens a local layer sees on either side."""
+    local_rotary_base: float = 0.0
+    global_rotary_base: float = 0.0
 
     def described(self) -> dict[str, Any]:
         """Returns the part of a model's id that stands for this architecture, in version 1 of that description.
@@ -48,9 +80,23 @@ class BertShape:
         A field that is added later is in it only while it differs from its default, so it changes no stored id.
         """
         values = ((field, getattr(self, field.name)) for field in fields(self))
-        return {
-            field.name: value for field, value in values if field.name in _ALWAYS_DESCRIBED or value != field.default
-        }
+        return {field.name: value for field, value in values if field.name in SETTINGS or value != field.default}
+
+
+def check_settings(config: dict[str, Any], name: str, **supported: Collection[Any]) -> None:
+    """Refuses the encoder called `name` if its config gives one of these settings a value that is not listed."""
+    for key, values in supported.items():
+        if config.get(key) is not None and config[key] not in values:
+            raise UserError(
+                f"--encoder={name} has {key} {config[key]!r}, which is not supported; "
+                f"use an encoder whose {key} is {' or '.join(map(str, values))}"
+            )
+
+
+def shape_of(config: dict[str, Any], name: str) -> BertShape:
+    """Reads the architecture from the complete config of the encoder called `name`."""
+    check_settings(config, name, hidden_act=ACTIVATIONS, position_embedding_type=("absolute",), is_decoder=(False,))
+    return BertShape(**{key: config[key] for key in SETTINGS})
 
 
 def _norm(shape: BertShape, rngs: nnx.Rngs) -> nnx.LayerNorm:
@@ -79,7 +125,7 @@ class BertLayer(nnx.Module):
         x: jax.Array,
         segment_ids: jax.Array,
         dropout: Dropout,
-        kernel: Kernel = PLAIN.kernel,
+        kernel: Attention = PLAIN.kernel,
         max_segments: int | None = None,
     ) -> jax.Array:
         """Applies the layer.
@@ -106,6 +152,8 @@ class BertLayer(nnx.Module):
 class Bert(nnx.Module):
     """The embeddings and the layers of BERT, without its pooler.
 
+    Every family is called as this one is. One that computes something else overrides `embed`, `attention` or `finish`.
+
     Args:
         shape: The architecture.
         dtype: The type of the activations between operations, and of the operands of matrix products. Weights are
@@ -113,13 +161,22 @@ class Bert(nnx.Module):
         rngs: The source of initial weights.
     """
 
+    families: ClassVar[tuple[str, ...]] = ("bert", "roberta", "distilbert")
+    """The families that this class computes."""
+    own_attention: ClassVar[bool] = False
+    """Whether it attends in a way that the kernels of `--attention` cannot."""
+
     def __init__(self, shape: BertShape, dtype: Any, rngs: nnx.Rngs) -> None:
+        if shape.family not in self.families:
+            raise UserError(
+                f"{type(self).__name__} cannot compute a {shape.family} encoder; call build_encoder instead"
+            )
         embed = partial(nnx.Embed, features=shape.hidden_size, rngs=rngs)
         self.words = embed(shape.vocab_size)
         self.positions = embed(shape.max_position_embeddings)
-        self.segments = embed(shape.type_vocab_size)
+        self.segments = embed(shape.type_vocab_size) if shape.type_vocab_size else None
         self.norm = _norm(shape, rngs)
-        self.layers = nnx.List([BertLayer(shape, dtype, rngs) for _ in range(shape.num_hidden_layers)])
+        self.layers: nnx.List[Any] = nnx.List([BertLayer(shape, dtype, rngs) for _ in range(shape.num_hidden_layers)])
         self.dtype, self.execution = dtype, PLAIN
 
     def __call__(
@@ -137,7 +194,7 @@ class Bert(nnx.Module):
         Args:
             token: The token ids, [rows, tokens].
             position: Each token's position within its own input, [rows, tokens].
-            segment: BERT's token type, 0 or 1, [rows, tokens].
+            segment: BERT's token type, 0 or 1, [rows, tokens]. A family with one type or none ignores it.
             segment_ids: Which input of its row each token belongs to, [rows, tokens], with -1 for padding.
             dropout: The source of dropout masks.
             extra: Vectors that are added to the embeddings, [rows, tokens, hidden].
@@ -146,16 +203,27 @@ class Bert(nnx.Module):
         Returns:
             The last layer's output in float32, [rows, tokens, hidden].
         """
-        segments = self.segments.embedding[...]
-        x = (
-            self.words(token)
-            + self.positions(position)
-            + jnp.where(segment[..., None] > 0, segments[:2][-1], segments[0])
-        )
+        x = self.embed(token, position, segment)
         x = x if extra is None else x + extra
         x = dropout.hidden(self.norm(x.reshape(token.size, -1))).astype(self.dtype)
-        kernel = self.execution.kernel
+        kernel = self.attention(position)
         for layer in self.layers:
             apply = partial(layer, segment_ids=segment_ids, dropout=dropout, kernel=kernel, max_segments=max_segments)
             x = (jax.checkpoint(apply) if self.execution.remat else apply)(x)
-        return x.astype(jnp.float32).reshape(*token.shape, -1)
+        return self.finish(x.astype(jnp.float32)).reshape(*token.shape, -1)
+
+    def embed(self, token: jax.Array, position: jax.Array, segment: jax.Array) -> jax.Array:
+        """Returns the sum of each token's embeddings, [rows, tokens, hidden]."""
+        x = self.words(token) + self.positions(position)
+        if self.segments is None:
+            return x
+        segments = self.segments.embedding[...]
+        return x + jnp.where(segment[..., None] > 0, segments[:2][-1], segments[0])
+
+    def attention(self, position: jax.Array) -> Attention:
+        """Returns what all the layers attend with, given the tokens' positions."""
+        return self.execution.kernel
+
+    def finish(self, x: jax.Array) -> jax.Array:
+        """Returns the encoder's output, given the last layer's, [rows * tokens, hidden]."""
+        return x

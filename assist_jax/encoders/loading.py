@@ -1,11 +1,12 @@
-"""Loads a BERT's weights and tokenizer from the Hugging Face hub or a folder, or makes an untrained one."""
+"""Loads an encoder's weights and tokenizer from the Hugging Face hub or a folder, or makes an untrained one."""
 
 import dataclasses
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ import safetensors.numpy
 from flax import nnx
 
 from assist_jax.batching.tokenizer import Tokenizer
-from assist_jax.encoders.bert import ACTIVATIONS, Bert, BertShape
+from assist_jax.encoders.bert import BertShape, check_settings
+from assist_jax.encoders.families import FAMILIES, build_encoder, family_of
+from assist_jax.encoders.hub import download
 from assist_jax.errors import UserError
 from assist_jax.storage import digest, reading
 
@@ -24,30 +27,12 @@ Params = dict[Any, Any]
 """A module's weights, as nested dicts of arrays."""
 
 _SCRATCH = re.compile(r"scratch:L-([1-9]\d?)_H-([1-9]\d{0,3})_A-([1-9]\d?)")
-_HUB_FILES = ["config.json", "model*.safetensors", "vocab.txt", "*token*.json", "sentencepiece*.model"]
-_TORCH_NAMES = {
-    "words": "embeddings.word_embeddings",
-    "positions": "embeddings.position_embeddings",
-    "segments": "embeddings.token_type_embeddings",
-    "norm": "embeddings.LayerNorm",
-    "layers": "encoder.layer",
-    "query": "attention.self.query",
-    "key": "attention.self.key",
-    "value": "attention.self.value",
-    "attention_out": "attention.output.dense",
-    "attention_norm": "attention.output.LayerNorm",
-    "expand": "intermediate.dense",
-    "contract": "output.dense",
-    "output_norm": "output.LayerNorm",
-    "embedding": "weight",
-    "kernel": "weight",
-    "scale": "weight",
-}
+_ADVICE = "give --encoder a model with config.json, model.safetensors and a tokenizer"
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A BERT before fine-tuning: its architecture, its weights on the host, and its tokenizer."""
+    """An encoder before fine-tuning: its architecture, its weights on the host, and its tokenizer."""
 
     shape: BertShape
     params: Params
@@ -93,53 +78,49 @@ def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple, revision
             else the newest.
 
     Raises:
-        UserError: If the encoder cannot be found, is damaged, or is not a plain BERT.
+        UserError: If the encoder cannot be found, is damaged, or is of no supported family.
     """
     untrained, is_folder = name.startswith("scratch:"), bool(name) and Path(name).expanduser().is_dir()
     if revision and (untrained or is_folder):
         raise UserError(f"--encoder={name} is not on the hub, so it has no revisions; leave out --encoder_revision")
     if untrained:
         return _untrained(name, texts)
-    folder = Path(name).expanduser() if is_folder else _download(name, revision)
-    advice = "give --encoder a BERT with config.json, model.safetensors and a vocabulary"
-    for needed in (("config.json",), ("*.safetensors",), ("tokenizer.json", "vocab.txt", "*.model")):
-        if not any(any(folder.glob(pattern)) for pattern in needed):
-            raise UserError(f"--encoder={name} has no {needed[0]}; {advice}")
-    import transformers  # Slow to import, and neither the demo nor a trained model needs it.
-
-    with reading(folder, advice):
-        stored, _ = transformers.BertConfig.get_config_dict(folder)
-        shape = _shape(name, stored, transformers.BertConfig().to_dict())
-        loader: Any = transformers.AutoTokenizer if "model_type" in stored else transformers.BertTokenizer
-        source = loader.from_pretrained(folder)
-        tokenizer = Tokenizer(source.backend_tokenizer, source.cls_token_id, source.sep_token_id, source.unk_token_id)
+    folder = Path(name).expanduser() if is_folder else download(name, revision, partial(_read_config, name))
+    config, shape = _read_config(name, folder)
+    _require(name, folder, "*.safetensors")
+    _require(name, folder, "tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+    with reading(folder, _ADVICE):
+        tokenizer = _read_tokenizer(name, folder, config)
         tensors: dict[str, np.ndarray] = {}
         for file in sorted(folder.glob("*.safetensors")):
             tensors |= safetensors.numpy.load_file(file)
     if max(tokenizer.vocabulary) >= shape.vocab_size:
         raise UserError(f"--encoder={name} has more tokens than embeddings; give the tokenizer that belongs to it")
     commit = "" if is_folder else folder.name  # The hub's cache names each snapshot after its commit.
-    return Encoder(shape, params_from_torch(tensors, shape, name), tokenizer, _pooler(tensors), commit)
+    return Encoder(shape, params_from_torch(tensors, shape, name), tokenizer, _pooler(tensors, shape), commit)
 
 
 def params_from_torch(tensors: dict[str, np.ndarray], shape: BertShape, name: str) -> Params:
-    """Converts a state dict of transformers' BERT, with or without a task head, to float32 weights for `Bert`.
+    """Converts a state dict of transformers, with or without a task head, to float32 weights for our encoder.
 
     Args:
         tensors: The state dict, as NumPy arrays.
         shape: The architecture that the weights must fit.
         name: What an error message calls the encoder.
     """
+    prefix = family_of(shape).prefix
     tensors = {
-        re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key.removeprefix("bert."))): tensor
+        re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key.removeprefix(prefix))): tensor
         for key, tensor in tensors.items()
     }
 
     def convert(path: tuple[Any, ...], wanted: jax.ShapeDtypeStruct) -> np.ndarray:
-        key = torch_name(part.key for part in path)
+        key = torch_name((part.key for part in path), shape.family)
         tensor = tensors.get(key)
         if tensor is not None and path[-1].key == "kernel":
             tensor = tensor.T
+        if tensor is not None and path[0].key == "positions":
+            tensor = tensor[shape.skipped_positions :]
         if tensor is None or tensor.shape != wanted.shape:
             raise UserError(f"--encoder={name}: the weight {key} is missing or does not fit config.json; get it again")
         return np.ascontiguousarray(tensor, np.float32)
@@ -148,66 +129,56 @@ def params_from_torch(tensors: dict[str, np.ndarray], shape: BertShape, name: st
     return converted
 
 
-def torch_name(path: Iterable[Any]) -> str:
+def torch_name(path: Iterable[Any], family: str = "bert") -> str:
     """Returns transformers' name for the weight that the keys in `path` lead to in our nested dicts."""
-    return ".".join(_TORCH_NAMES.get(key, str(key)) for key in path)
+    return ".".join(FAMILIES[family].torch_names.get(key, str(key)) for key in path)
 
 
 def split_bert(shape: BertShape, dtype: Any = jnp.float32) -> tuple[Any, Params]:
-    """Returns BERT's graph for `nnx.merge` and the shapes of its weights, without allocating them.
+    """Returns an encoder's graph for `nnx.merge` and the shapes of its weights, without allocating them.
 
     Args:
         shape: The architecture.
         dtype: The type of the activations.
     """
-    graph, state = nnx.split(nnx.eval_shape(lambda: Bert(shape, dtype, nnx.Rngs(0))))
+    graph, state = nnx.split(nnx.eval_shape(lambda: build_encoder(shape, dtype, nnx.Rngs(0))))
     return graph, nnx.to_pure_dict(state)
 
 
-def _pooler(tensors: dict[str, np.ndarray]) -> Params | None:
-    for prefix in ("pooler.dense.", "bert.pooler.dense."):
+def _pooler(tensors: dict[str, np.ndarray], shape: BertShape) -> Params | None:
+    for prefix in ("pooler.dense.", f"{family_of(shape).prefix}pooler.dense."):
         if f"{prefix}weight" in tensors and f"{prefix}bias" in tensors:
             weights = {"kernel": tensors[f"{prefix}weight"].T, "bias": tensors[f"{prefix}bias"]}
             return {name: np.ascontiguousarray(tensor, np.float32) for name, tensor in weights.items()}
     return None
 
 
-def _shape(name: str, stored: dict[str, Any], defaults: dict[str, Any]) -> BertShape:
-    config = defaults | stored
-    shape = BertShape(**{field.name: config[field.name] for field in dataclasses.fields(BertShape)})
-    supported = {
-        "model_type": config["model_type"] == "bert",
-        "hidden_act": shape.hidden_act in ACTIVATIONS,
-        "position_embedding_type": config.get("position_embedding_type") in (None, "absolute"),
-        "is_decoder": not config.get("is_decoder"),
-    }
-    for key, fine in supported.items():
-        if not fine:
-            raise UserError(f"--encoder={name} has {key} {config[key]!r}; use a plain BERT, such as bert-base-uncased")
-    return shape
+def _require(name: str, folder: Path, *patterns: str) -> None:
+    """Refuses a folder in which no file matches any of the patterns."""
+    if not any(any(folder.glob(pattern)) for pattern in patterns):
+        raise UserError(f"--encoder={name} has no {patterns[0]}; {_ADVICE}")
 
 
-def _download(name: str, revision: str) -> Path:
-    """Returns the folder in the hub's cache that holds the model, and downloads it if it is not there."""
-    from huggingface_hub import snapshot_download
+def _read_config(name: str, folder: Path) -> tuple[Any, BertShape]:
+    """Returns transformers' config and our shape, or refuses an architecture that is not supported."""
+    _require(name, folder, "config.json")
+    with reading(folder / "config.json", _ADVICE):
+        stored = {"model_type": "bert"} | json.loads((folder / "config.json").read_bytes())  # Early BERTs name none.
+        check_settings(stored, name, model_type=FAMILIES)
+        import transformers  # Slow to import, and neither the demo nor a trained model needs it.
 
-    # A model that was downloaded before is used as it is: no network, and no change under a running study.
-    for local in (True, False):
-        try:
-            folder = Path(
-                snapshot_download(name, revision=revision or None, allow_patterns=_HUB_FILES, local_files_only=local)
-            )
-        except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
-            if local:
-                continue
-            pinned = f" at --encoder_revision={revision}" if revision else ""
-            raise UserError(
-                f"--encoder={name} is not a folder and could not be downloaded{pinned} ({type(error).__name__}); "
-                f"check the name{', the revision' if revision else ''} and the network, or give a folder"
-            ) from error
-        if not local or all(any(folder.glob(files)) for files in ("config.json", "*.safetensors", "[tv]o[kc]*")):
-            break
-    return folder
+        config = transformers.AutoConfig.for_model(**stored)
+        return config, FAMILIES[stored["model_type"]].shape_of(config.to_dict(), name)
+
+
+def _read_tokenizer(name: str, folder: Path, config: Any) -> Tokenizer:
+    import transformers
+
+    source = transformers.AutoTokenizer.from_pretrained(folder, config=config)
+    markers = {key: getattr(source, f"{key}_id") for key in ("cls_token", "sep_token", "unk_token")}
+    if missing := [key for key, number in markers.items() if number is None]:
+        raise UserError(f"--encoder={name} has a tokenizer with no {missing[0]}; name one in its tokenizer_config.json")
+    return Tokenizer.pretrained(source.backend_tokenizer, *markers.values())
 
 
 def _untrained(name: str, texts: Callable[[], Iterable[str]]) -> Encoder:

@@ -9,7 +9,8 @@ from flax import nnx
 
 from assist_jax.batching.examples import Arrays, Role
 from assist_jax.config import ModelConfig
-from assist_jax.encoders.bert import Bert, BertShape
+from assist_jax.encoders.bert import BertShape
+from assist_jax.encoders.families import build_encoder
 from assist_jax.errors import UserError
 from assist_jax.nn.attention import slot_attention
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
@@ -57,7 +58,7 @@ class AuxDst(nnx.Module):
             raise UserError(f"--encoder has width {width}, which {HEADS} slot heads do not divide; use another")
         linear = partial(nnx.Linear, kernel_init=SPREAD, rngs=rngs)
         dense = partial(Dense, width, width, kernel_init=SPREAD, dtype=dtype, rngs=rngs)
-        self.encoder, self.dtype = Bert(shape, dtype, rngs), dtype
+        self.encoder, self.dtype = build_encoder(shape, dtype, rngs), dtype
         self.query = linear(width, width)
         # A key bias would add the same score to all of a turn's tokens, which the softmax cancels.
         self.key = linear(width, width, use_bias=False)

@@ -9,7 +9,8 @@ from flax import nnx
 
 from assist_jax.batching.examples import Arrays, Role
 from assist_jax.config import ModelConfig
-from assist_jax.encoders.bert import Bert, BertShape
+from assist_jax.encoders.bert import BertShape
+from assist_jax.encoders.families import build_encoder
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
 from assist_jax.nn.products import SPREAD
 from assist_jax.nn.sparse import where_needed
@@ -49,7 +50,7 @@ class SomDst(nnx.Module):
 
     def __init__(self, shape: BertShape, config: ModelConfig, dtype: Any, rngs: nnx.Rngs) -> None:
         width, linear = shape.hidden_size, partial(nnx.Linear, kernel_init=SPREAD, rngs=rngs)
-        self.encoder, self.pooler = Bert(shape, dtype, rngs), linear(width, width)
+        self.encoder, self.pooler = build_encoder(shape, dtype, rngs), linear(width, width)
         self.operation, self.decoder = linear(width, len(Operation)), CopyDecoder(width, rngs)
         self.slot_names = linear(width, width, use_bias=False) if config.short_slots else None
         self.role_tags, self.slot_tags = tag_layers(config.token_tags, width, rngs)

@@ -71,6 +71,8 @@ class MemoryInputs(TurnInputs):
             for owner in (slot, "")
             if tokenizer.unk_id not in ids
         }
+        self._any_case = {(slot, value.casefold()): value for slot, value in reversed(self._candidates)}
+        self._lower_case = {slot for slot, values in schema.values.items() if all(v == v.lower() for v in values)}
 
     def constants(self) -> Arrays:
         """Returns each candidate's tokens, padded with [EOS], and the tokens that the decoder may generate."""
@@ -156,7 +158,12 @@ class MemoryInputs(TurnInputs):
         turns = context.tokens[max(0, context.turn - 1) : context.turn + 1]
         texts = [*(text for turn in reversed(turns) for text in (turn.user, turn.system)), *context.previous.values()]
         passages = (self._tokenizer.passage(ids, text) for text in texts)
-        return canonical_value(next(filter(None, passages), None) or self._tokenizer.join(ids))
+        passage = next(filter(None, passages), None) or self._tokenizer.join(ids)
+        value = canonical_value(self._tokenizer.spelling.trimmed(passage, ids))
+        if not self._tokenizer.is_cased:
+            return value
+        # `Acorn` in the text has other tokens than the candidate `acorn`, which it stands for.
+        return self._any_case.get((slot, value.casefold()), value.lower() if slot in self._lower_case else value)
 
     def _tokenize_value(self, value: str) -> np.ndarray:
         return self._rows([value_words(value)], Role.STATE)[0][:MOST_VALUE_TOKENS]

@@ -6,7 +6,6 @@ Two outputs follow each slot's candidates: *copy* a stretch of what was said, an
 from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -41,10 +40,9 @@ class OpenInputs(HistoryInputs):
         super().__init__(tokenizer, schema, config)
         self.key += "-open"
         self._open = open_slots(schema)
-        self._spelling = lru_cache(maxsize=2**16)(lambda value: np.array(tokenizer.encode([value]), np.int32).tobytes())
+        self._ids = lru_cache(maxsize=2**16)(lambda value: tokenizer.encode([value])[0])
         self._by_letters = {slot: {letters_of(v): v for v in reversed(schema.values[slot])} for slot in self._open}
         self._lower_case = {slot for slot, values in schema.values.items() if all(v == v.lower() for v in values)}
-        self._folded = _folded_pieces(tokenizer) if len(set(map(tuple, tokenizer.encode(["A", "a"])))) > 1 else None
 
     def constants(self) -> Arrays:
         """Adds `is_open`, of shape [slots], which marks the slots that may copy a value."""
@@ -99,40 +97,22 @@ class OpenInputs(HistoryInputs):
 
     def _last_span(self, value: str, said: np.ndarray) -> tuple[int, int] | None:
         """Returns the first and last token of the last stretch of `said` that spells the value, if any does."""
-        if self._folded is not None and value != DONTCARE:
-            return self._last_span_in_any_case(value, said)
-        wanted = self._spelling(value)
-        start = said.tobytes().rfind(wanted) if wanted and value != DONTCARE else -1
-        return (start // 4, (start + len(wanted)) // 4 - 1) if start >= 0 and start % 4 == 0 else None
-
-    def _last_span_in_any_case(self, value: str, said: np.ndarray) -> tuple[int, int] | None:
-        """A cased vocabulary splits `acorn` and `Acorn` differently, so the tokens' letters are compared instead."""
-        assert self._folded is not None
-        wanted = "".join(self._folded[i] for i in np.frombuffer(self._spelling(value), np.int32).tolist())
-        pieces = [self._folded.get(i, "\0") for i in said.tolist()]
-        starts = {offset: token for token, offset in enumerate(accumulate(map(len, pieces), initial=0))}
-        text = "".join(pieces)
-        at = text.rfind(wanted) if wanted else -1
-        while at >= 0 and at + len(wanted) not in starts:
-            at = text.rfind(wanted, 0, at + len(wanted) - 1)
-        return (starts[at], starts[at + len(wanted)] - 1) if at >= 0 else None
+        ids, spelling = self._ids(value), self._tokenizer.spelling
+        if not ids or value == DONTCARE:
+            return None
+        if self._tokenizer.is_cased or not spelling.is_wordpiece:
+            return spelling.last_span(ids, said.tolist())
+        # Uncased WordPiece gives a value the same tokens wherever it stands, and comparing those is quicker.
+        start = said.tobytes().rfind(np.array(ids, np.int32).tobytes())
+        return (start // 4, start // 4 + len(ids) - 1) if start >= 0 and start % 4 == 0 else None
 
     def _words(self, context: Context, first: int, last: int) -> str:
         """Returns the input's tokens from `first` to `last` as whole words, spelled as in the dialogue."""
-        ids, vocabulary = self.examples([context]).per_token["token"].tolist(), self._tokenizer.vocabulary
-        while first and vocabulary[ids[first]].startswith("##"):
-            first -= 1
-        while last + 1 < len(ids) and vocabulary[ids[last + 1]].startswith("##"):
-            last += 1
+        ids, spelling = self.examples([context]).per_token["token"].tolist(), self._tokenizer.spelling
+        words = spelling.whole_words(ids, first, last)
         turns = context.tokens[max(0, context.turn - self._config.history_turns) : context.turn + 1]
-        passage = self._tokenizer.passage(ids[first : last + 1], "\n".join(turn.text for turn in turns))
-        return " ".join((passage or "").split())
-
-
-def _folded_pieces(tokenizer: Tokenizer) -> dict[int, str]:
-    """Returns each token's text in lower case, with a space before it if it begins a word."""
-    tokens = tokenizer.vocabulary.items()
-    return {i: (token[2:] if token.startswith("##") else f" {token}").casefold() for i, token in tokens}
+        passage = self._tokenizer.passage(words, "\n".join(turn.text for turn in turns))
+        return " ".join(spelling.trimmed(passage or "", words).split())
 
 
 def history_inputs(tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> HistoryInputs:
