@@ -163,7 +163,11 @@ class RunConfig(Checked):
 
     data: str = setting("", "The prepared folder.")
     run_dir: str = setting("", "The folder for models, pseudo labels, logs and results.")
-    encoder: str = setting("bert-base-uncased", "A BERT: a hub name, a folder, or scratch:L-2_H-64_A-2 (untrained).")
+    encoder: str = setting(
+        "bert-base-uncased",
+        "A BERT, RoBERTa, XLM-R, DistilBERT, MPNet or ModernBERT: a hub name or a folder. "
+        "scratch:L-2_H-64_A-2 is an untrained BERT.",
+    )
     candidates: str | None = setting(
         None,
         "Splits whose values become candidates. Unset: train_dev in prepare, and as prepared afterwards.",

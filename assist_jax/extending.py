@@ -6,6 +6,7 @@ from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.bert import Bert, BertShape
+from assist_jax.encoders.families import build_encoder
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
 from assist_jax.trackers.interface import Inputs, Network, Tokens, TrackerSpec
 from assist_jax.trackers.predictor import History, Predictor, Reading
@@ -36,5 +37,6 @@ __all__ = [
     "TurnNetwork",
     "TurnPredictor",
     "build_batch",
+    "build_encoder",
     "candidate_numbers",
 ]

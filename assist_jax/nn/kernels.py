@@ -113,6 +113,8 @@ class Case:
     dropout: float = 0.0
     gradients: bool = True
     """Whether the backward pass is needed too."""
+    plain_only: bool = False
+    """Whether the encoder has a relative bias or a sliding window, and so a plain implementation of its own."""
 
     @property
     def tolerance(self) -> float:
@@ -175,14 +177,14 @@ def choose_kernel(wanted: str, devices: Devices, case: Case) -> Kernel:
 def _checked(wanted: str, platform: str, case: Case) -> Kernel:
     # Fused kernels round to bfloat16, so float32 on an accelerator stays with the plain one.
     pays = case.tokens >= _LONG_ROW and case.dtype == jnp.float32 if platform == "cpu" else case.dtype != jnp.float32
-    names = (wanted,) if wanted != "auto" else BY_PLATFORM.get(platform, ()) if pays else ()
+    names = (wanted,) if wanted != "auto" else BY_PLATFORM.get(platform, ()) if pays and not case.plain_only else ()
     for name in names:
         if name == "plain":
             break
         for kernel in variants(name):
             if (fault := _fault(kernel, case)) is None:
                 return kernel
-            if kernel.offsets and not case.dropout:
+            if kernel.offsets and not (case.dropout or case.plain_only):
                 log.info(f"cuDNN is not given offsets, so a mask is tried: {fault}")
         if wanted != "auto":
             raise UserError(f"--attention={name} cannot be used: {fault}; --attention=auto picks a kernel that can")
@@ -192,6 +194,8 @@ def _checked(wanted: str, platform: str, case: Case) -> Kernel:
 
 def _fault(kernel: Kernel, case: Case) -> str | None:
     """Returns the reason why a kernel cannot be used, or None if it can."""
+    if case.plain_only:
+        return "this encoder's attention has a relative bias or a sliding window, which only the plain kernel computes"
     if case.dropout and kernel.name != "turnwise":
         return "it has no attention dropout, and needs --attention_dropout=0"
     if kernel.name == "pallas" and not fused.has_pallas():

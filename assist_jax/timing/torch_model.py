@@ -1,6 +1,5 @@
 """The paper's AUX-DST in PyTorch, built on transformers' BERT and loaded with our weights."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from assist_jax.encoders.loading import torch_name
+from assist_jax.errors import UserError
 from assist_jax.trackers.aux_dst import HEADS
 from assist_jax.trackers.model import Model
 
@@ -35,8 +35,10 @@ class TorchDst(nn.Module):
     def __init__(self, model: Model, dropout: float, attention_dropout: float) -> None:
         super().__init__()
         shape, width = model.architecture.shape, model.architecture.shape.hidden_size
+        if shape.family != "bert":
+            raise UserError(f"the PyTorch sides have no {shape.family} encoder; time our side alone with --baselines=")
         config = transformers.BertConfig(
-            **dataclasses.asdict(shape),
+            **shape.described(),
             hidden_dropout_prob=dropout,
             attention_probs_dropout_prob=attention_dropout,
             attn_implementation=self.attention,

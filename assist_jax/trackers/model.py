@@ -16,6 +16,7 @@ from assist_jax.config import ModelConfig
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.bert import BertShape
 from assist_jax.encoders.cache import Cache
+from assist_jax.encoders.families import family_of
 from assist_jax.encoders.loading import Encoder, Params
 from assist_jax.errors import UserError
 from assist_jax.nn.kernels import PLAIN, Case, Execution
@@ -65,8 +66,8 @@ class Architecture:
             dtype: The number type in which the encoder computes.
             dropout: The rate of attention dropout in training, which may be 0. None means that no gradient is needed.
         """
-        heads = self.shape.num_attention_heads
-        return Case(tokens, heads, self.shape.hidden_size // heads, dtype, dropout or 0.0, dropout is not None)
+        heads, own = self.shape.num_attention_heads, family_of(self.shape).network.own_attention
+        return Case(tokens, heads, self.shape.hidden_size // heads, dtype, dropout or 0.0, dropout is not None, own)
 
     def fresh_head(self, seed: int) -> Params:
         """Draws new weights for everything but the encoder."""
@@ -144,7 +145,11 @@ class Model:
         with replacing(folder) as draft:
             files = save_arrays(draft / "checkpoint", self.params)
             config = self.architecture.config.read_by(self.architecture.kind)
-            architecture = dataclasses.asdict(self.architecture) | {"config": config}
+            architecture = {
+                "kind": self.architecture.kind,
+                "shape": self.architecture.shape.described(),
+                "config": config,
+            }
             settings = {"architecture": architecture, **record, "checkpoint_files": files}
             write_json(draft / "settings.json", "model", settings)
             self.schema.save(draft / "schema.json")

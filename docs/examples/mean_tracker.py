@@ -17,7 +17,6 @@ from assist_jax import Dialogue, Turn, register_tracker
 from assist_jax.extending import (
     NO_DROPOUT,
     Arrays,
-    Bert,
     BertShape,
     Dropout,
     Examples,
@@ -32,6 +31,7 @@ from assist_jax.extending import (
     Tokens,
     TrackerSpec,
     build_batch,
+    build_encoder,
     candidate_numbers,
 )
 
@@ -72,7 +72,7 @@ class MeanNetwork(nnx.Module):
     """The device side."""
 
     def __init__(self, shape: BertShape, config: ModelConfig, dtype: Any, rngs: nnx.Rngs) -> None:
-        self.encoder = Bert(shape, dtype, rngs)
+        self.encoder = build_encoder(shape, dtype, rngs)
         self.project = nnx.Linear(shape.hidden_size, shape.hidden_size, rngs=rngs)
 
     def log_probabilities(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:

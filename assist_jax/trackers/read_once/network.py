@@ -17,7 +17,8 @@ from flax import nnx
 
 from assist_jax.batching.examples import Arrays, Role
 from assist_jax.config import ModelConfig
-from assist_jax.encoders.bert import Bert, BertShape
+from assist_jax.encoders.bert import BertShape
+from assist_jax.encoders.families import build_encoder
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.products import SPREAD, product
 from assist_jax.trackers.read_once import candidates
@@ -52,7 +53,7 @@ class ReadOnce(nnx.Module):
         linear = partial(nnx.Linear, kernel_init=SPREAD, rngs=rngs)
         zeros = partial(nnx.Linear, kernel_init=nnx.initializers.zeros, rngs=rngs)
         norm = partial(nnx.LayerNorm, epsilon=1e-5, rngs=rngs)
-        self.encoder, self.dtype = Bert(shape, dtype, rngs), dtype
+        self.encoder, self.dtype = build_encoder(shape, dtype, rngs), dtype
         # These start at zero, which leaves a pretrained encoder as it was.
         self.role_tags, self.slot_tags = zeros(len(Role), hidden, use_bias=False), zeros(hidden, hidden, use_bias=False)
         # A slot has a query for each attention head, one for mentions in this turn, and one for those in the past.
