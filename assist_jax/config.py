@@ -317,14 +317,18 @@ class BenchmarkConfig(Checked):
 
     repeats: int = setting(3, "Timed runs of each side, taken in turns.", low=1)
     run_secs: float = setting(5.0, "About how long our runs last; the others take as many steps.", low=0, high=3600)
-    baselines: str = setting("reference_style,tuned", "The PyTorch sides, separated by commas; empty for none.")
+    baselines: str = setting(
+        "reference_style,tuned", "The other sides, from reference_style, tuned and aux_dst (ours); empty for none."
+    )
     torch_compile: bool = setting(True, "Try torch.compile for the tuned side, and keep it where it is faster.")
     profile: str = setting("", "A folder for a trace of our steps. Alone, --profile is --profile=profile.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not set(self.baseline_list) <= {"reference_style", "tuned"}:
-            raise UserError(f"--baselines={self.baselines} is not known; list reference_style, tuned, both or neither")
+        if not set(self.baseline_list) <= {"reference_style", "tuned", "aux_dst"}:
+            raise UserError(
+                f"--baselines={self.baselines} is not known; list any of reference_style, tuned and aux_dst"
+            )
 
     @property
     def baseline_list(self) -> list[str]:

@@ -10,7 +10,7 @@ from assist_jax import UserError
 from assist_jax.config import BenchmarkConfig, RunConfig
 from assist_jax.timing import harness
 from assist_jax.timing.torch_sides import ReferenceStyle, Tuned
-from assist_jax.timing.workload import build_workload
+from assist_jax.timing.workload import Work, build_workload
 from assist_jax.training.batches import Batches
 
 ENCODER = "scratch:L-1_H-16_A-2"
@@ -66,6 +66,16 @@ def test_baselines_are_checked_against_our_model_without_its_additions(monkeypat
         harness.run_benchmark(RunConfig.from_flat(carry_logit=True), BenchmarkConfig(baselines="tuned"))
     assert started[0] == ("ours", True)
     assert "ours alone pays for the model's additions" in caplog.text
+
+
+def test_read_once_is_timed_beside_its_twin_and_beside_aux_dst_with_the_whole_history():
+    config = RunConfig.from_flat(primary_model="read_once", batch_size=32, max_length=96, dropout=0.0)
+    sides = harness._side_configs(config, ["tuned", "reference_style", "aux_dst"])
+    assert sides["tuned"] == config and sides["reference_style"] == sides["aux_dst"]
+    assert sides["aux_dst"] == RunConfig.from_flat(batch_size=8, dropout=0.0)
+    runs = {"ours": [(Work(3000, 3000), 1.0)], "aux_dst": [(Work(3000, 3000), 2.0)]}
+    workloads = {name: {"mean_tokens": n, "forward_flops_a_token": 1} for name, n in (("ours", 30), ("aux_dst", 150))}
+    assert harness._summary(runs, {"details": {name: {} for name in runs}}, workloads, 1)["speedup_vs_aux_dst"] == 10
 
 
 def test_a_baseline_with_another_loss_is_refused():

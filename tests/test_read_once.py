@@ -14,14 +14,18 @@ from assist_jax.batching.examples import Examples
 from assist_jax.config import TrainingConfig
 from assist_jax.corpus import demo
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.encoders.cache import Cache
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import PLAIN
 from assist_jax.runtime.devices import Devices
+from assist_jax.timing.jax_side import JaxSide
+from assist_jax.timing.torch_twin import TunedReadOnce
+from assist_jax.timing.workload import Workload
 from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.predictor import History
 from assist_jax.trackers.read_once import candidates
 from assist_jax.trackers.read_once.blocks import BlockPacker
-from assist_jax.trackers.read_once.predictor import rollout_step
+from assist_jax.trackers.read_once.predictor import decode, empty_memory, rollout_step
 from assist_jax.training.batches import Batches
 from assist_jax.training.step import Controls, initial_state, train_step
 
@@ -80,10 +84,28 @@ def test_a_live_turn_reads_only_itself_and_a_restored_dialogue_goes_on_the_same(
     assert set(work) == {48} and live.runners_up
 
 
-def test_a_dialogue_too_long_for_a_row_begins_as_its_first_part_does(tracker, predicted):
-    [long] = tracker.track([Dialogue("long", DIALOGUES[0].turns * 14)])
-    assert len(long.turns) > 36
-    assert_close(confidences([long])[0][: len(predicted[0].turns)], confidences(predicted)[0], 1e-4)
+def test_dialogues_too_long_for_a_row_go_on_in_the_next_as_live_ones_do(tracker, predicted):
+    long = [Dialogue("long", DIALOGUES[number].turns * times) for number, times in ((0, 14), (1, 25))]
+    first, short, second = tracker.track([long[0], DIALOGUES[2], long[1]])
+    assert 36 < len(first.turns) < len(second.turns)
+    assert_close(confidences([short]), confidences(predicted[2:3]), 1e-4)
+    live = [tracker.start(), tracker.start()]
+    for turns in zip(first.turns, second.turns, strict=False):
+        assert tracker.update(live, [(turn.system, turn.user) for turn in turns]) == [turn.state for turn in turns]
+        assert_close([dialogue.confidence for dialogue in live], [dict(turn.confidence) for turn in turns], 1e-4)
+
+
+def test_the_pytorch_twin_gives_our_states_and_our_loss(model, predicted):
+    data = labelled(model, DIALOGUES)
+    workload = Workload(model, TrainingConfig(), DIALOGUES, tokenize(model.inputs, DIALOGUES), data)
+    twin, turns = TunedReadOnce(workload), [turn for dialogue in predicted for turn in dialogue.turns]
+    readings = decode(model.schema, *(x[..., None] for x in twin.predict(len(DIALOGUES))[:2]), with_rankings=False)
+    assert [reading.state for reading in readings] == [turn.state for turn in turns]
+    assert_close([reading.confidence for reading in readings], [dict(turn.confidence) for turn in turns], 1e-4)
+    before = twin.loss(4)
+    assert before == pytest.approx(JaxSide(workload).loss(4), rel=1e-5)
+    twin.train(3)
+    assert twin.loss(4) < before
 
 
 def test_a_known_state_is_taken_in_place_of_the_prediction(model, tracker, predicted):
@@ -93,9 +115,17 @@ def test_a_known_state_is_taken_in_place_of_the_prediction(model, tracker, predi
     assert other[0].confidence != pytest.approx(same[0].confidence) and done == []
 
 
-def test_the_flat_table_gives_each_slots_own_softmax(model):
-    table, cache = model.constants, model.cache.arrays()
-    points = np.random.default_rng(0).normal(size=(3, 11, 16)).astype(np.float32)
+@pytest.mark.parametrize(("counts", "chunk"), [((3, 16, 40), 16), ((3, 900, 70), 64)])
+def test_the_flat_table_gives_each_slots_own_softmax(counts, chunk):
+    rng, rows = np.random.default_rng(0), np.full((3, max(counts)), -1, np.int32)
+    rows[np.arange(max(counts)) < np.array(counts)[:, None]] = np.arange(sum(counts))
+    stored = Cache("random", *(rng.standard_normal((n, 16), np.float32) for n in (3, sum(counts))), rows)
+    table, cache, points = (
+        candidates.candidate_table(stored),
+        stored.arrays(),
+        rng.standard_normal((5, 3, 16), np.float32),
+    )
+    assert table["entry_vectors"].shape[1] == chunk and table["entry_values"].size < sum(counts) + 3 * chunk
     plain = -np.linalg.norm(points[:, :, None] - cache["value_vectors"], axis=-1)
     plain = np.where(cache["is_candidate"], plain, -np.inf)
 
@@ -137,13 +167,14 @@ def test_no_weight_is_sized_by_the_schema_and_both_steps_lower_with_no_call_to_t
     data = labelled(model, DIALOGUES)
     batch = Batches(model.architecture, data.examples, 32, 0, 4)[0]
     batch = Devices().shard(batch | {"begins": batch["turn_number"] == 0, "given": batch["previous"]})
+    memory = empty_memory(model.params, model.constants, len(batch["real"]))
     controls = Controls(np.ones(8, np.float32), 1.0, 0.01, data.weights, np.uint32(0), 1)
     for step, arguments in (
         (
             train_step(model.architecture, TrainingConfig(), jnp.bfloat16),
             (initial_state(model.params), batch, model.constants, controls),
         ),
-        (rollout_step(model.architecture, jnp.bfloat16, PLAIN, 1), (model.params, model.constants, batch, None)),
+        (rollout_step(model.architecture, jnp.bfloat16, PLAIN, 1), (model.params, model.constants, batch, memory)),
     ):
         program = jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).mlir_module()
         assert "xbf16>" in program and not any(word in program for word in ("callback", "stablehlo.send", "outfeed"))

@@ -52,6 +52,8 @@ class Examples:
     """The turns whose own text or state did not fit the window. Cutting history is routine and not counted."""
     dialogue_turns: np.ndarray | None = None
     """The number of turns in each dialogue, if a dialogue's turns must stand side by side in one row of a batch."""
+    whole_run: "Examples | None" = None
+    """The turns of all the run's stages, if they are to decide the step's shape, so that the stages share one step."""
 
     def __len__(self) -> int:
         return len(self.lengths)

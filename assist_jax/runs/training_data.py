@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from assist_jax.batching.examples import Examples
 from assist_jax.config import META_SCHEMES, TrainingConfig
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.folds import split_clean
@@ -72,12 +73,13 @@ def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
     pseudo = PseudoLabels(run, stage.teacher).load() if stage.teacher else []
     both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
     _swap_values(model, settings.training, dialogues, both, tokens)
+    whole_run = _whole_run(run, model)
     if not (stage.teacher and stage.alpha):
-        return TrainingData(training_set(inputs, dialogues, tokens))
+        return TrainingData(training_set(inputs, dialogues, tokens, whole_run=whole_run))
 
     rng = random.Random(settings.training.seed)
     shown = [pair[rng.random() < settings.pseudo_state_share] for pair in zip(dialogues, both, strict=True)]
-    mix = partial(training_set, inputs, dialogues, tokens, both, shown=shown)
+    mix = partial(training_set, inputs, dialogues, tokens, both, shown=shown, whole_run=whole_run)
     if stage.alpha in META_SCHEMES:
         scheme, rate = str(stage.alpha), settings.meta_learning_rate
         clean = training_set(inputs, run.dialogues("clean"), run.tokens(inputs, "clean")).examples
@@ -101,6 +103,15 @@ def heldout_predictions(run: Run, teacher: Stage) -> tuple[list[Dialogue], list[
 def estimated_alpha(run: Run, teacher: Stage, pseudo: Sequence[Dialogue]) -> Estimate:
     """Returns Theorem 1's alpha for each slot, from the held-out fold and the training set's two kinds of label."""
     return estimate_alpha(*heldout_predictions(run, teacher), run.dialogues("train"), pseudo, run.schema.slots)
+
+
+def _whole_run(run: Run, model: Model) -> Examples | None:
+    """Returns the turns that any stage may learn from, for a tracker whose stages share one compiled step."""
+    if not TRACKERS[model.architecture.kind].shares_step:
+        return None
+    dialogues = run.dialogues("train") + run.dialogues("dev")
+    tokens = run.tokens(model.inputs, "train") + run.tokens(model.inputs, "dev")
+    return model.inputs.training_examples(tokens, [dialogues], dialogues)
 
 
 def _swap_values(

@@ -7,11 +7,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Context
-from assist_jax.batching.packing import Layout, build_batch
 from assist_jax.batching.prefetch import prefetch
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.products import matmul_precision
@@ -55,8 +53,7 @@ class JaxSide:
     def loss(self, turns: int) -> float:
         """Returns the mean loss of the first turns, in float32 and without dropout."""
         model, data = self._workload.model, self._workload.data
-        layout = Layout(1, int(data.examples.lengths[:turns].sum()), turns)
-        graph, batch = model.architecture.split()[0], build_batch(data.examples, np.arange(turns)[None], layout)
+        graph, batch = model.architecture.split()[0], self._workload.small_batch(turns)
         with jax.default_matmul_precision("highest"):
             loss = jax.jit(lambda p, b, c: mixed_loss(nnx.merge(graph, p), b, c, jnp.asarray(data.weights), NO_DROPOUT))
             return float(loss(model.params, batch, model.constants))
@@ -73,7 +70,7 @@ class JaxSide:
     def rollout(self, dialogues: int) -> Work:
         """Tracks the first dialogues."""
         predictor = self._predictor
-        if not self._warm:
+        if not self._warm and isinstance(predictor, TurnPredictor):  # It has several shapes of batch.
             predictor.warm_up()
         self._warm, predictor.real_tokens, predictor.computed_tokens = True, 0, 0
         predictor.track(self._workload.tokens[:dialogues])

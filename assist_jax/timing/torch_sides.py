@@ -1,4 +1,4 @@
-"""The two PyTorch baselines. Both get their turns already tokenised, which the paper's code does anew each epoch."""
+"""The two PyTorch baselines of AUX-DST. Their turns come tokenised, which the paper's code does anew each epoch."""
 
 import time
 from typing import Any, cast
@@ -15,23 +15,62 @@ _ROLLOUT_TOKENS = {"cpu": 2048, "cuda": 65536}
 _MOST_PADDING = {"cpu": 0.1, "cuda": 0.3}
 
 
-class ReferenceStyle:
-    """A `Side` that works as the paper's code does: float32, random padded batches, and a rollout turn by turn."""
+class TorchSide:
+    """What all PyTorch sides share: the device, the precision, the optimiser, and the figures about them."""
 
-    _network_kind = TorchDst
     _fused = False
 
     def __init__(self, workload: Workload) -> None:
-        self._workload, config = workload, workload.config
+        self._workload = workload
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._half = self._fused and self._device == "cuda" and config.precision != "float32"
-        self._network = self._network_kind(workload.model, config.dropout, config.attention_dropout).to(self._device)
-        weights = list(self._network.parameters())
+        self._half = self._fused and self._device == "cuda" and workload.config.precision != "float32"
+
+    def products(self, size: int) -> float:
+        """Returns the seconds that one product of two `size` by `size` matrices takes."""
+        matrix = torch.randn(size, size, device=self._device, dtype=torch.bfloat16 if self._half else torch.float32)
+        result = matrix @ matrix
+        self._wait()
+        began = time.perf_counter()
+        for _ in range(3):
+            torch.matmul(matrix, matrix, out=result)
+        self._wait()
+        return (time.perf_counter() - began) / 3
+
+    def device_bytes(self) -> int | None:
+        """Returns the most memory that was in use on the GPU, or None on a CPU."""
+        return torch.cuda.max_memory_allocated() if self._device == "cuda" else None
+
+    def notes(self) -> dict[str, Any]:
+        """Returns this side's platform, precision and number of threads."""
+        precision = "bfloat16" if self._half else "float32"
+        platform = "gpu" if self._device == "cuda" else "cpu"
+        return {"platform": platform, "precision": precision, "threads": torch.get_num_threads()}
+
+    def _adamw(self, weights: list[Any]) -> torch.optim.AdamW:
         groups: Any = [
-            {"params": [w for w in weights if w.ndim > 1], "weight_decay": config.weight_decay},
+            {"params": [w for w in weights if w.ndim > 1], "weight_decay": self._workload.config.weight_decay},
             {"params": [w for w in weights if w.ndim == 1], "weight_decay": 0.0},
         ]
-        self._optimiser = torch.optim.AdamW(groups, LEARNING_RATE, eps=1e-6, fused=self._fused or None)
+        return torch.optim.AdamW(groups, LEARNING_RATE, eps=1e-6, fused=self._fused or None)
+
+    def _arithmetic(self) -> Any:
+        return torch.autocast(self._device, torch.bfloat16, enabled=self._half)
+
+    def _wait(self) -> None:
+        if self._device == "cuda":
+            torch.cuda.synchronize()
+
+
+class ReferenceStyle(TorchSide):
+    """A `Side` that works as the paper's code does: float32, random padded batches, and a rollout turn by turn."""
+
+    _network_kind = TorchDst
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        config = workload.config
+        self._network = self._network_kind(workload.model, config.dropout, config.attention_dropout).to(self._device)
+        self._optimiser = self._adamw(list(self._network.parameters()))
         self._weights: list[float] = workload.data.weights.ravel().tolist()
         lengths = workload.examples.lengths
         batches = np.array_split(self._order(lengths), max(1, round(len(lengths) / config.batch_size)))
@@ -76,27 +115,6 @@ class ReferenceStyle:
                 computed += sum(len(turns) * int(examples.lengths[turns].max()) for turns in groups)
         return Work(real, computed)
 
-    def products(self, size: int) -> float:
-        """Returns the seconds that one product of two `size` by `size` matrices takes."""
-        matrix = torch.randn(size, size, device=self._device, dtype=torch.bfloat16 if self._half else torch.float32)
-        result = matrix @ matrix
-        self._wait()
-        began = time.perf_counter()
-        for _ in range(3):
-            torch.matmul(matrix, matrix, out=result)
-        self._wait()
-        return (time.perf_counter() - began) / 3
-
-    def device_bytes(self) -> int | None:
-        """Returns the most memory that was in use on the GPU, or None on a CPU."""
-        return torch.cuda.max_memory_allocated() if self._device == "cuda" else None
-
-    def notes(self) -> dict[str, Any]:
-        """Returns this side's platform, precision and number of threads."""
-        precision = "bfloat16" if self._half else "float32"
-        platform = "gpu" if self._device == "cuda" else "cpu"
-        return {"platform": platform, "precision": precision, "threads": torch.get_num_threads()}
-
     def _order(self, lengths: np.ndarray) -> np.ndarray:
         return np.random.default_rng(0).permutation(len(lengths))
 
@@ -128,13 +146,6 @@ class ReferenceStyle:
         if "targets" in examples.per_turn:
             arrays["targets"] = examples.per_turn["targets"][turns].astype(np.int64)
         return {name: torch.from_numpy(array).to(self._device, non_blocking=True) for name, array in arrays.items()}
-
-    def _arithmetic(self) -> Any:
-        return torch.autocast(self._device, torch.bfloat16, enabled=self._half)
-
-    def _wait(self) -> None:
-        if self._device == "cuda":
-            torch.cuda.synchronize()
 
 
 class Tuned(ReferenceStyle):

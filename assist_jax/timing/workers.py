@@ -16,6 +16,7 @@ from assist_jax.errors import UserError
 from assist_jax.runtime.allocator import keep_freed_memory, release_freed_memory
 from assist_jax.runtime.console import show_messages
 
+JAX_SIDES = ("ours", "aux_dst")
 _held: dict[str, Any] = {}
 """The workload and the side of this process, if it is a worker."""
 
@@ -24,7 +25,7 @@ class Worker:
     """Starts a process for one side, and passes calls on to it.
 
     Args:
-        name: `ours`, `reference_style` or `tuned`.
+        name: `ours`, `aux_dst`, `reference_style` or `tuned`.
         config: The settings from which the process builds its workload.
     """
 
@@ -53,7 +54,7 @@ def _start(name: str, config: RunConfig) -> None:
     os.dup2(2, 1)  # Standard output is the result's alone.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The sides share the accelerator.
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-    if name != "ours":
+    if name not in JAX_SIDES:
         os.environ["JAX_PLATFORMS"] = "cpu"
     if name != "reference_style":
         keep_freed_memory()
@@ -61,10 +62,14 @@ def _start(name: str, config: RunConfig) -> None:
     from assist_jax.timing.workload import build_workload
 
     _held["workload"] = workload = build_workload(config)
-    if name == "ours":
+    if name in JAX_SIDES:
         from assist_jax.timing.jax_side import JaxSide
 
         _held["side"] = JaxSide(workload)
+    elif config.primary_model == "read_once":
+        from assist_jax.timing.torch_twin import TunedReadOnce
+
+        _held["side"] = TunedReadOnce(workload)
     else:
         from assist_jax.timing.torch_sides import ReferenceStyle, Tuned
 

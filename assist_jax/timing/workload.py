@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from assist_jax.batching.examples import Context, Examples
+from assist_jax.batching.examples import Arrays, Context, Examples
+from assist_jax.batching.packing import Layout, build_batch
 from assist_jax.config import RunConfig, TrainingConfig
 from assist_jax.corpus.dialogue import Dialogue, State
 from assist_jax.corpus.prepared import Prepared
@@ -18,6 +19,7 @@ from assist_jax.timing.generated import generate, plain_words
 from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.registry import check_tracker
+from assist_jax.training.batches import Batches
 from assist_jax.training.labels import TrainingSet, training_set
 
 LEARNING_RATE = 2.5e-5
@@ -77,6 +79,13 @@ class Workload:
         """
         previous: State = self.dialogues[dialogue].turns[turn - 1].state or {} if turn else {}
         return Context(self.tokens[dialogue], turn, previous)
+
+    def small_batch(self, turns: int) -> Arrays:
+        """Returns the batch on which the sides' losses are compared: the first turns, or else a few whole dialogues."""
+        if self.examples.dialogue_turns is not None:
+            return Batches(self.model.architecture, self.examples, 4 * turns, 0, 1)[0]
+        layout = Layout(1, int(self.examples.lengths[:turns].sum()), turns)
+        return build_batch(self.examples, np.arange(turns)[None], layout)
 
     def forward_flops(self) -> float:
         """Returns the encoder's mean operations for a real token. Attention counts only within the token's turn."""

@@ -118,6 +118,8 @@ class TrackerSpec(NamedTuple):
     """It is given the examples, `--batch_size`, `--row_tokens` and `--seed`."""
     cache_arrays: Callable[[Cache], Arrays] = Cache.arrays
     """Lays out the slot/value cache for its network."""
+    shares_step: bool = False
+    """Whether its packer sizes a step for `Examples.whole_run`, so that a run compiles one step for all its stages."""
 
 
 def tokenize(inputs: Inputs, dialogues: Sequence[Dialogue]) -> Tokens:

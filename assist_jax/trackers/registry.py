@@ -30,7 +30,7 @@ TRACKERS = {
         MemoryInputs, SomDst, TurnPredictor, "som_dst_length", len(NEW_TOKENS), open_vocabulary=True, vary=shuffle_slots
     ),
     "read_once": TrackerSpec(
-        ReadOnceInputs, ReadOnce, ReadOncePredictor, packer=BlockPacker, cache_arrays=candidate_table
+        ReadOnceInputs, ReadOnce, ReadOncePredictor, packer=BlockPacker, cache_arrays=candidate_table, shares_step=True
     ),
 }
 _BUILT_IN = frozenset(TRACKERS)

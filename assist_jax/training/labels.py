@@ -1,7 +1,7 @@
 """What the training loop is given: examples with a target for each kind of label, and the weights of those kinds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ def training_set(
     pseudo: Sequence[Dialogue] | None = None,
     alpha: float | np.ndarray = 0.0,
     shown: Sequence[Dialogue] | None = None,
+    whole_run: Examples | None = None,
 ) -> TrainingSet:
     """Returns the set whose loss is `alpha * loss(pseudo) + (1 - alpha) * loss(the dialogues' own labels)`.
 
@@ -36,7 +37,8 @@ def training_set(
         pseudo: The same dialogues with pseudo labels, if there are any.
         alpha: The weight of the pseudo labels: one number, or one for each slot.
         shown: The dialogues whose states the tracker sees as the previous ones, if not `dialogues`.
+        whole_run: The turns of all the run's stages, if they are to decide the step's shape.
     """
     # There are always two kinds of label, so that every stage runs the same compiled step.
     examples = inputs.training_examples(tokens, [dialogues, pseudo or dialogues], shown or dialogues)
-    return TrainingSet(examples, np.array([1 - alpha, alpha], np.float32).reshape(2, -1))
+    return TrainingSet(replace(examples, whole_run=whole_run), np.array([1 - alpha, alpha], np.float32).reshape(2, -1))

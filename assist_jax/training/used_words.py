@@ -28,7 +28,7 @@ class UsedWords:
         self._table = np.asarray(params["encoder"]["words"]["embedding"])
         used = np.zeros(len(self._table), bool)
         used[unk_id] = True
-        for arrays in (examples.per_token, *others):
+        for arrays in (examples.per_token, (examples.whole_run or examples).per_token, *others):
             for name in filter(_holds_ids, arrays):
                 used[arrays[name]] = True
         # A round number of rows lets similar corpora share a compiled step.

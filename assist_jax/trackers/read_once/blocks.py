@@ -6,6 +6,7 @@ and each turn lies within one. The encoder takes each block as a sequence, which
 
 import math
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -49,7 +50,8 @@ def pack_blocks(lengths: np.ndarray, counts: np.ndarray, layout: Layout, order: 
         order: The order in which the dialogues begin rows. The rest of a row goes to the longest ones that fit.
     """
     sizes, firsts = lengths.tolist(), np.cumsum(counts) - counts
-    parts = [part for d in order.tolist() for part in _parts(range(firsts[d], firsts[d] + counts[d]), sizes, layout)]
+    dialogues = (range(firsts[d], firsts[d] + counts[d]) for d in order.tolist())
+    parts = [part for turns in dialogues for part in cut_to_rows(turns, sizes, layout)]
     waiting: dict[int, list[int]] = {}
     for number, part in enumerate(parts):
         waiting.setdefault(sum(sizes[part.start : part.stop]), []).append(number)
@@ -82,17 +84,22 @@ def pack_blocks(lengths: np.ndarray, counts: np.ndarray, layout: Layout, order: 
             else:
                 failures += 1
         rows += [(turns, blocks)] if turns else []
-    plan = BlockPlan(*(np.full((len(rows), *shape), -1) for shape in ((layout.turns,), (layout.blocks, TURNS_A_BLOCK))))
-    for row, (turns, blocks) in enumerate(rows):
-        plan.order[row, : len(turns)] = turns
-        for block, own in enumerate(blocks):
-            plan.blocks[row, block, : len(own)] = own
-    return plan
+    return _plan(rows, layout)
 
 
-def fits_a_row(lengths: list[int], layout: Layout) -> bool:
-    """Tells whether a dialogue with turns of these lengths fits an empty row."""
-    return _fit(list(range(len(lengths))), lengths, layout) is not None
+def cut_to_rows(turns: range, sizes: Sequence[int], layout: Layout) -> list[range]:
+    """Halves a dialogue's turns until each part fits an empty row. `sizes` has the number of tokens in each turn."""
+    if len(turns) == 1 or _fit(list(turns), sizes, layout):
+        return [turns]
+    halves = turns[: len(turns) // 2], turns[len(turns) // 2 :]
+    return [part for half in halves for part in cut_to_rows(half, sizes, layout)]
+
+
+def row_each(lengths: np.ndarray, counts: np.ndarray, layout: Layout) -> BlockPlan:
+    """Gives each dialogue a row of its own, which it must fit. The arguments are those of `pack_blocks`."""
+    sizes, ends = lengths.tolist(), np.cumsum(counts).tolist()
+    parts = [list(range(end - count, end)) for end, count in zip(ends, counts.tolist(), strict=True)]
+    return _plan([(turns, _fit(turns, sizes, layout) or []) for turns in parts], layout)
 
 
 def build_blocks(examples: Examples, plan: BlockPlan, layout: Layout) -> Arrays:
@@ -126,10 +133,11 @@ class BlockPacker:
     def __init__(self, examples: Examples, batch_size: int, row_tokens: int | None, seed: int) -> None:
         assert examples.dialogue_turns is not None
         self._examples, lengths, counts = examples, examples.lengths, examples.dialogue_turns
-        mean = float(lengths.mean())
+        whole = (examples.whole_run or examples).lengths
+        mean, longest = float(whole.mean()), max(lengths.max(), whole.max())
         # Blocks that hold fewer than two or three turns cannot be filled well.
-        block_tokens = max(row_tokens or 0, 32 * math.ceil(max(lengths.max(), 2.5 * mean) / 32))
-        blocks = max(1, round(min(batch_size, len(lengths)) * mean / 0.95 / block_tokens))
+        block_tokens = max(row_tokens or 0, 32 * math.ceil(max(longest, 2.5 * mean) / 32))
+        blocks = max(1, round(min(batch_size, len(whole)) * mean / 0.95 / block_tokens))
         rows = 2 ** max(0, math.ceil(math.log2(blocks * block_tokens / max(_LONGEST_ROW, block_tokens))))
         self.layout = block_layout(rows, math.ceil(blocks / rows), block_tokens, mean)
         self._plan = pack_blocks(lengths, counts, self.layout, np.random.default_rng(seed).permutation(len(counts)))
@@ -147,15 +155,17 @@ class BlockPacker:
         return build_blocks(self._examples, self._plan.take(plan), layout)
 
 
-def _parts(turns: range, sizes: list[int], layout: Layout) -> list[range]:
-    if len(turns) == 1 or _fit(list(turns), sizes, layout):
-        return [turns]
-    return [
-        part for half in (turns[: len(turns) // 2], turns[len(turns) // 2 :]) for part in _parts(half, sizes, layout)
-    ]
+def _plan(rows: list[tuple[list[int], list[list[int]]]], layout: Layout) -> BlockPlan:
+    """Returns the plan of some rows, each given as its turns in order and as the turns of each block."""
+    plan = BlockPlan(*(np.full((len(rows), *shape), -1) for shape in ((layout.turns,), (layout.blocks, TURNS_A_BLOCK))))
+    for row, (turns, blocks) in enumerate(rows):
+        plan.order[row, : len(turns)] = turns
+        for block, own in enumerate(blocks):
+            plan.blocks[row, block, : len(own)] = own
+    return plan
 
 
-def _fit(turns: list[int], sizes: list[int], layout: Layout) -> list[list[int]] | None:
+def _fit(turns: list[int], sizes: Sequence[int], layout: Layout) -> list[list[int]] | None:
     """Fills one block after another with these turns, and returns each block's, or None if some do not fit."""
     if len(turns) > layout.turns or sum(sizes[turn] for turn in turns) > layout.tokens:
         return None

@@ -1,7 +1,7 @@
 """All slots' candidates in one flat table, so that a slot with many values costs the others nothing.
 
-The table is cut into chunks of `CHUNK` entries, and each slot has whole chunks of its own. An entry's number in the
-table is its slot's `first_entry` plus its number among that slot's candidates.
+The table is cut into chunks of equal size, and each slot has whole chunks of its own. An entry's number in the table is
+its slot's `first_entry` plus its number among that slot's candidates.
 """
 
 import jax
@@ -11,7 +11,8 @@ import numpy as np
 from assist_jax.batching.examples import Arrays
 from assist_jax.encoders.cache import Cache
 
-CHUNK = 16
+_SMALLEST_CHUNK, _CHUNKS_A_SLOT = 16, 4
+"""A larger table has larger chunks, which multiply faster. Its padding stays near an eighth of it."""
 BARRED = -1e9
 """The logit of the padding at the end of a slot's last chunk."""
 
@@ -20,22 +21,24 @@ def candidate_table(cache: Cache) -> Arrays:
     """Returns the cache as the read-once network reads it.
 
     Returns:
-        `slot_vectors`, [slots, hidden]. `entry_vectors`, [chunks, CHUNK, hidden]. `entry_values`, [entries]: which
+        `slot_vectors`, [slots, hidden]. `entry_vectors`, [chunks, size, hidden]. `entry_values`, [entries]: which
         distinct value each entry is, or -1 for padding. `chunk_slots`, [chunks]. `first_entry`, [slots].
         `entry_of_value`, [distinct values, slots]: a value's entry in each slot, or -1 if it is no candidate there.
     """
-    chunks = -(-(cache.rows >= 0).sum(1) // CHUNK)
-    padded = np.pad(cache.rows, ((0, 0), (0, CHUNK)), constant_values=-1)
-    values = np.concatenate([rows[: count * CHUNK] for rows, count in zip(padded, chunks, strict=True)])
+    counts = (cache.rows >= 0).sum(1)
+    size = max(_SMALLEST_CHUNK, 2 ** int(np.log2(counts.mean() / _CHUNKS_A_SLOT)))
+    chunks = -(-counts // size)
+    padded = np.pad(cache.rows, ((0, 0), (0, size)), constant_values=-1)
+    values = np.concatenate([rows[: count * size] for rows, count in zip(padded, chunks, strict=True)])
     chunk_slots = np.repeat(np.arange(len(chunks), dtype=np.int32), chunks)
     entry_of_value, entries = np.full((len(cache.values), len(chunks)), -1, np.int32), np.flatnonzero(values >= 0)
-    entry_of_value[values[entries], chunk_slots[entries // CHUNK]] = entries
+    entry_of_value[values[entries], chunk_slots[entries // size]] = entries
     return {
         "slot_vectors": cache.slots,
-        "entry_vectors": cache.values[values].reshape(-1, CHUNK, cache.values.shape[1]),
+        "entry_vectors": cache.values[values].reshape(-1, size, cache.values.shape[1]),
         "entry_values": values,
         "chunk_slots": chunk_slots,
-        "first_entry": (CHUNK * (np.cumsum(chunks) - chunks)).astype(np.int32),
+        "first_entry": (size * (np.cumsum(chunks) - chunks)).astype(np.int32),
         "entry_of_value": entry_of_value,
     }
 
@@ -51,21 +54,21 @@ def distances(points: jax.Array, table: Arrays) -> jax.Array:
 
 def to_entries(by_slot: jax.Array, table: Arrays) -> jax.Array:
     """Gives each entry its slot's number: [turns, slots] to [turns, entries]."""
-    return jnp.repeat(by_slot[:, table["chunk_slots"]], CHUNK, axis=1)
+    return jnp.repeat(by_slot[:, table["chunk_slots"]], _size(table), axis=1)
 
 
 def slot_sums(by_entry: jax.Array, table: Arrays) -> jax.Array:
     """Adds up each slot's entries: [turns, entries] to [turns, slots]."""
-    owners = _owners(table).astype(by_entry.dtype)
-    return jnp.matmul(by_entry.reshape(len(by_entry), -1, CHUNK).sum(-1), owners.T, precision=jax.lax.Precision.HIGHEST)
+    by_chunk = by_entry.reshape(len(by_entry), -1, _size(table)).sum(-1)
+    return jnp.matmul(by_chunk, _owners(table).astype(by_entry.dtype).T, precision=jax.lax.Precision.HIGHEST)
 
 
 def best_entries(logits: jax.Array, table: Arrays) -> tuple[jax.Array, jax.Array]:
     """Returns each slot's best entry and its logit, both [turns, slots], from logits of shape [turns, entries]."""
-    chunks = logits.reshape(len(logits), -1, CHUNK)
+    chunks = logits.reshape(len(logits), -1, _size(table))
     own = jnp.where(_owners(table), chunks.max(-1)[:, None], -jnp.inf)
     chunk = own.argmax(-1)
-    return chunk * CHUNK + jnp.take_along_axis(chunks, chunk[..., None], axis=1).argmax(-1), own.max(-1)
+    return chunk * _size(table) + jnp.take_along_axis(chunks, chunk[..., None], axis=1).argmax(-1), own.max(-1)
 
 
 def log_totals(logits: jax.Array, table: Arrays) -> jax.Array:
@@ -78,3 +81,8 @@ def _owners(table: Arrays) -> jax.Array:
     """Returns which chunks belong to each slot, [slots, chunks]."""
     owners: jax.Array = table["chunk_slots"] == jnp.arange(len(table["first_entry"]))[:, None]
     return owners
+
+
+def _size(table: Arrays) -> int:
+    """Returns the number of entries in a chunk."""
+    return int(table["entry_vectors"].shape[1])

@@ -27,7 +27,7 @@ from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
 HEADS = 4
 _WIDEST_HEAD = 256
 _KEY_WIDTH = 32
-_BOUND = 15.0
+BOUND = 15.0
 """Scores are squashed to within this, so that sums of their exponentials need no running maximum."""
 _FADING = np.array([0.1, 0.5, 1.0, 2.0, 0.5], np.float32)
 """How fast the past fades at first, as a logarithm for each turn: for each attention head, and then for mentions."""
@@ -109,7 +109,7 @@ class ReadOnce(nnx.Module):
 
         queries = self.queries(slots).reshape(-1, slots.shape[-1]) * slots.shape[-1] ** -0.5
         scores = product("bkw,qw->bkq", hidden, queries, self.dtype).reshape(*token.shape, len(slots), HEADS + 2)
-        weights = jnp.exp(_BOUND * jnp.tanh(scores / _BOUND))
+        weights = jnp.exp(BOUND * jnp.tanh(scores / BOUND))
         own = jax.nn.one_hot(segment_ids, TURNS_A_BLOCK)
         values = self.values(hidden).reshape(*token.shape, HEADS, 1, -1) * own[:, :, None, :, None]
         attention = weights[..., :HEADS]

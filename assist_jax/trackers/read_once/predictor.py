@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -14,24 +14,32 @@ from flax import nnx
 from assist_jax.batching.examples import Arrays, Examples, candidate_numbers
 from assist_jax.batching.packing import Layout, unpack
 from assist_jax.corpus.dialogue import Turn
+from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import Execution, choose_kernel
 from assist_jax.nn.products import matmul_precision
 from assist_jax.runtime.devices import Devices
-from assist_jax.trackers.predictor import UNLIKELY, History, Predictor, Ranking, Reading, warn_of_cuts
+from assist_jax.trackers.predictor import UNLIKELY, History, Predictor, Reading, warn_of_cuts
 from assist_jax.trackers.read_once import candidates
-from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK, BlockPlan, build_blocks, fits_a_row, pack_blocks
+from assist_jax.trackers.read_once.blocks import (
+    TURNS_A_BLOCK,
+    BlockPlan,
+    build_blocks,
+    cut_to_rows,
+    pack_blocks,
+    row_each,
+)
 from assist_jax.trackers.read_once.inputs import ReadOnceInputs
-from assist_jax.trackers.read_once.network import Heard, ReadOnce
+from assist_jax.trackers.read_once.network import HEADS, Heard, ReadOnce
 
 if TYPE_CHECKING:
     from assist_jax.trackers.model import Architecture, Model
 
 _RANKED = 4
 _ROW_TOKENS, _TURNS_A_ROW = 1024, 36
-_ROWS_A_DEVICE = {"cpu": 4}
-_ROWS_AN_ACCELERATOR = 128
+_CPU_ROWS, _ACCELERATOR_ROWS = (4, 1), (128, 32)
+"""The rows that a device takes at once: of whole dialogues, and of live turns. On a CPU time follows the rows."""
 _DIALOGUES_AT_ONCE = 2048
 
 
@@ -49,23 +57,23 @@ class Memory(NamedTuple):
 def rollout_step(architecture: "Architecture", dtype: Any, execution: Execution, ranks: int) -> Any:
     """Returns the jitted rollout of one batch.
 
-    It takes the weights, the constants, a batch from `build_blocks`, and each row's `Memory` or None. The batch also
-    has `begins`, [rows, turns], which marks the first turn of a dialogue, and `given`, [rows, turns, slots], which
+    It takes the weights, the constants, a batch from `build_blocks`, and each row's `Memory`. The batch also has
+    `begins`, [rows, turns], which marks the first turn of a dialogue, and `given`, [rows, turns, slots], which
     holds the states that are known already and otherwise -1.
 
     It returns the `ranks` best candidates of each slot and their probabilities, both [rows, turns, slots, ranks], and
-    the memory after each row's last place.
+    the memory after each row's last turn.
     """
     graph, _ = architecture.split(dtype, execution)
 
     @jax.jit
-    def rollout(params: Params, constants: Arrays, batch: Arrays, memory: Memory | None) -> Any:
+    def rollout(params: Params, constants: Arrays, batch: Arrays, memory: Memory) -> Any:
         network: ReadOnce = nnx.merge(graph, params)
         first = constants["first_entry"]
 
         def advance(memory: Memory, turn: Any) -> tuple[Memory, Any]:
-            now, lasting, begins, given = turn
-            past, previous, changed = jax.tree.map(lambda x: jnp.where(begins, jnp.zeros_like(x).T, x.T).T, memory)
+            now, lasting, begins, given, is_real = turn
+            past, previous, changed = _by_row(begins, jax.tree.map(jnp.zeros_like, memory), memory)
             logits = network.decide(now, past, first + previous, changed, constants, NO_DROPOUT)
             totals, best = candidates.log_totals(logits, constants), []
             for _ in range(ranks):
@@ -74,18 +82,31 @@ def rollout_step(architecture: "Architecture", dtype: Any, execution: Execution,
                 logits = jax.vmap(lambda row, entry: row.at[entry].set(-jnp.inf))(logits, entry)
             state = jnp.where(given < 0, best[0][0], given)
             ranked = tuple(jnp.stack(column, axis=-1) for column in zip(*best, strict=True))
-            return Memory(network.remember(past, lasting), state, state != previous), ranked
+            return _by_row(is_real, Memory(network.remember(past, lasting), state, state != previous), memory), ranked
 
         with matmul_precision(dtype):
             now, lasting = network.read(batch, constants, NO_DROPOUT)
-            turns = jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), (now, lasting, batch["begins"], batch["given"]))
-            if memory is None:
-                none = jnp.zeros_like(batch["given"][:, 0])
-                memory = Memory(jax.tree.map(lambda x: jnp.zeros_like(x[:, 0]), lasting), none, none > 0)
-            memory, ranked = jax.lax.scan(advance, memory, turns)
+            turns = (now, lasting, batch["begins"], batch["given"], batch["real"])
+            memory, ranked = jax.lax.scan(advance, memory, jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), turns))
         return jax.tree.map(lambda x: jnp.swapaxes(x, 0, 1), ranked), memory
 
     return rollout
+
+
+def _by_row(condition: jax.Array, chosen: Memory, other: Memory) -> Memory:
+    """Returns `chosen` in the rows where `condition` holds, and `other` in the rest."""
+    memory: Memory = jax.tree.map(
+        lambda x, y: jnp.where(condition.reshape(-1, *[1] * (x.ndim - 1)), x, y), chosen, other
+    )
+    return memory
+
+
+def empty_memory(params: Params, constants: Arrays, rows: int) -> Memory:
+    """Returns the memory of `rows` dialogues that have not begun, on the host."""
+    slots, depth = len(constants["first_entry"]), params["values"]["bias"].size // HEADS
+    shapes = (slots, HEADS, depth), (slots, HEADS), constants["entry_values"].shape
+    past = Heard(*(np.zeros((rows, *shape), np.float32) for shape in shapes))  # type: ignore[arg-type]
+    return Memory(past, np.zeros((rows, slots), np.int32), np.zeros((rows, slots), bool))  # type: ignore[arg-type]
 
 
 class ReadOncePredictor(Predictor):
@@ -102,24 +123,29 @@ class ReadOncePredictor(Predictor):
         ranked: bool = False,
     ) -> None:
         super().__init__(model, devices, precision, attention, ranked)
-        block, count = 8 * math.ceil(model.architecture.config.max_length / 8), self.devices.count
-        blocks, rows = math.ceil(_ROW_TOKENS / block), _ROWS_A_DEVICE.get(devices.platform, _ROWS_AN_ACCELERATOR)
-        self._whole = Layout(rows * count, blocks * block, min(_TURNS_A_ROW, blocks * TURNS_A_BLOCK), blocks)
-        self._live = Layout(count, block, 1)
-        self.kernel = choose_kernel(attention, self.devices, model.architecture.attention(block, self.dtype))
+        self._whole, self._live = rollout_layouts(
+            model.architecture.config.max_length, devices.platform, self.devices.count
+        )
+        self._empty = empty_memory(model.params, self.constants, 1)
+        self.kernel = choose_kernel(
+            attention, self.devices, model.architecture.attention(self._live.tokens, self.dtype)
+        )
         self._step = rollout_step(model.architecture, self.dtype, Execution(self.kernel), _RANKED if ranked else 1)
-        self._values = [(None, *self.schema.values[slot]) for slot in self.slots]
+        self._decode = partial(decode, self.schema, with_rankings=ranked)
 
     def read(self, histories: Sequence[History], done: Callable[[int], Any] = int) -> list[list[Reading]]:
-        """Tracks a batch of dialogues. The few that are too long for a row go a turn at a time, to the same result."""
-        readings: list[list[Reading]] = [[] for _ in histories]
-        open_ones = [d for d, history in enumerate(histories) if len(history.tokens) > len(history.states)]
-        fits = {d: fits_a_row([len(turn.rows) for turn in histories[d].tokens], self._whole) for d in open_ones}
-        packed = [d for d in open_ones if fits[d]]
+        """Tracks a batch of dialogues. Most share packed rows; the other ways below give the same result."""
+        unread = {d: _unread(h) for d, h in enumerate(histories) if len(h.tokens) > len(h.states)}
+        whole, live = self._whole, self._live
+        # A few turns are quicker one at a time than in a nearly empty batch.
+        is_few = sum(len(h.tokens) for h in unread.values()) * live.rows * live.tokens <= whole.rows * whole.tokens / 2
+        apart = {d for d, h in unread.items() if is_few or h.memory is not None or len(_parts(h, whole)) > 1}
+        packed = [d for d in unread if d not in apart]
         groups = [packed[start : start + _DIALOGUES_AT_ONCE] for start in range(0, len(packed), _DIALOGUES_AT_ONCE)]
-        for group in [*groups, *([d] for d in open_ones if not fits[d])]:
-            own = [histories[d] for d in group]
-            results = self._read_packed(own) if fits[group[0]] else [self._replay(own[0])]
+        readings: list[list[Reading]] = [[] for _ in histories]
+        for group in filter(None, [*groups, sorted(apart)]):
+            own = [unread[d] for d in group]
+            results = self._read_apart(own, live if is_few else whole) if group[0] in apart else self._read_packed(own)
             for d, history, result in zip(group, own, results, strict=True):
                 readings[d] = result[len(history.states) :]
                 self.cut_turns += sum(turn.is_cut for turn in history.tokens[len(history.states) :])
@@ -130,40 +156,49 @@ class ReadOncePredictor(Predictor):
         """Tracks the one new turn of each dialogue. Only one that has no memory yet has its earlier turns read."""
         if cut := sum(history.tokens[-1].is_cut for history in histories):
             warn_of_cuts(cut, self.architecture.config.max_length)
-        return [
-            self._replay(history)[-1] if history.memory is None else self._advance(history.tokens[-1], history.memory)
-            for history in histories
-        ]
+        return [readings[-1] for readings in self._read_apart([_unread(h) for h in histories], self._live)]
 
     def warm_up(self) -> None:
         """Compiles every shape of batch now."""
-        history = History(self.inputs.tokenize([Turn()] * 2))
-        self.read([history])
-        self.advance_live([history])
+        for layout in (self._whole, self._live):
+            self._read_apart([History(self.inputs.tokenize([Turn()]))], layout)
 
     def _read_packed(self, histories: Sequence[History]) -> list[list[Reading]]:
+        """Tracks dialogues from their first turns, several to a row."""
         examples, layout = self._examples(histories), self._whole
         counts = np.array([len(history.tokens) for history in histories])
         plan = pack_blocks(examples.lengths, counts, layout, np.arange(len(counts)))
+        memory = self.devices.shard(empty_memory(self.params, self.constants, layout.rows))
         starts = range(0, len(plan.order), layout.rows)
-        pending = [self._run(examples, plan.take(slice(start, start + layout.rows)), layout)[0] for start in starts]
+        pending = [self._run(examples, plan.take(slice(s, s + layout.rows)), layout, memory)[0] for s in starts]
         ranked = jax.tree.map(lambda *parts: unpack(parts, plan.order), *jax.device_get(pending))
         readings, ends = self._decode(*ranked), np.cumsum(counts).tolist()
         return [readings[end - count : end] for end, count in zip(ends, counts.tolist(), strict=True)]
 
-    def _replay(self, history: History) -> list[Reading]:
-        readings: list[Reading] = []
-        for number, turn in enumerate(history.tokens):
-            memory = readings[-1].memory if readings else None
-            readings.append(self._advance(turn, memory, history.states[number : number + 1]))
-        return readings
+    def _read_apart(self, histories: Sequence[History], layout: Layout) -> list[list[Reading]]:
+        """Tracks each dialogue in a row of its own, from its memory. One that outgrows the row goes on in the next."""
+        readings: list[list[Reading]] = [[] for _ in histories]
+        memories, parts = [history.memory for history in histories], [_parts(h, layout) for h in histories]
+        for number in range(max(map(len, parts))):
+            wave = [d for d, own in enumerate(parts) if number < len(own)]
+            groups = [wave[start : start + layout.rows] for start in range(0, len(wave), layout.rows)]
+            pending = [
+                self._start([parts[d][number]._replace(memory=memories[d]) for d in group], layout) for group in groups
+            ]
+            for group, (ranked, memory) in zip(groups, jax.device_get(pending), strict=True):
+                for row, d in enumerate(group):
+                    readings[d] += self._decode(*(x[row, : len(parts[d][number].tokens)] for x in ranked))
+                    memories[d] = jax.tree.map(partial(np.take, indices=[row], axis=0), memory)
+        return [[*own[:-1], replace(own[-1], memory=memory)] for own, memory in zip(readings, memories, strict=True)]
 
-    def _advance(self, turn: Any, memory: Memory | None, states: Sequence[Any] = ()) -> Reading:
-        examples = self._examples([History([turn], states)]).with_turn_fields(begins=np.array([memory is None]))
-        blocks = np.full((1, 1, TURNS_A_BLOCK), -1)
-        blocks[0, 0, 0] = 0
-        ranked, memory = self._run(examples, BlockPlan(blocks[:, 0, :1], blocks), self._live, memory)
-        return replace(self._decode(*(x[0] for x in jax.device_get(ranked)))[0], memory=memory)
+    def _start(self, parts: Sequence[History], layout: Layout) -> Any:
+        """Starts one batch that has a row for each of these parts of dialogues."""
+        examples = self._examples(parts)
+        examples = examples.with_turn_fields(begins=np.zeros(len(examples), bool))
+        memories = [part.memory or self._empty for part in parts] + [self._empty] * (layout.rows - len(parts))
+        memory = self.devices.shard(jax.tree.map(lambda *rows: np.concatenate(rows), *memories))
+        plan = row_each(examples.lengths, np.array([len(part.tokens) for part in parts]), layout)
+        return self._run(examples, plan, layout, memory)
 
     def _examples(self, histories: Sequence[History]) -> Examples:
         examples = self.inputs.examples([history.tokens for history in histories])
@@ -173,24 +208,41 @@ class ReadOncePredictor(Predictor):
         given[known] = np.maximum(0, candidate_numbers(self.schema, [states[number] or {} for number in known]))
         return examples.with_turn_fields(given=given, begins=examples.per_turn["turn_number"] == 0)
 
-    def _run(self, examples: Examples, plan: BlockPlan, layout: Layout, memory: Memory | None = None) -> Any:
+    def _run(self, examples: Examples, plan: BlockPlan, layout: Layout, memory: Memory) -> Any:
         self.real_tokens += int(examples.lengths[plan.order[plan.order >= 0]].sum())
         self.computed_tokens += layout.rows * layout.tokens
         return self._step(self.params, self.constants, self.devices.shard(build_blocks(examples, plan, layout)), memory)
 
-    def _decode(self, ranked: np.ndarray, probabilities: np.ndarray) -> list[Reading]:
-        """Returns a reading of each turn, from candidate numbers and probabilities of shape [turns, slots, ranks]."""
-        readings = [Reading({}, {}, {}) for _ in ranked]
-        listed = np.nonzero((ranked[..., 0] > 0) | (probabilities[..., 1:] >= UNLIKELY).any(-1))
-        for turn, slot, numbers, shares in zip(
-            *(x.tolist() for x in (*listed, ranked[listed], probabilities[listed])), strict=True
-        ):
-            reading, name, values = readings[turn], self.slots[slot], self._values[slot]
-            if numbers[0]:
-                reading.state[name], reading.confidence[name] = values[numbers[0]] or "", shares[0]
-            if self.ranked:
-                others: Ranking = [
-                    (values[n], p) for n, p in zip(numbers[1:], shares[1:], strict=True) if p >= UNLIKELY
-                ]
-                reading.rankings[name] = [(values[numbers[0]], shares[0]), *others]
-        return readings
+
+def rollout_layouts(max_length: int, platform: str, devices: int) -> tuple[Layout, Layout]:
+    """Returns the shape of a batch of whole dialogues, and that of a batch of live turns."""
+    block = 8 * math.ceil(max_length / 8)
+    blocks, (rows, live_rows) = math.ceil(_ROW_TOKENS / block), _CPU_ROWS if platform == "cpu" else _ACCELERATOR_ROWS
+    whole = Layout(rows * devices, blocks * block, min(_TURNS_A_ROW, blocks * TURNS_A_BLOCK), blocks)
+    return whole, Layout(live_rows * devices, block, 1)
+
+
+def decode(schema: Schema, ranked: np.ndarray, probabilities: np.ndarray, with_rankings: bool) -> list[Reading]:
+    """Returns a reading of each turn, from candidate numbers and probabilities of shape [turns, slots, ranks]."""
+    readings, slots = [Reading({}, {}, {}) for _ in ranked], list(schema.values.items())
+    listed = np.nonzero((ranked[..., 0] > 0) | (probabilities[..., 1:] >= UNLIKELY).any(-1))
+    columns = (x.tolist() for x in (*listed, ranked[listed], probabilities[listed]))
+    for turn, slot, numbers, shares in zip(*columns, strict=True):
+        reading, (name, values) = readings[turn], slots[slot]
+        if numbers[0]:
+            reading.state[name], reading.confidence[name] = values[numbers[0] - 1], shares[0]
+        if with_rankings:
+            likely = zip(numbers, [shares[0], *(share for share in shares[1:] if share >= UNLIKELY)], strict=False)
+            reading.rankings[name] = [(values[number - 1] if number else None, share) for number, share in likely]
+    return readings
+
+
+def _unread(history: History) -> History:
+    """Returns a dialogue without the turns that its memory has heard."""
+    return history if history.memory is None else History(history.tokens[len(history.states) :], (), history.memory)
+
+
+def _parts(history: History, layout: Layout) -> list[History]:
+    """Cuts a dialogue into parts that each fit a row."""
+    parts = cut_to_rows(range(len(history.tokens)), [len(turn.rows) for turn in history.tokens], layout)
+    return [History(history.tokens[p.start : p.stop], history.states[p.start : p.stop]) for p in parts]
