@@ -49,22 +49,23 @@ def main() -> None:
 
     platform = subprocess.run([sys.executable, "-c", PLATFORM], stdout=subprocess.PIPE, text=True).stdout.strip()
     print(f"== {sys.executable} runs JAX on: {platform or 'nothing'}", file=sys.stderr)
-    base = [*COMMAND, "benchmark", "--json", "--run_secs=1", "--recipe=gpu", "--data="]
+    timing = [*COMMAND, "benchmark", "--json", "--run_secs=1", "--data="]
     if platform in ("gpu", "tpu"):
-        base, beside = [*base, "--encoder=scratch:L-12_H-768_A-12"], ["--batch_size=32"]  # Reference style needs this.
+        timing, beside = [*timing, "--encoder=scratch:L-12_H-768_A-12"], []
     else:
-        base, beside = [*base, "--encoder=scratch:L-2_H-128_A-2", "--batch_size=8"], ["--notorch_compile"]
-    check("benchmark", [*base, "--baselines="], timed)
+        timing, beside = [*timing, "--encoder=scratch:L-2_H-128_A-2", "--batch_size=16"], ["--notorch_compile"]
+    check("benchmark", [*timing, "--recipe=best_gpu", "--baselines="], timed)
     check("kernels", [sys.executable, "benchmarks/kernel_parity.py"], lambda result: result["passed"])
     with tempfile.TemporaryDirectory() as work:
         demo = [*COMMAND, "pipeline", "--recipe=demo", f"--data={work}/data", f"--run_dir={work}/run", "--json"]
         check("demo", demo, lambda result: result["primary"]["jga"] > max(85, result["baseline"]["jga"]))
     if find_spec("torch"):
-        check("baselines", [*base, *beside], timed, needed=False)
+        check("baselines", [*timing, "--recipe=best_gpu", "--baselines=tuned", *beside], timed, needed=False)
     else:
         (out / "baselines.json").unlink(missing_ok=True)
         summary["baselines"] = {"outcome": "skipped for lack of PyTorch", "seconds": 0}
         (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
+    check("aux_dst", [*timing, "--recipe=gpu", "--baselines="], timed, needed=False)
     print(json.dumps(summary, indent=1))
     sys.exit(any(about["outcome"].startswith("failed") for about in summary.values()))
 

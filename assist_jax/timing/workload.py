@@ -14,7 +14,7 @@ from assist_jax.corpus.dialogue import Dialogue, State
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.cache import Cache
-from assist_jax.encoders.loading import Encoder, load_encoder
+from assist_jax.encoders.loading import load_encoder
 from assist_jax.timing.generated import generate, plain_words
 from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
@@ -113,17 +113,16 @@ def build_workload(config: RunConfig, dialogues: int = _DIALOGUES, candidates_ti
         encoder = load_encoder(config.encoder, plain_words)
         words = plain_words([token for _, token in sorted(encoder.tokenizer.vocabulary.items())])
         sample, schema = generate(dialogues, words, candidates_times)
-    model = Model.fresh(config.primary_model, config.model, encoder, schema, _random_cache(encoder, schema), 0)
+    cache = random_cache(encoder.shape.hidden_size, schema)
+    model = Model.fresh(config.primary_model, config.model, encoder, schema, cache, 0)
     tokens = tokenize(model.inputs, sample)
     return Workload(model, config.training, sample, tokens, training_set(model.inputs, sample, tokens, None, _ALPHA))
 
 
-def _random_cache(encoder: Encoder, schema: Schema) -> Cache:
+def random_cache(width: int, schema: Schema) -> Cache:
     """Returns random vectors. They cost as much as real ones, and encoding those would outlast the benchmark."""
     rng, counts = np.random.default_rng(0), np.array([1 + len(values) for values in schema.values.values()])
     rows = np.full((len(counts), schema.width), -1, np.int32)
     rows[np.arange(schema.width) < counts[:, None]] = np.arange(counts.sum())
-    slots, values = (
-        rng.standard_normal((n, encoder.shape.hidden_size), np.float32) for n in (len(counts), counts.sum())
-    )
+    slots, values = (rng.standard_normal((n, width), np.float32) for n in (len(counts), counts.sum()))
     return Cache("random", slots, values, rows)
