@@ -1,16 +1,18 @@
+import gc
 import os
 import shutil
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
-from unittest import mock
 
 # Set before JAX starts: four virtual devices for the sharding tests, and a compilation cache of the suite's own.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 # The tests' models are tiny: their time goes to compiling, and a second thread of PyTorch's would only spin.
 os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true --xla_cpu_use_fusion_emitters=false"
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
 )
 os.environ["OMP_NUM_THREADS"] = "1"
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share the folders of the process that started them.
@@ -18,22 +20,28 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # Workers share the folders of the 
     os.environ.setdefault("HF_HOME", str(caches / "huggingface"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(caches / "assist-jax" / "test-xla")
     os.environ["XDG_CACHE_HOME"] = os.environ["ASSIST_JAX_TEST_SHARED"] = tempfile.mkdtemp(prefix="assist-jax-tests-")
+elif hasattr(os, "sched_setaffinity") and len(os.sched_getaffinity(0)) == int(os.environ["PYTEST_XDIST_WORKER_COUNT"]):
+    # With no core to spare, a worker and its commands keep to one, and XLA starts no threads to compete for the others.
+    cores, worker = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+    with suppress(OSError):
+        os.sched_setaffinity(0, [cores[worker % len(cores)]])
+        # A thread that wakes then waits for its turn, and does not spin on a lock that the one it displaced holds.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 import filelock
 import pytest
 from hypothesis import settings
-from support import optimised, small_config, small_run
+from support import optimised_stages, small_config, small_run
 
 from assist_jax.corpus import demo
 from assist_jax.corpus.prepared import read_splits, write_prepared
-from assist_jax.runs import executor
 from assist_jax.runs.assist import run_assist
 from assist_jax.runtime.devices import keep_compilations
-from assist_jax.training import trainer
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 keep_compilations()
+gc.set_threshold(50_000)  # Importing and tracing make many objects that live long.
 
 
 def pytest_unconfigure():
@@ -75,14 +83,7 @@ def corpus():
 
 @pytest.fixture(scope="session", autouse=True)
 def _optimised_stages():
-    """A stage takes hundreds of steps, so its step alone is worth optimising. Stages of one shape share it."""
-    fit, train_step = executor.fit, trainer.train_step
-
-    def quick_fit(*arguments):
-        with mock.patch.object(trainer, "train_step", lambda *own: optimised(train_step(*own), donate_argnums=0)):
-            return fit(*arguments)
-
-    with mock.patch.object(executor, "fit", quick_fit):
+    with optimised_stages():
         yield
 
 

@@ -25,6 +25,7 @@ from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import build_schema
 from assist_jax.encoders.cache import build_cache
 from assist_jax.encoders.loading import load_encoder
+from assist_jax.runs import executor
 from assist_jax.runs.evaluation import evaluate
 from assist_jax.runs.executor import slot_value_cache, train_stage
 from assist_jax.runs.labelling import write_labels
@@ -36,9 +37,12 @@ from assist_jax.runtime.devices import Devices
 from assist_jax.storage.files import stops_cleanly
 from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.model import Model
+from assist_jax.training import trainer
 from assist_jax.training.labels import training_set
 
 ROOT = Path(__file__).parents[1]
+# A PYTHONPATH for a command that trains: tensorboardX would spend seconds on importing PyTorch, which users may lack.
+WITHOUT_TORCH = os.pathsep.join(map(str, (ROOT, ROOT / "tests" / "without_torch")))
 ADDITIONS = {"value_vectors": "whitened", "carry_logit": True, "mention_logit": True, "token_tags": True}
 SMALL = {
     **ADDITIONS,
@@ -78,6 +82,19 @@ def command(*arguments, cwd=None, wait=True, output=subprocess.DEVNULL, **enviro
 def optimised(step, **options):
     """The tests compile without optimising. This is for a jitted function that runs often enough to be worth it."""
     return jax.jit(step, compiler_options={"xla_backend_optimization_level": 1}, **options)
+
+
+def optimised_stages():
+    """A patch that optimises the step of each stage that is long enough to repay it. Stages of one shape share it."""
+    fit, train_step = executor.fit, trainer.train_step
+
+    def quick_fit(model, data, job, devices):
+        if min(len(data.examples) * job.epochs / job.config.batch_size, job.max_steps or np.inf) < 40:
+            return fit(model, data, job, devices)
+        with mock.patch.object(trainer, "train_step", lambda *own: optimised(train_step(*own), donate_argnums=0)):
+            return fit(model, data, job, devices)
+
+    return mock.patch.object(executor, "fit", quick_fit)
 
 
 def one_device():

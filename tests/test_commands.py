@@ -2,27 +2,28 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 import time
 
+import jax
 import pytest
 from absl.testing import flagsaver
-from support import ROOT, assert_close, command, invoke, small_flags
+from support import ROOT, WITHOUT_TORCH, assert_close, command, invoke, small_flags
 
 from assist_jax.__main__ import COMMANDS
 from assist_jax.commands.flags import define_flags, given_flags
 from assist_jax.config import METRICS
 from assist_jax.corpus import jsonl
+from assist_jax.runs import results
 from assist_jax.runs.run import checked_stages
 from assist_jax.settings import FLAGS, Settings
 from assist_jax.studies.config import StudyConfig
 from assist_jax.trackers.model import Model
 
 
-def succeed(*arguments, run=invoke, **options):
-    done = run(*arguments, **options)
+def succeed(*arguments, **options):
+    done = invoke(*arguments, **options)
     assert done.returncode == 0, done.stderr
     return done
 
@@ -40,18 +41,18 @@ def test_stage_by_stage_with_relative_paths_and_a_kill_equals_the_pipeline(corpu
     assert "loss=" in progress
     succeed("label", *flags, cwd=tmp_path)
 
-    # Equal bits need the same compiler flags on both sides, so both get a process of their own.
-    shutil.copytree(tmp_path / "run", tmp_path / "unbroken")
-    primary = ["train", *flags, "--stage=primary"]
-    process = command(*primary, "--checkpoint_secs=0", "--log_steps=1", cwd=tmp_path, wait=False)
+    # Equal bits need this process's compiler options, and its number of devices, which sets XLA's number of threads.
+    primary, alike = ["train", *flags, "--stage=primary"], f"--plugins={ROOT / 'tests' / 'optimised_stages.py'}"
+    often = ["--checkpoint_secs=0", "--log_steps=1"]
+    env = {"PYTHONPATH": WITHOUT_TORCH, "JAX_NUM_CPU_DEVICES": str(jax.device_count())}
+    process = command(*primary, alike, *often, cwd=tmp_path, wait=False, **env)
     while process.poll() is None and not list(tmp_path.glob("run/checkpoints/primary-*")):
         time.sleep(0.01)
     process.kill()
     process.wait()
-    assert "resumed at step" in succeed(*primary, run=command, cwd=tmp_path).stderr
-    unbroken = succeed("pipeline", *flags, "--run_dir=unbroken", "--json", run=command, cwd=tmp_path)
-    expected = json.loads(unbroken.stdout)["primary"]
-    assert_close(*(Model.load(tmp_path / name / "primary").params for name in ("run", "unbroken")), 0)
+    assert "resumed at step" in succeed(*primary, cwd=tmp_path).stderr
+    expected = results.read(finished)["primary"]
+    assert_close(*(Model.load(folder / "primary").params for folder in (tmp_path / "run", finished.folder)), 0)
     assert_close(*(Model.load(folder / "aux").params for folder in (tmp_path / "run", finished.folder)), 0)
     assert (tmp_path / "run" / "pseudo_labels.jsonl").read_bytes() == (
         finished.folder / "pseudo_labels.jsonl"

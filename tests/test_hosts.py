@@ -8,6 +8,7 @@ import time
 
 import pytest
 from support import (
+    WITHOUT_TORCH,
     assert_close,
     command,
     small_flags,
@@ -26,10 +27,8 @@ def start(data, tmp_path):
     def both(*flags):
         with socket.create_server(("127.0.0.1", 0)) as free:
             shared = [*small_flags(data, tmp_path), f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_hosts=2"]
-        started.extend(
-            command("pipeline", *shared, f"--host_id={host}", *flags, wait=False, output=subprocess.PIPE)
-            for host in (0, 1)
-        )
+        options = {"wait": False, "output": subprocess.PIPE, "PYTHONPATH": WITHOUT_TORCH}
+        started.extend(command("pipeline", *shared, f"--host_id={host}", *flags, **options) for host in (0, 1))
         return started[-2:]
 
     yield both
@@ -40,7 +39,7 @@ def start(data, tmp_path):
 def test_two_hosts_stop_together_on_one_sigterm_and_end_as_one_process_does(start, finished, tmp_path):
     leader, follower = start("--checkpoint_secs=0")
     while leader.poll() is None and not list(tmp_path.glob("checkpoints/aux-*")):
-        time.sleep(0.01)
+        time.sleep(0.05)
     follower.send_signal(signal.SIGTERM)
     said = [process.communicate(timeout=200)[1] for process in (leader, follower)]
     assert [leader.returncode, follower.returncode] == [143, 143], said
