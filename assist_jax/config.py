@@ -245,6 +245,7 @@ class RunConfig(Checked):
     max_steps: int | None = setting(
         None, "For a quick trial: end each stage after this many steps, and read only a part of each split.", low=1
     )
+    pseudo_labels: str = setting("", "Another model's labels for the noisy dialogues, in any layout that score reads.")
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":
