@@ -73,4 +73,4 @@ def prepare_if_named(settings: Settings) -> None:
 def _is_prepared(corpus: Any) -> bool:
     if not isinstance(corpus, str | os.PathLike):
         return False
-    return all((Path(corpus).expanduser() / name).is_file() for name in ("schema.json", "train.jsonl", "dev.jsonl"))
+    return all((Path(corpus).expanduser() / name).is_file() for name in ("schema.json", "train.jsonl"))
