@@ -164,7 +164,8 @@ def apply_review(
     earlier = _history(settings, audited, corpus)
     history = updated_history(earlier, review, audited, dialogues)
     checked = checked_ids(history, dialogues)
-    splits = corrected.corrected_splits(audited, dialogues, checked)
+    unchecked = corrected.before_check(audited, checked, checked_ids(earlier.own, audited.dialogues))
+    splits = corrected.corrected_splits(audited, dialogues, checked, unchecked)
     out, overwrite = _path(settings.command.out) or (audited.beside if save else None), settings.run.overwrite
     summary = {
         "out": out and str(out),
@@ -174,6 +175,7 @@ def apply_review(
         "checked": len(checked),
         "moved_to_dev": len(audited.splits["train"]) - len(splits["train"]) if audited.schema else 0,
         "clean_ids": str(corrected.clean_ids_path(out)) if out and checked and not audited.schema else None,
+        "noisy_dev": str(corrected.noisy_dev_path(out)) if out and unchecked and not audited.schema else None,
     }
     read = [decisions] if isinstance(decisions, str | os.PathLike) else []
     inputs = (*audited.inputs, *earlier.files, *read, *(corpus.inputs if corpus else ()))
@@ -189,7 +191,8 @@ def apply_review(
         corrected.check_destination(audited, out, overwrite, inputs)
         return result.save(out, overwrite)
     if out:
-        corrected.save_file(out, dialogues, [d.id for d in dialogues if d.id in checked], history, overwrite, inputs)
+        ids = [dialogue.id for dialogue in dialogues if dialogue.id in checked]
+        corrected.save_file(out, dialogues, ids, history, overwrite, inputs, unchecked)
     return result
 
 

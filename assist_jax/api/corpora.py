@@ -8,23 +8,25 @@ from typing import Any
 from assist_jax.corpus.in_memory import Data, take_in_memory
 from assist_jax.corpus.intake import SPLITS, read_corpus
 from assist_jax.corpus.options import SplitOptions, TableOptions
-from assist_jax.corpus.prepared import Splits, corpus_schema, describe, save_prepared
+from assist_jax.corpus.prepared import NOISY_DEV, Splits, corpus_schema, describe, save_prepared
 from assist_jax.corpus.readers import uncollected
 from assist_jax.corpus.schema import Schema
 from assist_jax.runtime.console import shows_progress
+from assist_jax.scoring.noisy_dev import read_noisy_dev
 from assist_jax.settings import Settings
 
 Location = str | os.PathLike[str]
-DATA_FLAGS = ("input", *SPLITS, "schema", "clean_ids", "test_ids")
+DATA_FLAGS = ("input", *SPLITS, "schema", "clean_ids", "test_ids", NOISY_DEV)
 """The flags of `load_corpus` that take data in memory as well as a path."""
 
 
 @dataclass(frozen=True, repr=False)
 class Corpus:
-    """A noisy, a clean and perhaps a test split, ready for training.
+    """A noisy split, and perhaps a clean and a test split, ready for training.
 
     Attributes:
-        splits: The dialogues of `train` (noisy), `dev` (clean) and, if there is one, `test`.
+        splits: The dialogues of `train` (noisy) and, as far as there are any, of `dev` (clean), `test` and
+            `noisy_dev`, which holds dialogues of `dev` with their labels from before they were checked.
         schema: The slots and their candidate values.
         summary: What `prepare --json` prints about how the corpus was read.
         folder: The prepared folder that holds the corpus, if it has been saved.
@@ -64,8 +66,8 @@ def load_corpus(input: Data | None = None, *, recipe: Location | None = None, **
         input: A corpus that holds its splits, or that `clean_ids` divides; or a name such as `multiwoz2.4` or `demo`.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
         **flags: The other flags of `prepare`. `train`, `dev` and `test` give one split each. `clean_ids` and
-            `test_ids` may be lists, and `schema` a dict of each slot's values. With `out`, the corpus is also written
-            to that folder.
+            `test_ids` may be lists, and `schema` a dict of each slot's values. `noisy_dev` gives the clean
+            dialogues' labels from before they were checked. With `out`, the corpus is also written to that folder.
 
     Example:
         corpus = load_corpus(train=frame, dev="checked.csv")
@@ -81,6 +83,18 @@ def load_corpus(input: Data | None = None, *, recipe: Location | None = None, **
         splits = {split: part.dialogues for split, part in parts.items()}
         candidates, declared = settings.run.candidates or "train_dev", held.get("schema", command.schema)
         schema = corpus_schema(splits, candidates, declared, options.label_noise)
+        if unchecked := held.get(NOISY_DEV) or _noisy_dev_path(settings):
+            parts[NOISY_DEV] = read_noisy_dev(unchecked, splits.get("dev", []), schema, settings.of(TableOptions))
+            splits[NOISY_DEV] = parts[NOISY_DEV].dialogues
         inputs = tuple(settings.given.get(flag) for flag in DATA_FLAGS if flag not in held)
         corpus = Corpus(splits, schema, describe(parts, schema), inputs=inputs)
         return corpus.save(command.out, settings.run.overwrite) if command.out else corpus
+
+
+def _noisy_dev_path(settings: Settings) -> Path | None:
+    """Returns what `--noisy_dev` names, or else that file of the prepared folder which gives the clean set."""
+    if named := settings.of(SplitOptions).noisy_dev:
+        return Path(named)
+    folder = settings.command.dev or settings.command.input
+    own = Path(folder or "").expanduser() / f"{NOISY_DEV}.jsonl"
+    return own if folder and own.is_file() and own.with_name("dev.jsonl").is_file() else None

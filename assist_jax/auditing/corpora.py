@@ -8,7 +8,7 @@ from typing import Any
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
 from assist_jax.corpus.intake import read_split
 from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.prepared import SPLITS, Prepared, Splits
+from assist_jax.corpus.prepared import SPLITS, STORED_SPLITS, Prepared, Splits
 from assist_jax.corpus.schema import Schema, Values, build_schema
 from assist_jax.errors import UserError
 
@@ -72,7 +72,7 @@ class Audited:
     def splits(self) -> Splits:
         """All splits of the corpus. The dialogues of a lone file count as its training split."""
         if self.prepared:
-            return {split: self.prepared.split(split) for split in SPLITS if self.prepared.has(split)}
+            return {split: self.prepared.split(split) for split in STORED_SPLITS if self.prepared.has(split)}
         return self.unsaved[0] if self.unsaved else {"train": self.dialogues}
 
     @cached_property
@@ -99,7 +99,7 @@ class Audited:
     def inputs(self) -> list[Path]:
         """The files and folders that were read, which no output may replace."""
         if self.prepared:
-            return [self.path / name for name in ("schema.json", *(f"{split}.jsonl" for split in SPLITS))]
+            return [self.path / name for name in ("schema.json", *(f"{split}.jsonl" for split in STORED_SPLITS))]
         return [self.path] if self.on_disk else []
 
 

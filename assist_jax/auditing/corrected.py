@@ -10,7 +10,8 @@ from assist_jax.auditing.decisions import Review
 from assist_jax.auditing.history import RECORD_NAME, record_lines, record_path
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
-from assist_jax.corpus.prepared import Splits, save_prepared
+from assist_jax.corpus.prepared import NOISY_DEV, Splits, save_prepared
+from assist_jax.corpus.readers import read_file
 from assist_jax.corpus.schema import Schema, build_schema
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log
@@ -18,13 +19,16 @@ from assist_jax.storage import file_digest, replacing
 from assist_jax.storage.ownership import Inputs, check_prepared_folder, writing_outputs
 
 
-def corrected_splits(audited: Audited, dialogues: list[Dialogue], checked: Collection[str] = ()) -> Splits:
+def corrected_splits(
+    audited: Audited, dialogues: list[Dialogue], checked: Collection[str] = (), unchecked: Sequence[Dialogue] = ()
+) -> Splits:
     """Returns all splits of the corrected corpus.
 
     Args:
         audited: The corpus as it was audited.
         dialogues: The audited dialogues with their fixes.
         checked: The ids of those that were checked in full. They move from the training split to dev.
+        unchecked: Some or all of those as they were before the check. They join `noisy_dev`.
     """
     split = audited.split if audited.schema else "train"
     splits = audited.splits | {split: dialogues}
@@ -34,8 +38,23 @@ def corrected_splits(audited: Audited, dialogues: list[Dialogue], checked: Colle
         log.warning("every dialogue is checked, so none is moved to the clean set: that would leave none to train on")
         return splits
     dev = splits.get("dev", [])
-    moved = _with_free_ids([dialogue for dialogue in dialogues if dialogue.id in checked], dev)
-    return splits | {"train": [dialogue for dialogue in dialogues if dialogue.id not in checked], "dev": dev + moved}
+    leaving, before = [d for d in dialogues if d.id in checked], {d.id: d for d in unchecked}
+    moved = _with_free_ids(leaving, dev)
+    pairs = [replace(before[old.id], id=new.id) for old, new in zip(leaving, moved, strict=True) if old.id in before]
+    splits |= {"train": [dialogue for dialogue in dialogues if dialogue.id not in checked], "dev": dev + moved}
+    return splits | {NOISY_DEV: splits.get(NOISY_DEV, []) + pairs} if pairs else splits
+
+
+def before_check(audited: Audited, checked: Collection[str], checked_earlier: Collection[str]) -> list[Dialogue]:
+    """Returns the `checked` dialogues with the labels that they had before their check, as far as those are known.
+
+    A dialogue that was `checked_earlier` has its fixes already, so its old labels come from beside the audited file.
+    """
+    beside = noisy_dev_path(audited.path.resolve())
+    kept = read_file(beside) if audited.on_disk and not audited.schema and beside.is_file() else []
+    before = {d.id: d for d in audited.dialogues if d.id not in checked_earlier}
+    before |= {d.id: d for d in kept if d.id in checked_earlier}
+    return [before[d.id] for d in audited.dialogues if d.id in checked and d.id in before]
 
 
 def corrected_schema(audited: Audited, splits: Splits) -> Schema:
@@ -71,7 +90,13 @@ def save_folder(out: Path, splits: Splits, schema: Schema, history: Review, over
 
 
 def save_file(
-    out: Path, dialogues: Sequence[Dialogue], checked: Sequence[str], history: Review, overwrite: bool, inputs: Inputs
+    out: Path,
+    dialogues: Sequence[Dialogue],
+    checked: Sequence[str],
+    history: Review,
+    overwrite: bool,
+    inputs: Inputs,
+    unchecked: Sequence[Dialogue] = (),
 ) -> None:
     """Writes corrected dialogues as JSON Lines, and beside them the checked ids and the record of the reviews.
 
@@ -82,8 +107,10 @@ def save_file(
         history: What the reviews have settled.
         overwrite: Whether to replace a file that `audit` wrote before.
         inputs: The files and folders that were read, which are never replaced.
+        unchecked: The checked dialogues as they were before the check, which go into a file for `--noisy_dev`.
     """
     companions = {
+        noisy_dev_path(out): "".join(jsonl.lines(unchecked)),
         clean_ids_path(out): json.dumps(checked, indent=0, ensure_ascii=False) + "\n" if checked else "",
         record_path(out, is_folder=False): "".join(record_lines(history)),
     }
@@ -116,6 +143,11 @@ def write_corrected(audited: Audited, out: Path, dialogues: list[Dialogue], over
 def clean_ids_path(out: Path) -> Path:
     """Returns the file for `--clean_ids` that belongs to the corrected file `out`."""
     return out.with_name(f"{out.stem}.clean_ids.json")
+
+
+def noisy_dev_path(out: Path) -> Path:
+    """Returns the file for `--noisy_dev` that belongs to the corrected file `out`."""
+    return out.parent / f"{out.stem}.{NOISY_DEV}.jsonl"
 
 
 def _require_free(out: Path, overwrite: bool) -> None:

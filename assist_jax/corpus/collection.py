@@ -47,7 +47,7 @@ class Collection:
     def __init__(self, corpus: Data, options: TableOptions | None = None, keep_empty: bool = False) -> None:
         if isinstance(corpus, str | os.PathLike):
             self.path = locate(os.fspath(corpus))
-            sources = dstc2.joined(list_sources(self.path), self.path)
+            sources = discovery.without_noisy_dev(dstc2.joined(list_sources(self.path), self.path))
         else:
             sources = [source_of(corpus, "input")]
             self.path = Path(sources[0].name)

@@ -44,6 +44,11 @@ class Dialogue:
         """The state after each turn; an unlabelled turn counts as empty."""
         return [turn.state or {} for turn in self.turns]
 
+    def relabelled(self, states: Iterable[State]) -> "Dialogue":
+        """Returns the dialogue's id and texts with other labels, one for each turn."""
+        pairs = zip(self.turns, states, strict=True)
+        return Dialogue(self.id, tuple(Turn(turn.system, turn.user, state) for turn, state in pairs))
+
 
 def canonical_value(value: str) -> str:
     """Evens out spaces and accents' encoding, and maps the spellings of none and dontcare to ours. All else is kept."""

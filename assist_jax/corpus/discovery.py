@@ -52,3 +52,9 @@ def are_shards(sources: Sequence[Source]) -> bool:
 def id_lists(sources: Sequence[Source]) -> dict[str, Source]:
     """Returns MultiWOZ's lists of its dev and test dialogues, if they are among the files."""
     return {_ID_LISTS[source.stem]: source for source in sources if source.stem in _ID_LISTS}
+
+
+def without_noisy_dev(sources: list[Source]) -> list[Source]:
+    """Leaves out a prepared folder's noisy_dev.jsonl, whose name would make it a second file of the dev split."""
+    paths = {source.path for source in sources}
+    return [s for s in sources if not (s.path.name == "noisy_dev.jsonl" and s.path.with_name("dev.jsonl") in paths)]

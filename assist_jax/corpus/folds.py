@@ -54,7 +54,7 @@ def run_schema(data: Prepared, heldout_share: float, candidates: str | None) -> 
         candidates: A value of `--candidates`. With `all`, nothing is left out.
     """
     candidates = candidates or data.schema.candidates
-    clean, heldout = split_clean(data.split("dev"), heldout_share)
+    clean, heldout = split_clean(data.split("dev"), heldout_share) if data.has("dev") else ([], [])
     wants_test = "all" in (candidates, data.schema.candidates) and data.has("test")
     unseen = set(labelled_pairs(heldout + (data.split("test") if wants_test else [])))
     listed = set(data.schema.index)

@@ -83,13 +83,14 @@ def read_corpus(
     parts = with_usual_spellings(without_other_columns(_carved(parts, options, id_lists or {}), table), table)
     for notes, name in {part.notes: part.name for part in parts.values()}.items():
         notes.tell(name)
-    for split, labels in (("train", "noisy"), ("dev", "clean")):
-        if split not in parts:
-            read = "; ".join(f"{p.name} was read as {p.layout}, {len(p.dialogues)} dialogues" for p in parts.values())
-            raise UserError(
-                f"the {split} split is missing{f' ({read})' if read else ''}; give the {labels} dialogues with "
-                f"--{split}=FILE, or one corpus with --input and its checked dialogues' ids with --clean_ids=FILE"
-            )
+    if "train" not in parts:
+        read = "; ".join(f"{p.name} was read as {p.layout}, {len(p.dialogues)} dialogues" for p in parts.values())
+        raise UserError(
+            f"the train split is missing{f' ({read})' if read else ''}; give the noisy dialogues with "
+            "--train=FILE, or one corpus with --input and its checked dialogues' ids with --clean_ids=FILE"
+        )
+    if "dev" not in parts:
+        log.info("The corpus has no clean set. If some dialogues are checked, give --clean_ids=FILE or --dev=FILE.")
     for part in parts.values():
         require_states(part.dialogues, part.name)
     _warn_of_labels(parts)
@@ -119,6 +120,8 @@ def _carved(parts: dict[str, Part], options: SplitOptions, id_lists: Mapping[str
     share = options.test_share if options.test_share is not None else _TEST_SHARE if options.clean_ids else 0
     if "test" in parts and options.test_share:
         raise UserError(f"--test_share would make a test split, but {parts['test'].name} gives one; drop either")
+    if "dev" not in parts and options.test_share:
+        raise UserError("--test_share divides the clean set, and there is none; give --clean_ids=FILE or --dev=FILE")
     if "test" not in parts and "dev" in parts and (ids := share_of(parts["dev"].dialogues, share)):
         test, dev = take(parts["dev"].dialogues, ids)
         parts = parts | {"dev": replace(parts["dev"], dialogues=dev), "test": replace(parts["dev"], dialogues=test)}

@@ -73,6 +73,9 @@ class SplitOptions(Checked):
     label_noise: float = setting(
         0.0, "For experiments: corrupt this share of the changes in the training labels.", low=0, high=1
     )
+    noisy_dev: str = setting(
+        "", "The clean dialogues' labels from before they were checked: a file, or a corpus whose dev split has them."
+    )
 
 
 def _items(text: str) -> list[str]:

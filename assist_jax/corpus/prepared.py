@@ -1,4 +1,7 @@
-"""The prepared folder: train.jsonl (noisy), dev.jsonl (clean), test.jsonl (optional) and schema.json."""
+"""The prepared folder: train.jsonl (noisy) and schema.json, and perhaps dev.jsonl (clean) and test.jsonl.
+
+It may also hold noisy_dev.jsonl, which has some or all of dev's dialogues with their labels from before the check.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,6 +26,9 @@ from assist_jax.storage import file_digest, replacing
 from assist_jax.storage.ownership import Inputs, check_prepared_folder, stored_record
 
 Splits = dict[str, list[Dialogue]]
+NOISY_DEV = "noisy_dev"
+STORED_SPLITS = (*SPLITS, NOISY_DEV)
+"""All that a prepared folder can hold."""
 
 
 def read_splits(corpus: str | None, files: Mapping[str, str]) -> Splits:
@@ -61,7 +67,7 @@ def corpus_schema(splits: Splits, candidates: str, schema_file: str | Source | N
         if used <= set(SLOTS) and not used <= declared.keys() and (tidy := for_multiwoz(declared)):
             log.info(f"{schema_file}: MultiWOZ's rules are applied, and {len(tidy)} of {len(declared)} slots kept")
             declared = tidy
-    others = splits["dev"] + (splits.get("test", []) if candidates == "all" else [])
+    others = splits.get("dev", []) + (splits.get("test", []) if candidates == "all" else [])
     schema = build_schema(splits["train"], labelled_pairs(others), candidates, declared)
     schema = replace(schema, label_noise=label_noise)
     if declared and (extra := [slot for slot in schema.slots if slot not in declared]):
@@ -169,7 +175,7 @@ def _holds(folder: Path, splits: Splits, schema: Schema) -> bool:
         stored = Prepared(folder)
     except UserError:
         return False
-    if stored.schema != schema or set(filter(stored.has, SPLITS)) != splits.keys():
+    if stored.schema != schema or set(filter(stored.has, STORED_SPLITS)) != splits.keys():
         return False
     return all(
         (folder / f"{split}.jsonl").read_bytes() == "".join(jsonl.lines(dialogues)).encode()
@@ -185,6 +191,6 @@ def shared_dialogues(splits: Splits) -> dict[tuple[str, str], list[str]]:
             return usual_id(dialogue.id)
         return tuple((turn.system.casefold(), turn.user.casefold()) for turn in dialogue.turns)
 
-    keys = {split: {key(dialogue): dialogue.id for dialogue in dialogues} for split, dialogues in splits.items()}
-    shared = {(a, b): [name for key, name in keys[b].items() if key in keys[a]] for a, b in combinations(splits, 2)}
+    keys = {split: {key(d): d.id for d in dialogues} for split, dialogues in splits.items() if split != NOISY_DEV}
+    shared = {(a, b): [name for key, name in keys[b].items() if key in keys[a]] for a, b in combinations(keys, 2)}
     return {pair: names for pair, names in shared.items() if names}

@@ -40,6 +40,7 @@ def applied_text(summary: Mapping[str, Any]) -> str:
     lines += ["{kept} label(s) were kept, and a later audit will not list them"] * bool(summary["kept"])
     lines += ["{moved_to_dev} checked dialogue(s) moved from train to the clean set"] * bool(summary["moved_to_dev"])
     lines += ["{checked} dialogue(s) are checked; --clean_ids={clean_ids} names them"] * bool(summary["clean_ids"])
+    lines += ["--noisy_dev={noisy_dev} gives their labels from before the check"] * bool(summary.get("noisy_dev"))
     return "\n".join(lines).format(**summary)
 
 

@@ -29,12 +29,7 @@ def align(gold: States, predicted: States, name: str, missing_as_empty: bool) ->
         name: What messages call the predictions.
         missing_as_empty: Whether to accept predictions that lack a dialogue or a turn.
     """
-    exact, loose = index_ids(predicted, name), dict[str, int]()
-    gold_ids = set(gold.ids)
-    for dialogue, number in exact.items():
-        if dialogue not in gold_ids and loose.setdefault(_id_key(dialogue), number) != number:
-            loose[_id_key(dialogue)] = -1  # Two ids that differ only in spelling match nothing loosely.
-    partners = [exact[d] if d in exact else loose.pop(_id_key(d), -1) for d in gold.ids]
+    partners = partners_of(gold.ids, predicted, name)
     if max(partners) < 0:
         raise UserError(
             f"{name} shares no dialogue with the gold (it has {some(predicted.ids, 2)}; the gold has "
@@ -80,6 +75,15 @@ def align(gold: States, predicted: States, name: str, missing_as_empty: bool) ->
             f"{name} lacks {some(alignment.missing, 3)}; add --missing_as_empty to score what is missing as empty"
         )
     return alignment
+
+
+def partners_of(ids: Sequence[str], states: States, name: str) -> list[int]:
+    """Returns for each of the `ids` the number of its dialogue among the `states` of the file `name`, or else -1."""
+    exact, loose, wanted = index_ids(states, name), dict[str, int](), set(ids)
+    for dialogue, number in exact.items():
+        if dialogue not in wanted and loose.setdefault(_id_key(dialogue), number) != number:
+            loose[_id_key(dialogue)] = -1  # Two ids that differ only in spelling match nothing loosely.
+    return [exact[d] if d in exact else loose.pop(_id_key(d), -1) for d in ids]
 
 
 def index_ids(states: States, name: str) -> dict[str, int]:

@@ -1,0 +1,94 @@
+"""Reads another model's labels for a corpus's dialogues, such as a language model's."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from assist_jax.corpus.dialogue import Dialogue, State
+from assist_jax.corpus.notes import Notes
+from assist_jax.corpus.options import TableOptions
+from assist_jax.corpus.schema import Schema
+from assist_jax.errors import UserError, some
+from assist_jax.metrics.states import States
+from assist_jax.runtime.console import log
+from assist_jax.scoring.layouts import read_states
+from assist_jax.scoring.matching import align, partners_of
+from assist_jax.scoring.respelling import Respelling
+
+OutsideStates = list[State | None]
+"""Another model's state at each turn of a dialogue. It is None where the file lacks the turn."""
+
+
+def read_outside_labels(
+    path: str | os.PathLike[str], dialogues: Sequence[Dialogue], schema: Schema, options: TableOptions | None = None
+) -> list[Dialogue]:
+    """Returns the dialogues with a file's labels in place of their own, in the schema's spelling.
+
+    Ids, slots and values are matched as `score` matches them. A dialogue's own label stands in where the file lacks
+    the dialogue or the turn, or gives a value that is no candidate. A slot that the schema lacks is left out. Each of
+    these is counted in the log.
+
+    Args:
+        path: A file in any layout that `score` reads, or a corpus whose training split has the labels.
+        dialogues: The dialogues with their own labels.
+        schema: The slots and their candidates.
+        options: The flags that say how files are read.
+    """
+    notes = Notes()
+
+    def usable(state: State | None, own: State) -> State:
+        if state is None:
+            return own
+        kept = {}
+        for slot, value in state.items():
+            if slot not in schema.values:
+                notes.add("label(s) of slots that the corpus lacks are left out", slot)
+            elif (slot, value) in schema.index:
+                kept[slot] = value
+            else:
+                notes.add("value(s) are no candidates, so the dialogue's own label stands in", f"{slot}={value}")
+                kept |= {slot: own[slot]} if slot in own else {}
+        return kept
+
+    pairs = zip(dialogues, read_outside_states(path, dialogues, schema, options), strict=True)
+    labelled = [dialogue.relabelled(map(usable, states, dialogue.states)) for dialogue, states in pairs]
+    notes.tell(os.fspath(path))
+    return labelled
+
+
+def read_outside_states(
+    path: str | os.PathLike[str],
+    dialogues: Sequence[Dialogue],
+    schema: Schema,
+    options: TableOptions | None = None,
+    split: str = "train",
+) -> list[OutsideStates]:
+    """Returns what a file says about each turn of the `dialogues`, with nothing standing in for what it lacks.
+
+    The arguments are those of `read_outside_labels`, and the `split` to take if the file is a whole corpus.
+    """
+    file, own = read_states(Path(path), split, options=options), States()
+    for dialogue in dialogues:
+        own.add(dialogue.id, [{}] * len(dialogue.turns))
+    if max(partners_of(own.ids, file.states, file.name), default=-1) < 0:
+        raise UserError(
+            f"{file.name} labels none of the dialogues (it has {some(file.states.ids, 2)}; they are "
+            f"{some(own.ids, 2)}); give --pseudo_labels a file with their ids"
+        )
+    respelling, alignment = Respelling(file.states, schema, own.ids), align(own, file.states, file.name, True)
+    rows = iter(alignment.rows.tolist())
+    found = [[None if (row := next(rows)) < 0 else respelling.state(row, s) for s in d.states] for d in dialogues]
+    slots = {slot for states in found for state in states for slot in state or ()}
+    if not slots & schema.values.keys():
+        raise UserError(
+            f"{file.name} fills none of the corpus's slots (it has {some(sorted(slots), 3) or 'none'}; they are "
+            f"{some(schema.slots, 3)}); name its slots as the corpus does"
+        )
+    given = int((alignment.rows >= 0).sum())
+    log.info(f"{file.name}: read as {file.layout}, with labels for {given} of {len(alignment.rows)} turns")
+    if alignment.missing:
+        log.warning(
+            f"{file.name} lacks {len(alignment.missing)} dialogue(s) or turn(s), where the dialogues' own labels "
+            f"stand: {some(alignment.missing, 3)}"
+        )
+    return found
