@@ -126,8 +126,9 @@ def test_the_test_split_can_be_listed_or_left_out(tmp_path):
     assert "test" not in read_corpus(corpus, {}, options=replace(options, test_share=0))
     with pytest.raises(UserError, match=r"1 id.* that the corpus lacks: d22"):
         read_corpus(corpus, {}, options=SplitOptions(str(tmp_path / "typo")))
-    with pytest.raises(UserError, match=r"dev split is missing .*read as spreadsheet, 10 dialogues.*--clean_ids"):
-        read_corpus(corpus, {})
+    assert list(read_corpus(corpus, {})) == ["train"]
+    with pytest.raises(UserError, match=r"train split is missing .*read as spreadsheet, 10 dialogues.*--train"):
+        read_corpus(None, {"dev": corpus})
 
 
 def test_labels_that_look_like_changes_earn_a_warning(tmp_path, caplog):
