@@ -120,7 +120,7 @@ def test_the_fingerprint_follows_the_weights(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "deberta-v2"}, "model_type 'deberta-v2'.*bert or roberta or"),
+        ({"model_type": "deberta-v2"}, "model_type 'deberta-v2'.*one of bert, roberta, "),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ({"num_hidden_layers": 3}, "encoder.layer.2.* is missing"),
         ({"vocab_size": 5}, "more tokens than embeddings"),

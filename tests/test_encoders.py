@@ -187,7 +187,7 @@ def hub(saved, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [
-        ("roberta", {"model_type": "deberta-v2"}, "model_type 'deberta-v2'.*bert or roberta or"),
+        ("roberta", {"model_type": "deberta-v2"}, "model_type 'deberta-v2'.*one of bert, roberta, "),
         ("roberta", {"is_decoder": True}, "is_decoder"),
         ("distilbert", {"activation": "mish"}, "activation 'mish'"),
         ("mpnet", {"relative_attention_num_buckets": 64}, "num_buckets 64"),

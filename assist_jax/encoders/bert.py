@@ -89,7 +89,7 @@ def check_settings(config: dict[str, Any], name: str, **supported: Collection[An
         if config.get(key) is not None and config[key] not in values:
             raise UserError(
                 f"--encoder={name} has {key} {config[key]!r}, which is not supported; "
-                f"use an encoder whose {key} is {' or '.join(map(str, values))}"
+                f"use an encoder whose {key} is {'one of ' * (len(values) > 1)}{', '.join(map(str, values))}"
             )
 
 
