@@ -140,7 +140,7 @@ def test_each_tracker_traces_its_losses_in_bfloat16_on_a_family_with_its_own_net
 
 def test_a_model_folder_holds_the_family_and_the_tokenizer(saved, tmp_path):
     model = blank_model("aux_dst", load_encoder(str(saved["modernbert"][0])))
-    model.save(tmp_path / "model", dict.fromkeys(("id", "encoder", "origin", "training")))
+    model.save(tmp_path / "model", {"id": "", "encoder": {}, "origin": {}, "training": {}})
     loaded = Model.load(tmp_path / "model")
     assert loaded.architecture == model.architecture
     assert loaded.tokenizer.fingerprint == model.tokenizer.fingerprint
