@@ -26,7 +26,7 @@ def main() -> None:
     plain = workload.model
     slot, values = max(plain.schema.values.items(), key=lambda pair: len(pair[1]))
     invented = map(" ".join, itertools.permutations(plain_words()[:200], 2))
-    schema = replace(plain.schema, values=plain.schema.values | {slot: (*values, *invented)[:CANDIDATES]})
+    schema = replace(plain.schema, values={**plain.schema.values, slot: (*values, *invented)[:CANDIDATES]})
     wide = replace(plain, schema=schema, cache=random_cache(plain.architecture.shape.hidden_size, schema))
     sides = [(model.predictor(Devices()), tokenize(model.inputs, workload.dialogues)) for model in (plain, wide)]
     seconds: list[list[float]] = [[], []]
