@@ -29,7 +29,7 @@ def predict_states(
         **flags: The other flags of `predict`. With `out`, the result is also written to that file.
 
     Returns:
-        The dialogues in our file format, with a `state` and its `confidence` at every turn.
+        The dialogues in our file format, with a `state`, its `confidence` and its `value_confidence` at every turn.
     """
     flags, held = take_in_memory({"input": input, **flags}, "input")
     settings = Settings(recipe, model=model, **flags)
@@ -45,7 +45,9 @@ def predict_states(
         from assist_jax.runtime.hosts import lead
 
         keep_compilations()
-        predicted = load_model(folder).predictor(Devices()).rollout(dialogues, title="predict")
+        loaded = load_model(folder)
+        tracked = loaded.predictor(Devices()).rollout(dialogues, title="predict")
+        predicted = list(map(loaded.calibration.annotate, tracked))
         if out:
             lead(lambda: jsonl.write(out, predicted))
             log.info(f"wrote {out}: {len(dialogues)} dialogues, {count_turns(dialogues)} turns")

@@ -8,6 +8,9 @@ from assist_jax.errors import UserError
 from assist_jax.runtime.console import log, shows_progress
 from assist_jax.settings import Settings
 
+_GRACE_SECONDS = 3
+"""How long the requests under way may take once the server is told to stop."""
+
 
 def create_app(model: Location) -> Any:
     """Loads and compiles a model, and returns the ASGI app that `assist-jax serve` runs.
@@ -52,4 +55,4 @@ def serve_model(model: Location | None = None, *, recipe: Location | None = None
     # Else a reply's body waits 40 ms for the client to acknowledge its head.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     log.info(f"serving {folder} at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS)).run([listener])

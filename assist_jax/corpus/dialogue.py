@@ -28,6 +28,8 @@ class Turn:
     alternatives: Mapping[str, tuple[str, ...]] | None = None
     """All accepted spellings, for slots that have several. `state` holds the first."""
     confidence: Mapping[str, float] | None = None
+    value_confidence: Mapping[str, float] | None = None
+    """The probability that each value is right. `confidence` takes the state before the turn for granted."""
 
 
 @dataclass(frozen=True, slots=True)

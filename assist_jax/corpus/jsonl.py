@@ -15,7 +15,7 @@ from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
 from assist_jax.storage import replacing
 
-_KEYS = {"system", "user", "state", "confidence"}
+_KEYS = {"system", "user", "state", "confidence", "value_confidence"}
 _SHAPE = (
     'a dialogue looks like {"id": "d1", "turns": [{"system": "", "user": "...", "state": {}}]}, '
     "and --columns=id=KEY,turns=KEY,user=KEY,system=KEY,state=KEY names other keys"
@@ -90,6 +90,8 @@ def turn_record(turn: Turn) -> dict[str, Any]:
         record["state"] = dict(sorted({**turn.state, **(turn.alternatives or {})}.items()))
     if turn.confidence is not None:
         record["confidence"] = {slot: round(p, 4) for slot, p in turn.confidence.items()}
+    if turn.value_confidence is not None:
+        record["value_confidence"] = {slot: round(p, 4) for slot, p in turn.value_confidence.items()}
     return record
 
 

@@ -14,12 +14,16 @@ from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, State, Turn
 from assist_jax.corpus.records import Malformed, each, part
 from assist_jax.errors import UserError, some
+from assist_jax.inference.given import known_states, value_confidence_of
 from assist_jax.inference.loading import load_model
 from assist_jax.runtime.devices import Devices
+from assist_jax.runtime.pauses import pause
 from assist_jax.storage import FORMAT_VERSIONS, check_version
-from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.predictor import History, Predictor, Ranking, Reading
+from assist_jax.trackers.value_confidence import Calibration
+
+_TURNS_BETWEEN_PAUSES = 16
 
 
 class Tracker:
@@ -38,7 +42,7 @@ class Tracker:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> "Tracker":
         """Opens a model folder on a disk or in a bucket. It needs no corpus and no pretrained encoder."""
-        return cls(load_model(folder))
+        return cls(load_model(folder, keep_programs=True))
 
     @property
     def slots(self) -> dict[str, tuple[str, ...]]:
@@ -50,9 +54,14 @@ class Tracker:
         """Whether it can also give values that are no candidates."""
         return self._model.architecture.open_vocabulary
 
+    @property
+    def calibration_error(self) -> float | None:
+        """That of `value_confidence` on the held-out fold, in percent. None means that the model is not calibrated."""
+        return self._model.calibration.error
+
     def start(self) -> "LiveDialogue":
         """Returns a new live dialogue, whose state is empty."""
-        return LiveDialogue(self._predictor, self._model.architecture.config.max_length)
+        return LiveDialogue(self._predictor, self._model.architecture.config.max_length, self._model.calibration)
 
     def restore(self, saved: str | bytes) -> "LiveDialogue":
         """Returns the live dialogue that `LiveDialogue.to_json` saved, in this process or in another."""
@@ -63,13 +72,16 @@ class Tracker:
                 slot: [(v, float(p)) for v, p in pairs] for slot, pairs in part(record, "rankings", dict, {}).items()
             }
             confidence = {slot: float(p) for slot, p in part(record, "confidence", dict, {}).items()}
+            known = value_confidence_of(record)
         except (ValueError, TypeError, RecursionError, Malformed) as error:
             raise UserError(f"this is not a saved dialogue ({error}); give what to_json returned") from None
         check_version("the saved dialogue", "dialogue", record.get("format_version"))
         self.check(turns)
         dialogue = self.start()
         dialogue._turns, dialogue._tokens = turns, self._predictor.inputs.tokenize(turns)
-        dialogue._reading = Reading(dict(turns[-1].state or {}) if turns else {}, confidence, rankings)
+        state = dict(turns[-1].state or {}) if turns else {}
+        known = {slot: known.get(slot, self._model.calibration.usual) for slot in state}
+        dialogue._reading = Reading(state, confidence, rankings, value_confidence=known)
         return dialogue
 
     def update(self, dialogues: Sequence["LiveDialogue"], turns: Sequence[tuple[str, str]]) -> list[State]:
@@ -87,24 +99,38 @@ class Tracker:
 
     def track(self, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
         """Returns whole dialogues with predicted states. Their labels, if they have any, are not read."""
-        return self._predictor.rollout(dialogues)
+        return list(map(self._model.calibration.annotate, self._predictor.rollout(dialogues)))
 
     def last_readings(self, dialogues: Sequence[Sequence[Turn]]) -> list[Reading]:
         """Returns the prediction for the last turn of each dialogue, which is given as a list of turns.
 
-        An earlier turn that has a state is taken as it is, and the turns after it are tracked.
+        An earlier turn that has a state is taken as it is, with its `value_confidence`, and the turns after it are
+        tracked.
         """
         if not all(dialogues):
             raise UserError("a dialogue has no turns; give it at least one")
-        tokens = tokenize(self._predictor.inputs, [Dialogue("", tuple(turns)) for turns in dialogues])
-        histories = [History(own, _known_states(turns[:-1])) for own, turns in zip(tokens, dialogues, strict=True)]
-        return [readings[-1] for readings in self._predictor.read(histories)]
+        histories = [History(self._tokenize(turns), known_states(turns[:-1])) for turns in dialogues]
+        last = []
+        for turns, readings in zip(dialogues, self._predictor.read(histories, lambda _: pause()), strict=True):
+            before = turns[-len(readings) - 1] if len(readings) < len(turns) else Turn()
+            for reading in readings:
+                known = self._model.calibration.after(before, reading.state, reading.confidence)
+                before = Turn(state=reading.state, value_confidence=known)
+            last.append(replace(readings[-1], value_confidence=known))
+        return last
 
     def check(self, turns: Sequence[Turn]) -> None:
         """Refuses states that name a slot which this tracker lacks."""
         for number, turn in enumerate(turns):
             if unknown := sorted((turn.state or {}).keys() - self._model.schema.values.keys()):
                 raise UserError(f"turn {number}: this tracker has no slot {some(s[:80] for s in unknown)}")
+
+    def _tokenize(self, turns: Sequence[Turn]) -> list[Any]:
+        tokens: list[Any] = []
+        for start in range(0, len(turns), _TURNS_BETWEEN_PAUSES):
+            pause()
+            tokens += self._predictor.inputs.tokenize(turns[start : start + _TURNS_BETWEEN_PAUSES])
+        return tokens
 
 
 class LiveDialogue:
@@ -114,7 +140,8 @@ class LiveDialogue:
         window: The most tokens that the tracker reads at a turn. A longer turn is cut, with a warning.
     """
 
-    def __init__(self, predictor: Predictor, window: int) -> None:
+    def __init__(self, predictor: Predictor, window: int, calibration: Calibration | None = None) -> None:
+        self._calibration = calibration or Calibration()
         self._predictor, self.window = predictor, window
         self._turns: list[Turn] = []
         self._tokens: list[Any] = []
@@ -128,8 +155,13 @@ class LiveDialogue:
 
     @property
     def confidence(self) -> dict[str, float]:
-        """The probability of each value in `state`."""
+        """The probability of each value in `state` at the last turn, if the state before that turn was right."""
         return dict(self._reading.confidence)
+
+    @property
+    def value_confidence(self) -> dict[str, float]:
+        """The probability that each value in `state` is right, which stays low for one that was set in doubt."""
+        return dict(self._reading.value_confidence)
 
     @property
     def runners_up(self) -> dict[str, Ranking]:
@@ -145,7 +177,8 @@ class LiveDialogue:
         with self._lock:
             turns, reading = [jsonl.turn_record(turn) for turn in self._turns], self._reading
         head = {"format": "dialogue", "format_version": FORMAT_VERSIONS["dialogue"], "id": "live"}
-        return json.dumps(head | {"turns": turns, "confidence": reading.confidence, "rankings": reading.rankings})
+        last = {name: getattr(reading, name) for name in ("confidence", "value_confidence", "rankings")}
+        return json.dumps(head | {"turns": turns} | last)
 
 
 def _update(dialogues: Sequence[LiveDialogue], said: Sequence[tuple[str, str]]) -> list[State]:
@@ -162,14 +195,10 @@ def _update(dialogues: Sequence[LiveDialogue], said: Sequence[tuple[str, str]]) 
         )
         for dialogue, turn, own, reading in zip(dialogues, turns, tokens, readings, strict=True):
             dialogue._turns.append(replace(turn, state=reading.state))
-            dialogue._tokens, dialogue._reading = own, reading
+            before = Turn(state=dialogue._reading.state, value_confidence=dialogue._reading.value_confidence)
+            known = dialogue._calibration.after(before, reading.state, reading.confidence)
+            dialogue._tokens, dialogue._reading = own, replace(reading, value_confidence=known)
     return [dict(reading.state) for reading in readings]
-
-
-def _known_states(turns: Sequence[Turn]) -> list[State | None]:
-    """Returns the turns' states up to the last one that is given."""
-    known = max((number for number, turn in enumerate(turns, start=1) if turn.state is not None), default=0)
-    return [turn.state for turn in turns[:known]]
 
 
 def _turn(pair: tuple[str, str]) -> Turn:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from assist_jax.runtime.pauses import pause
 from assist_jax.storage import cache_folder
 
 
@@ -31,6 +32,7 @@ class Devices:
 
     def shard(self, batch: Any) -> Any:
         """Splits every array of `batch` among the devices along its first axis. Each host gives only its own rows."""
+        pause()
         if self.hosts > 1:
             return jax.tree.map(lambda rows: jax.make_array_from_process_local_data(self.by_rows, rows), batch)
         return jax.device_put(batch, self.by_rows)

@@ -60,7 +60,7 @@ def state_in(value: Any, fields: Fields) -> Any:
 def note_other_states(turn: Mapping[str, Any], read: str | None, notes: Notes) -> None:
     """Notes the objects beside a turn's only known state, `read`, since one of them may be the real prediction."""
     for key, value in turn.items():
-        if key not in (read, "confidence") and value and isinstance(value, dict):
+        if key not in (read, "confidence", "value_confidence") and value and isinstance(value, dict):
             notes.add(
                 f"turn(s) hold an object beside {read!r} (if it is the prediction, pass --columns=predicted=NAME)", key
             )

@@ -1,7 +1,8 @@
 """The routes. The server keeps nothing between requests, so any number of copies can stand behind one address."""
 
+import asyncio
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse
@@ -10,9 +11,11 @@ from pydantic import BaseModel, Field
 
 from assist_jax import __version__
 from assist_jax.errors import UserError
-from assist_jax.inference.tracker import Tracker
-from assist_jax.serving.batcher import Batcher
+from assist_jax.serving.lanes import Lanes, unavailable
 from assist_jax.serving.requests import EXAMPLE, SCHEMA, read_turns
+
+if TYPE_CHECKING:
+    from assist_jax.inference.tracker import Tracker
 
 
 class RunnerUp(BaseModel):
@@ -26,7 +29,8 @@ class Tracked(BaseModel):
     """The last turn's state."""
 
     state: dict[str, str] = Field(description="The filled slots.")
-    confidence: dict[str, float] = Field(description="The probability of each value in the state.")
+    confidence: dict[str, float] = Field(description="Each value's probability, given the state before this turn.")
+    value_confidence: dict[str, float] = Field(description="The probability that each value is right. Send it back.")
     runners_up: dict[str, list[RunnerUp]] = Field(description="For each slot in doubt, the values that came next.")
 
 
@@ -35,6 +39,7 @@ class Slots(BaseModel):
 
     slots: dict[str, list[str]] = Field(description="Each slot's candidates.")
     open_vocabulary: bool = Field(description="Whether it can also give values that are no candidates.")
+    calibration_error: float | None = Field(None, description="Of value_confidence, in percent; null if uncalibrated.")
 
 
 class Refusal(BaseModel):
@@ -43,14 +48,15 @@ class Refusal(BaseModel):
     detail: str
 
 
-def build_app(tracker: Tracker) -> FastAPI:
+def build_app(tracker: "Tracker") -> FastAPI:
     """Returns the ASGI app that serves a tracker. Its OpenAPI page, at /docs, loads nothing from elsewhere."""
     app: FastAPI = FastAPIOffline(
         title="assist-jax tracker", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
     )
-    batcher = Batcher(tracker.last_readings)
+    lanes = Lanes(tracker.last_readings)
     page = (files("assist_jax.serving") / "page" / "index.html").read_text(encoding="utf-8")
     reasons = {400: "Not JSON in UTF-8", 413: "Past a limit", 422: "Not a dialogue, or a slot that the tracker lacks"}
+    reasons[503] = "Too many requests are waiting, or the server is stopping; see Retry-After"
     refusals: dict[int | str, Any] = {code: {"model": Refusal, "description": why} for code, why in reasons.items()}
     body = {"required": True, "content": {"application/json": {"schema": SCHEMA, "example": EXAMPLE}}}
 
@@ -67,21 +73,29 @@ def build_app(tracker: Tracker) -> FastAPI:
     async def schema() -> Slots:
         """The slots and their candidates."""
         slots = {slot: list(values) for slot, values in tracker.slots.items()}
-        return Slots(slots=slots, open_vocabulary=tracker.open_vocabulary)
+        return Slots(slots=slots, open_vocabulary=tracker.open_vocabulary, calibration_error=tracker.calibration_error)
 
     @app.post("/track", responses=refusals, openapi_extra={"requestBody": body})
     async def track(request: Request) -> Tracked:
         """The state after a dialogue's last turn. Send earlier turns with their states, and only it is tracked."""
-        turns = await read_turns(request)
         try:
-            tracker.check(turns[:-1])
-        except UserError as error:
-            raise HTTPException(422, f"{error}; GET /schema lists its slots") from None
-        reading = await batcher(turns)
+            turns = await read_turns(request)
+            try:
+                tracker.check(turns[:-1])
+            except UserError as error:
+                raise HTTPException(422, f"{error}; GET /schema lists its slots") from None
+            reading = await lanes(request, turns)
+        except asyncio.CancelledError:  # This is how uvicorn ends the requests that outlast its shutdown.
+            raise unavailable("the server is stopping", 1) from None
         others = {
             slot: [RunnerUp(value=value, probability=probability) for value, probability in ranking]
             for slot, ranking in reading.runners_up.items()
         }
-        return Tracked(state=reading.state, confidence=reading.confidence, runners_up=others)
+        return Tracked(
+            state=reading.state,
+            confidence=reading.confidence,
+            value_confidence=reading.value_confidence,
+            runners_up=others,
+        )
 
     return app

@@ -1,6 +1,8 @@
 """The body of `POST /track`: its limits, and its reading by the same code that reads files."""
 
 import json
+from dataclasses import replace
+from typing import Any
 
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
@@ -8,6 +10,7 @@ from starlette.requests import ClientDisconnect
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Turn
 from assist_jax.corpus.records import Malformed, each, part
+from assist_jax.inference.given import value_confidence_of
 from assist_jax.runtime.console import log
 
 MOST_BYTES = 2**20
@@ -23,7 +26,12 @@ _STATE = {
     "description": "On an earlier turn, taken as it is instead of being tracked. On the last turn, ignored.",
     "additionalProperties": {"anyOf": [_VALUE, {"type": "array", "items": _VALUE}]},
 }
-_TURN = {"type": "object", "properties": {"system": _TEXT, "user": _TEXT, "state": _STATE}}
+_SURE = {
+    "type": ["object", "null"],
+    "description": "Beside a state, the answer that came with it. Without it, each value counts as usually right.",
+    "additionalProperties": {"type": "number", "minimum": 0, "maximum": 1},
+}
+_TURN = {"type": "object", "properties": {"system": _TEXT, "user": _TEXT, "state": _STATE, "value_confidence": _SURE}}
 SCHEMA = {
     "type": "object",
     "required": ["turns"],
@@ -41,7 +49,7 @@ async def read_turns(request: Request) -> list[Turn]:
         listed = part(record, "turns", list)
         if len(listed) > MOST_TURNS:
             raise HTTPException(413, f"the dialogue has {len(listed)} turns; send the last {MOST_TURNS} at most")
-        turns = each("turn", listed, jsonl.read_turn)
+        turns = each("turn", listed, _turn)
     except UnicodeDecodeError:
         raise HTTPException(400, "the body is not UTF-8; encode it so") from None
     except json.JSONDecodeError as error:
@@ -63,6 +71,11 @@ async def read_turns(request: Request) -> list[Turn]:
             if len(text) > MOST_CHARACTERS:
                 raise HTTPException(413, f'turn {number}: "{name}" has over {MOST_CHARACTERS} characters; shorten it')
     return turns
+
+
+def _turn(record: Any) -> Turn:
+    turn = jsonl.read_turn(record)
+    return replace(turn, value_confidence=known) if (known := value_confidence_of(record)) else turn
 
 
 async def _body(request: Request) -> bytes:

@@ -31,6 +31,7 @@ _OURS = re.compile("|".join(_BEGINNINGS.values()))
 _NEVER_READ = (".html", ".md", ".tex", ".csv")
 """What we write under these endings is no corpus, so lying in a folder that is read does not make it an input."""
 _MODEL_FILES = ("settings.json", "schema.json", "tokenizer.json", "cache.safetensors")
+MODEL_CARD = "MODEL_CARD.md"
 _PREPARED_FILES = ("train.jsonl", "dev.jsonl", "test.jsonl")
 
 Outputs = Mapping[str, Path | list[Path] | None]
@@ -117,6 +118,8 @@ def check_model_folder(folder: Path) -> list[str]:
     # A model that has lost its settings is still ours to rebuild.
     if settings or (_has_format(folder / "schema.json", "schema") and (folder / "checkpoint").is_dir()):
         saved = [f"checkpoint/{name}" for name in settings.get("checkpoint_files") or _files_in(folder / "checkpoint")]
+        if (card := folder / MODEL_CARD).is_file() and file_digest(card) == settings.get("card"):
+            saved.append(MODEL_CARD)  # One that the user has edited is theirs.
         return [name for name in _files_in(folder) if name not in (*_MODEL_FILES, *saved)]
     if not folder.is_dir() or _files_in(folder):
         raise UserError(f"{folder} is not a model folder, and is in the way of one; move it, or name another --run_dir")

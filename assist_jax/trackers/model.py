@@ -22,13 +22,15 @@ from assist_jax.errors import UserError
 from assist_jax.nn.kernels import PLAIN, Case, Execution
 from assist_jax.runtime.console import log
 from assist_jax.runtime.devices import Devices
-from assist_jax.storage import read_json, reading, replacing, write_json
+from assist_jax.runtime.programs import kept
+from assist_jax.storage import file_digest, read_json, reading, replacing, write_json
 from assist_jax.storage.arrays import load_arrays, save_arrays
 from assist_jax.storage.formats import require_model_folder
-from assist_jax.storage.ownership import check_model_folder, copy_files
+from assist_jax.storage.ownership import MODEL_CARD, check_model_folder, copy_files
 from assist_jax.trackers.interface import Inputs
 from assist_jax.trackers.predictor import Predictor
-from assist_jax.trackers.registry import TRACKERS
+from assist_jax.trackers.registry import TRACKERS, is_built_in
+from assist_jax.trackers.value_confidence import Calibration
 
 _ADVICE = "copy the whole model folder again, or train it again with --overwrite"
 
@@ -57,6 +59,11 @@ class Architecture:
         network.encoder.execution = execution
         graph, state = nnx.split(network)
         return graph, nnx.to_pure_dict(state)
+
+    def weight_shapes(self) -> Params:
+        """Returns the shape and the type of each weight."""
+        shapes: Params = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), self.split()[1])
+        return shapes
 
     def attention(self, tokens: int, dtype: Any, dropout: float | None = None) -> Case:
         """Describes the attention that the encoder needs, so that a kernel can be chosen for it.
@@ -92,6 +99,9 @@ class Model:
     tokenizer: Tokenizer
     schema: Schema
     cache: Cache
+    calibration: Calibration = dataclasses.field(default_factory=Calibration)
+    keeps_programs: bool = False
+    """Whether its predictors keep their traced programs for later processes. They must then be on one device."""
 
     @classmethod
     def fresh(
@@ -134,12 +144,13 @@ class Model:
         """Puts the model on `devices`, ready to track. `Predictor` describes the other arguments."""
         return TRACKERS[self.architecture.kind].predictor(self, devices, precision, attention, ranked)
 
-    def save(self, folder: Path, record: dict[str, Any]) -> None:
+    def save(self, folder: Path, record: dict[str, Any], card: str = "") -> None:
         """Writes the model folder, all or nothing. Files that the user added to an earlier model there are kept.
 
         Args:
             folder: Where to write it.
             record: How the model was trained, for its settings.json.
+            card: The text of its model card, if it has one.
         """
         added = check_model_folder(folder)
         with replacing(folder) as draft:
@@ -151,6 +162,12 @@ class Model:
                 "config": config,
             }
             settings = {"architecture": architecture, **record, "checkpoint_files": files}
+            settings["calibration"] = dataclasses.asdict(self.calibration)
+            if card and MODEL_CARD in added:
+                log.warning(f"{folder / MODEL_CARD} is your own, so it is kept, and does not describe the new model")
+            elif card:
+                (draft / MODEL_CARD).write_text(card, encoding="utf-8")
+                settings["card"] = file_digest(draft / MODEL_CARD)
             write_json(draft / "settings.json", "model", settings)
             self.schema.save(draft / "schema.json")
             self.cache.save(draft / "cache.safetensors")
@@ -158,12 +175,19 @@ class Model:
             copy_files(added, folder, draft)
 
     @classmethod
-    def load(cls, folder: Path) -> "Model":
-        """Reads a model folder, whatever devices wrote it."""
+    def load(cls, folder: Path, keep_programs: bool = False) -> "Model":
+        """Reads a model folder, whatever devices wrote it.
+
+        Args:
+            folder: The folder.
+            keep_programs: Whether to keep what is traced, for a quicker start next time. A registered tracker is
+                traced at every start, since a change to its code would go unnoticed.
+        """
         settings = read_settings(folder)
         with reading(folder / "settings.json", _ADVICE):
             stored = settings["architecture"]
             architecture = Architecture(stored["kind"], BertShape(**stored["shape"]), ModelConfig(**stored["config"]))
+            calibration = Calibration(**settings.get("calibration", {}))
         if architecture.kind not in TRACKERS:
             raise UserError(
                 f"{folder} holds a {architecture.kind} tracker, which this release lacks; "
@@ -175,10 +199,12 @@ class Model:
         cache = Cache.load(folder / "cache.safetensors", _ADVICE)
         if [len(values) + 1 for values in schema.values.values()] != (cache.rows >= 0).sum(axis=1).tolist():
             raise UserError(f"{folder / 'schema.json'} does not match the model's cache; {_ADVICE}")
-        params = load_arrays(folder / "checkpoint", settings["checkpoint_files"], architecture.split()[1], _ADVICE)
+        keeps = keep_programs and is_built_in(architecture.kind)
+        shapes = kept(architecture.weight_shapes, "weights", architecture) if keeps else architecture.weight_shapes()
+        params = load_arrays(folder / "checkpoint", settings["checkpoint_files"], shapes, _ADVICE)
         if max_steps := settings["origin"].get("max_steps"):
             log.warning(f"{folder} is a trial of --max_steps={max_steps}, and not the recipe's full model")
-        return cls(architecture, params, tokenizer, schema, cache)
+        return cls(architecture, params, tokenizer, schema, cache, calibration, keeps)
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

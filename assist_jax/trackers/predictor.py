@@ -10,6 +10,7 @@ from assist_jax.encoders.loading import Params
 from assist_jax.runtime.console import log, progress_bar
 from assist_jax.runtime.devices import Devices
 from assist_jax.runtime.hosts import gather
+from assist_jax.runtime.programs import kept_program
 from assist_jax.trackers.interface import Tokens, tokenize
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Reading:
     """The likeliest values of each slot that is filled, or might be. Only a `ranked` predictor needs to give them."""
     memory: Any = field(default=None, compare=False, repr=False)
     """Whatever the tracker wants back with the next turn of a live dialogue."""
+    value_confidence: dict[str, float] = field(default_factory=dict)
+    """The probability that each value is right, whenever it was set. `Tracker` adds it to a predictor's reading."""
 
     @property
     def runners_up(self) -> dict[str, Ranking]:
@@ -90,6 +93,11 @@ class Predictor(ABC):
         self.set_params(model.params)
         self.constants = self.devices.replicate(model.constants)
         self.real_tokens = self.computed_tokens = self.cut_turns = 0
+        self._keeps_programs = model.keeps_programs
+
+    def program(self, make: Callable[..., Any], *settings: Any) -> Any:
+        """Returns the jitted function `make(*settings)`. If the model keeps programs, a later start skips `make`."""
+        return kept_program(make, self.devices.platform, *settings) if self._keeps_programs else make(*settings)
 
     @abstractmethod
     def read(self, histories: Sequence[History], done: Callable[[int], Any] = int) -> list[list[Reading]]:
