@@ -37,6 +37,8 @@ def scores_table(results: Mapping[str, Any]) -> str:
         *noise_note(last.get("label_noise")),
         *trial_note(last.get("max_steps")),
     ]
+    if (error := (last.get("calibration_error") or {}).get("value_confidence")) is not None:
+        lines.append(f"calibration error of the last model's value_confidence: {error:.2f} points")
     if alphas := last.get("alphas"):
         lines.append("alphas: " + ", ".join(f"{slot} {alpha:.2f}" for slot, alpha in alphas.items()))
     if last["training"].get("validation_trained_on"):

@@ -10,6 +10,7 @@ from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.scores import breakdowns, compare, measure
+from assist_jax.runs.calibration import calibration_errors
 from assist_jax.runs.plan import Stage
 from assist_jax.runs.provenance import trained_settings
 from assist_jax.runs.run import Run
@@ -70,6 +71,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
     ):
         log.info(f"evaluate {stage.name}: already done, skipped")
         predicted, seconds = read_file(path, written_as=earlier["predictions"]), earlier["rollout_seconds"]
+        errors = earlier.get("calibration_error")
     else:
         check_file(path)
         began = time.monotonic()
@@ -77,6 +79,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
         tokens = run.tokens(model.inputs, split) if whole else None
         predicted = model.predictor(run.devices).rollout(gold, tokens, title=f"evaluate {stage.name}")
         seconds = round(time.monotonic() - began, 1)
+        errors = calibration_errors(model.calibration, gold, predicted)
         run.write(lambda: jsonl.write(path, predicted))
     comparison = compare(gold, predicted, model.schema.slots)
     scores = measure(comparison, len(model.schema.slots), run.config.fga_lambda)
@@ -84,6 +87,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
     report = {
         **scores.summary(),
         "intervals": bootstrap.intervals(),
+        "calibration_error": errors,
         **made_from,
         "alpha": None if stage.alpha is None else settings["origin"].get("alpha", 0.0),
         "max_steps": settings["origin"].get("max_steps"),

@@ -1,0 +1,76 @@
+"""A stage's validation, which chooses its epoch, and then calibrates the chosen model and gives it its card."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from assist_jax.corpus.dialogue import Dialogue, count_turns
+from assist_jax.encoders.loading import Params
+from assist_jax.metrics.scores import score
+from assist_jax.reports.model_card import model_card
+from assist_jax.runs.calibration import calibrate
+from assist_jax.runs.plan import Stage
+from assist_jax.runs.run import Run
+from assist_jax.runs.step_limit import scored_part
+from assist_jax.trackers.model import Model
+from assist_jax.trackers.value_confidence import Calibration
+
+
+class Validation:
+    """Scores a stage's weights on its validation dialogues. It keeps the best rollout, so that none is done twice."""
+
+    def __init__(self, run: Run, stage: Stage, model: Model) -> None:
+        self._run, self._stage, training = run, stage, stage.settings.training
+        self._gold = scored_part(run.dialogues(stage.validation), stage.settings.max_steps)
+        self._tokens = run.tokens(model.inputs, stage.validation)[: len(self._gold)]
+        self._predictor = model.predictor(run.devices, training.precision, training.attention)
+        self._best: tuple[float, Params | None, list[Dialogue]] = (-math.inf, None, [])
+
+    def __call__(self, params: Params) -> float:
+        """Returns the score that chooses the epoch."""
+        predicted = self._rollout(params)
+        found = self._scores(predicted)[self._stage.settings.training.select_metric] or 0.0
+        if found > self._best[0]:
+            self._best = (found, params, predicted)
+        return float(found)
+
+    def conclude(self, model: Model, record: dict[str, Any]) -> tuple[Model, str]:
+        """Returns the chosen model with its calibration, and the text of its card.
+
+        Only clean dialogues that the model did not learn from can calibrate it.
+
+        Args:
+            model: The model at its best epoch.
+            record: How it was trained, as its settings.json will hold it.
+        """
+        stage, run = self._stage, self._run
+        predicted = self._best[2] if model.params is self._best[1] else self._rollout(model.params)
+        learned_from = _learned_from(stage)
+        unseen = stage.validation == "heldout" or (stage.validation == "dev" and "clean" not in learned_from)
+        calibration = calibrate(self._gold, predicted, model.schema.slots) if unseen else Calibration()
+        splits = {split: run.dialogues(split) for split in learned_from} | {stage.validation: self._gold}
+        card = model_card(
+            record,
+            tracker=stage.tracker,
+            window=model.architecture.config.max_length,
+            open_vocabulary=model.architecture.open_vocabulary,
+            schema=model.schema,
+            sizes={split: (len(dialogues), count_turns(dialogues)) for split, dialogues in splits.items()},
+            scores=self._scores(predicted),
+            unreachable_share=model.schema.unreachable_share(self._gold),
+            calibration_error=calibration.error,
+        )
+        return replace(model, calibration=calibration), card
+
+    def _rollout(self, params: Params) -> list[Dialogue]:
+        self._predictor.set_params(params)
+        return self._predictor.rollout(self._gold, self._tokens)
+
+    def _scores(self, predicted: list[Dialogue]) -> dict[str, Any]:
+        return score(self._gold, predicted, self._run.schema.slots, self._stage.settings.fga_lambda).summary()
+
+
+def _learned_from(stage: Stage) -> list[str]:
+    """Returns the splits whose labels have a part in a stage's weights, by way of the stage that it starts from too."""
+    own = [*stage.splits, *["clean"] * stage.learns_from_clean]
+    return list(dict.fromkeys([*(_learned_from(stage.start) if stage.start else ()), *own]))
