@@ -6,17 +6,15 @@ from typing import Any
 from assist_jax.batching.examples import Examples, Role
 from assist_jax.config import RunConfig
 from assist_jax.encoders.cache import Cache, build_cache, cache_key
-from assist_jax.encoders.loading import Params
 from assist_jax.errors import UserError, some
-from assist_jax.metrics.scores import score
 from assist_jax.runs.labelling import write_labels
 from assist_jax.runs.model_ids import ID_VERSION
 from assist_jax.runs.plan import Plan, Stage, with_starts
 from assist_jax.runs.provenance import Provenance, outdated, stage_provenance
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
-from assist_jax.runs.step_limit import scored_part
 from assist_jax.runs.training_data import check_training_data, training_data
+from assist_jax.runs.validation import Validation
 from assist_jax.runtime.console import log
 from assist_jax.storage import digest, remove
 from assist_jax.storage.ownership import check_cache_file, check_model_folder
@@ -57,15 +55,7 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         log.warning(
             f"{stage.family}: the clean set both trains this model and chooses its epoch; --heldout_share parts them"
         )
-    gold = scored_part(run.dialogues(stage.validation), settings.max_steps)
-    tokens = run.tokens(model.inputs, stage.validation)[: len(gold)]
-    predictor = model.predictor(run.devices, settings.training.precision, settings.training.attention)
-
-    def validate(params: Params) -> float:
-        predictor.set_params(params)
-        scores = score(gold, predictor.rollout(gold, tokens), run.schema.slots, settings.fga_lambda)
-        return scores.summary()[settings.training.select_metric] or 0.0
-
+    validate = Validation(run, stage, model)
     job = Job(
         stage=stage.role,
         epochs=stage.epochs,
@@ -91,7 +81,8 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         trained, summary = _after_finish(model, before, trained, summary)
     encoder = {"encoder": settings.encoder, "encoder_revision": run.encoder_of(settings).revision}
     record = {"id": digest(provenance), "id_version": ID_VERSION, **encoder, "origin": provenance, "training": summary}
-    run.write(lambda: trained.save(run.model_folder(stage), record))
+    trained, card = validate.conclude(trained, record)
+    run.write(lambda: trained.save(run.model_folder(stage), record, card))
     run.write(lambda: remove(job.checkpoint))
     return summary
 
