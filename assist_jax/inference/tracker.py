@@ -110,8 +110,11 @@ class Tracker:
         if not all(dialogues):
             raise UserError("a dialogue has no turns; give it at least one")
         histories = [History(self._tokenize(turns), known_states(turns[:-1])) for turns in dialogues]
+        # A lone dialogue goes by live turns where a tracker has them, since their short steps let other work pass.
+        is_live = len(histories) == 1 and type(self._predictor).advance_live is not Predictor.advance_live
+        tracked = [self._read_live(histories[0])] if is_live else self._predictor.read(histories, lambda _: pause())
         last = []
-        for turns, readings in zip(dialogues, self._predictor.read(histories, lambda _: pause()), strict=True):
+        for turns, readings in zip(dialogues, tracked, strict=True):
             before = turns[-len(readings) - 1] if len(readings) < len(turns) else Turn()
             for reading in readings:
                 known = self._model.calibration.after(before, reading.state, reading.confidence)
@@ -124,6 +127,14 @@ class Tracker:
         for number, turn in enumerate(turns):
             if unknown := sorted((turn.state or {}).keys() - self._model.schema.values.keys()):
                 raise UserError(f"turn {number}: this tracker has no slot {some(s[:80] for s in unknown)}")
+
+    def _read_live(self, history: History) -> list[Reading]:
+        readings, states = list[Reading](), list(history.states)
+        while len(states) < len(history.tokens):
+            memory = readings[-1].memory if readings else None
+            readings += self._predictor.advance_live([History(history.tokens[: len(states) + 1], states, memory)])
+            states = [*states, readings[-1].state]
+        return readings
 
     def _tokenize(self, turns: Sequence[Turn]) -> list[Any]:
         tokens: list[Any] = []
