@@ -1,6 +1,7 @@
 """The demo as a new user gets it, and the tutorial, which shares its models."""
 
 import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -11,6 +12,8 @@ from support import ROOT, command, one_device, optimised, python_of
 from assist_jax.corpus import demo
 from assist_jax.runs import executor, results
 from assist_jax.trackers.turn_by_turn import predictor
+
+EPOCHS = 2  # Half of the recipe's, for the baseline and the primary model, which take most of the demo's time.
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +29,9 @@ def printed(home):
     [wheel] = (home / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(home / "site")
-    env = {"PYTHONPATH": str(home / "site"), "HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": str(home / "compiled")}
-    done = command("pipeline", "--recipe=demo", cwd=home, XLA_FLAGS="", **env)
+    path = os.pathsep.join(map(str, (home / "site", ROOT / "tests" / "without_torch")))
+    env = {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": str(home / "compiled")}
+    done = command("pipeline", "--recipe=demo", f"--primary_epochs={EPOCHS}", cwd=home, XLA_FLAGS="", **env)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -51,7 +55,7 @@ def test_the_tutorial_finds_real_errors_and_ends_with_a_tracker(home, printed, m
     step, names = predictor.predict_step, {}
     monkeypatch.setattr(predictor, "predict_step", lambda *own: optimised(step(*own)))
     with one_device():
-        exec(python_of("tutorial.md"), names)
+        exec(python_of("tutorial.md").replace('recipe="demo"', f'recipe="demo", primary_epochs={EPOCHS}'), names)
     truth = {dialogue.id: dialogue.states for dialogue in demo.generate(noisy=False)["train"]}
     right = [truth[s["id"]][s["turn"]].get(s["slot"]) == s["suggestion"] for s in names["suspects"][:200]]
     assert sum(right) >= 180
