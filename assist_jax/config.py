@@ -10,7 +10,7 @@ from assist_jax.errors import UserError
 
 METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca", "gca_published")
 META_SCHEMES = ("meta_s1", "meta_s2", "meta_s3")
-STAGE_NAMES = ("baseline", "aux_start", "aux", "primary", "finish")
+STAGE_NAMES = ("baseline", "aux_start", "aux", "primary", "finish", "finetuned_start", "finetuned")
 """The stages to which `--stage_flags` can give settings of their own."""
 
 
@@ -179,7 +179,7 @@ class RunConfig(Checked):
         low=0,
         high=0.9,
     )
-    aux_model: str = setting("aux_dst", "The auxiliary tracker: aux_dst, star, som_dst or read_once.")
+    aux_model: str = setting("aux_dst", "The auxiliary tracker: aux_dst, star, som_dst, read_once or corrector.")
     aux_epochs: int = setting(30, "Epochs on the clean set.", low=1)
     aux_learning_rate: float = setting(2.5e-5, "Peak rate of the auxiliary model.", low=0, high=1)
     aux_init: str = setting(
@@ -246,6 +246,9 @@ class RunConfig(Checked):
         None, "For a quick trial: end each stage after this many steps, and read only a part of each split.", low=1
     )
     pseudo_labels: str = setting("", "Another model's labels for the noisy dialogues, in any layout that score reads.")
+    finetuned: bool = setting(
+        False, "In pipeline, also train on the noisy set and then on the clean one, for as many epochs as ASSIST takes."
+    )
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":

@@ -42,7 +42,9 @@ class CommandConfig(Checked):
     schema: str | None = setting(None, 'Further slots and candidates, as JSON: {"slot": ["value", ...]}.')
     out: str | None = setting(None, "The folder that prepare writes (unset: --data), or what predict or audit writes.")
     model: str | None = setting(None, "A model folder, such as RUN_DIR/primary.")
-    stage: str | None = setting(None, "The model to train or evaluate.", choices=("aux", "primary", "baseline"))
+    stage: str | None = setting(
+        None, "The model to train or evaluate.", choices=("aux", "primary", "baseline", "finetuned")
+    )
     split: str = setting(
         "test",
         "The dialogues to evaluate, predict, score or audit. For audit without --input, unset is train.",

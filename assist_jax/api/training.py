@@ -91,7 +91,7 @@ def plan_stages(corpus: Any = None, *, recipe: Location | None = None, **flags: 
         checked_stages(config)
         return describe_plan(assist_plan(config), None)
     with open_run(config, exclusive=False) as run:
-        return describe_plan(assist_plan(run.config), run)
+        return describe_plan(run.plan, run)
 
 
 @shows_progress
@@ -134,7 +134,7 @@ def train_model(corpus: Any = None, *, recipe: Location | None = None, **flags: 
     from assist_jax.runs.opening import open_run
 
     with open_run(config) as run:
-        return {"path": run.shown(run.model_folder(run.stages[name]))} | train_stage(run, run.stages[name])
+        return {"path": run.shown(run.model_folder(run.stage(name)))} | train_stage(run, run.stage(name))
 
 
 @shows_progress
@@ -176,6 +176,6 @@ def evaluate_model(corpus: Any = None, *, recipe: Location | None = None, **flag
     from assist_jax.runs.opening import open_run
 
     with open_run(config, exclusive=False) as run:
-        outcome = evaluate(run, run.stages[name], settings.command.split)
+        outcome = evaluate(run, run.stage(name), settings.command.split)
         results.record(run, {name: outcome})
     return outcome.report

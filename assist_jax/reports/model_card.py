@@ -52,6 +52,11 @@ def model_card(
     mix = (
         f" The noisy labels were mixed with a model's, at alpha={alpha_title(a)}." if (a := origin.get("alpha")) else ""
     )
+    clean = (
+        f", and the clean set's `{origin['dev_data']}`."
+        if "dev_data" in origin
+        else ". There was no clean set, so the held-out fold has noisy labels."
+    )
     limits = [
         "It fills only the slots above, and was measured only on dialogues like those that it was trained on.",
         ("It can copy a value that is no candidate." if open_vocabulary else "It can give no value but a candidate.")
@@ -75,7 +80,7 @@ def model_card(
         Table(["slot", "candidates", "the commonest"], slots).markdown(),
         "## Data",
         Table(["split", "use", "dialogues", "turns"], data).markdown(),
-        f"The noisy set's fingerprint is `{origin['train_data']}`, and the clean set's `{origin['dev_data']}`.{mix}",
+        f"The noisy set's fingerprint is `{origin['train_data']}`{clean}{mix}",
         "## Scores",
         Table([metric.upper() for metric in METRICS], [[scores[metric] for metric in METRICS]]).markdown(),
         f"These are percentages on {_SPLITS[validation]}, which chose the epoch"

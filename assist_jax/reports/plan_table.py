@@ -14,8 +14,8 @@ def plan_table(result: Mapping[str, Any]) -> str:
     rows: list[list[Cell]] = []
     for stage in result["plan"]:
         sources = [_SPLITS[split] for split in stage["splits"]]
-        if stage["teacher"]:
-            sources.append(f"{stage['teacher']}'s labels (alpha={alpha_title(stage['alpha'])})")
+        if teacher := stage["teacher"] or stage.get("outside_labels"):
+            sources.append(f"{teacher}'s labels (alpha={alpha_title(stage['alpha'])})")
         start, schedule = stage["starts_from"] or stage["encoder"], (stage["epochs"], f"{stage['learning_rate']:g}")
         rows.append([stage["stage"], stage["tracker"], start, " + ".join(sources), *schedule, stage["status"]])
         if stage["labels"]:

@@ -8,6 +8,7 @@ from assist_jax.reports.corpus_tables import intake_table as intake_table
 from assist_jax.reports.corpus_tables import noise_note as noise_note
 from assist_jax.reports.table import Cell, Table
 
+_TITLES = {"aux": "auxiliary", "finetuned": "noisy, then clean"}
 _METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca")
 
 
@@ -23,10 +24,10 @@ def trial_note(max_steps: int | None) -> list[str]:
 
 def scores_table(results: Mapping[str, Any]) -> str:
     """The scores of whichever models `results` holds, and ASSIST's gain if it has a baseline."""
-    reports = {stage: results[stage] for stage in ("aux", "baseline", "primary") if stage in results}
+    reports = {stage: results[stage] for stage in ("aux", "baseline", "finetuned", "primary") if stage in results}
     rows: list[list[Cell]] = []
     for stage, report in reports.items():
-        title = "auxiliary" if stage == "aux" else f"{stage} (alpha={alpha_title(report['alpha'])})"
+        title = _TITLES.get(stage) or f"{stage} (alpha={alpha_title(report['alpha'])})"
         rows.append([title, *(report[metric] for metric in _METRICS)])
     last = list(reports.values())[-1]
     beyond = "lack a value in {:.2f}% of turns" if last.get("open_vocabulary") else "put {:.2f}% of turns out of reach"
@@ -43,10 +44,20 @@ def scores_table(results: Mapping[str, Any]) -> str:
         lines.append("alphas: " + ", ".join(f"{slot} {alpha:.2f}" for slot, alpha in alphas.items()))
     if last["training"].get("validation_trained_on"):
         lines.append("The epoch was chosen on dev, which the model also learned from.")
-    if (gain := results.get("assist_gain")) and gain["low"] is not None:
-        verdict = "ASSIST is ahead" if gain["low"] > 0 else "the baseline is ahead" if gain["high"] < 0 else "a tie"
-        lines.append(
-            f"primary - baseline: {gain['gain']:+.2f} JGA "
-            f"(95% interval over dialogues {gain['low']:+.2f} to {gain['high']:+.2f}): {verdict}"
-        )
+    lines += _gain_line(results.get("assist_gain"), "baseline", "the baseline")
+    if "finetuned" in reports:
+        lines += _gain_line(results.get("gain_over_finetuned"), "noisy, then clean", "fine-tuning")
+        minutes = (f"{reports[s]['seconds_in_all'] / 60:.1f} for {s}" for s in ("primary", "finetuned") if s in reports)
+        lines.append(f"minutes of training, with the earlier stages: {', '.join(minutes)}")
+    elif reports.get("aux", {}).get("trained_with", {}).get("aux_init") == "baseline":
+        lines += _gain_line(results.get("gain_over_aux"), "auxiliary (noisy, then clean)", "fine-tuning")
     return "\n".join(lines)
+
+
+def _gain_line(gain: Mapping[str, Any] | None, row: str, rival: str) -> list[str]:
+    """The primary model's paired difference from another row of the table, if that is known."""
+    if not gain or gain["low"] is None:
+        return []
+    verdict = "ASSIST is ahead" if gain["low"] > 0 else f"{rival} is ahead" if gain["high"] < 0 else "a tie"
+    interval = f"95% interval over dialogues {gain['low']:+.2f} to {gain['high']:+.2f}"
+    return [f"primary - {row}: {gain['gain']:+.2f} JGA ({interval}): {verdict}"]

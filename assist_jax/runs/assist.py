@@ -5,14 +5,18 @@ from typing import Any
 from assist_jax.runs import results
 from assist_jax.runs.evaluation import closing_split, evaluate
 from assist_jax.runs.executor import execute
-from assist_jax.runs.plan import assist_plan
 from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log
 
 
 def run_assist(run: Run) -> dict[str, Any]:
     """Runs every stage that is not done, scores the models, and returns what results.json then holds."""
-    plan, split, earlier = assist_plan(run.config), closing_split(run), results.read(run)
+    plan, split, earlier = run.plan, closing_split(run), results.read(run)
+    if not run.data.has("dev"):
+        log.warning(
+            "the corpus has no clean set, so no auxiliary model corrects its labels, and noisy dialogues are held out; "
+            "audit finds the ones to check first"
+        )
     execute(run, plan)
     if split != "test":
         log.warning(

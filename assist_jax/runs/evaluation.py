@@ -5,20 +5,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from assist_jax.corpus import demo, jsonl
-from assist_jax.corpus.folds import split_clean
 from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.scores import breakdowns, compare, measure
 from assist_jax.runs.calibration import calibration_errors
-from assist_jax.runs.plan import Stage
+from assist_jax.runs.plan import Stage, lineage
 from assist_jax.runs.provenance import trained_settings
 from assist_jax.runs.run import Run
 from assist_jax.runs.step_limit import scored_part
 from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest
 from assist_jax.storage.ownership import check_file
-from assist_jax.trackers.model import Model
+from assist_jax.trackers.model import Model, read_settings
 
 
 class Outcome(NamedTuple):
@@ -49,7 +48,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
     """
     settings = trained_settings(run, stage)
     if split == "heldout":
-        gold = split_clean(run.data.split("dev"), settings["origin"]["heldout_share"])[1]
+        gold = run.heldout(settings["origin"]["heldout_share"])
         if not gold:
             raise UserError(
                 f"{run.model_folder(stage)} was trained with --heldout_share=0; evaluate on another --split"
@@ -61,7 +60,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
     made_from = {
         "model_id": settings["id"],
         "split": split,
-        "split_data": run.data.fingerprint(split.replace("heldout", "dev")),
+        "split_data": run.data.fingerprint(split.replace("heldout", run.fold_source)),
     }
     if (
         earlier
@@ -101,8 +100,17 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
         "predictions": file_digest(path),
         "rollout_seconds": seconds,
         "training": settings["training"],
+        "seconds_in_all": _seconds_in_all(run, stage),
         "trained_with": {key: settings[key] for key in ("encoder", "encoder_revision") if key in settings}
         | settings["origin"],
         **breakdowns(comparison, scores, run.config.fga_lambda),
     }
     return Outcome(bootstrap, report)
+
+
+def _seconds_in_all(run: Run, stage: Stage) -> float:
+    """Returns the training time of a stage and of those that it depends on, as far as their models are still there."""
+    stages = lineage(stage)
+    refined = {each.start.name for each in stages if each.start and each.refines}  # Their time is their successor's.
+    folders = [run.model_folder(each) for each in stages if each.name not in refined]
+    return round(sum(read_settings(f)["training"]["seconds"] for f in folders if (f / "settings.json").exists()), 1)

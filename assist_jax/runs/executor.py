@@ -1,5 +1,6 @@
 """Runs any plan. Each stage does nothing if its result is up to date, and goes on where it was if it was stopped."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -147,14 +148,18 @@ def _starting_model(run: Run, stage: Stage) -> Model:
             log.info(f"{stage.name}: it starts from the encoder, as its teacher has another tracker, encoder or input")
         return fresh(slot_value_cache(run, settings))
     model = Model.load(run.model_folder(stage.start))
-    if stage.start is stage.teacher:  # It is taken as it was trained, which may have been with other flags.
-        wanted = fresh(model.cache)
-        if (model.architecture, model.schema.fingerprint) != (wanted.architecture, wanted.schema.fingerprint):
-            raise UserError(
-                f"{run.model_folder(stage.start)} was trained with other flags, so the primary model cannot start from "
-                "it; pass its flags, or --primary_init=encoder"
-            )
-    return model
+    if stage.start is not stage.teacher and model.architecture.kind == stage.tracker:
+        return model
+    wanted = fresh(model.cache)
+    expected = (replace(wanted.architecture, kind=stage.start.tracker), wanted.schema.fingerprint)
+    # A teacher is taken as it was trained, which may have been with other flags.
+    if (model.architecture, model.schema.fingerprint) != expected:
+        raise UserError(
+            f"{run.model_folder(stage.start)} was trained with other flags, so the primary model cannot start from "
+            "it; pass its flags, or --primary_init=encoder"
+        )
+    # A corrector has the weights of a read-once tracker, and some more.
+    return replace(wanted, params={name: model.params.get(name, new) for name, new in wanted.params.items()})
 
 
 def _after_finish(start: Model, before: Summary, finished: Model, after: Summary) -> tuple[Model, Summary]:

@@ -13,6 +13,7 @@ from assist_jax.runs.provenance import trained_settings
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
 from assist_jax.runs.step_limit import check_teacher
+from assist_jax.runs.unchecked import shown
 from assist_jax.runtime.console import log, progress_bar
 from assist_jax.storage import digest, file_digest, read_json, remove, write_json
 from assist_jax.storage.ownership import check_file
@@ -44,7 +45,8 @@ def write_labels(run: Run, teacher: Stage) -> dict[str, Any]:
     model = Model.load(run.model_folder(teacher))
     predictor = model.predictor(run.devices, training.precision, training.attention)
     parts = run.folder / "checkpoints" / f"label-{digest(model_id, training.precision)}"
-    labels = resumable_rollout(run, predictor, run.tokens(model.inputs, "train"), parts)
+    tokens = shown(model, run.dialogues("train"), run.tokens(model.inputs, "train"))
+    labels = resumable_rollout(run, predictor, tokens, parts)
     record = {
         "aux_id": model_id,
         "agreement": score(run.dialogues("train"), labels, model.schema.slots, run.config.fga_lambda).summary(),

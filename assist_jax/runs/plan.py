@@ -9,8 +9,11 @@ from typing import Any
 
 from assist_jax.config import META_SCHEMES, RunConfig
 from assist_jax.errors import UserError
-from assist_jax.runs.model_ids import described_settings, set_flags
+from assist_jax.runs.model_ids import DEFAULTS, described_settings, set_flags
 from assist_jax.runs.overrides import stage_settings
+
+_NOISY_FOLD = 100
+"""How many noisy dialogues are held out where there are no clean ones."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,13 @@ class Stage:
     """The weight of those pseudo labels, or a way to find it. It is None for a stage that never reads `train`."""
     writes_labels: bool = False
     """Whether its model goes on to write pseudo labels for `train`."""
+    outside_labels: str = ""
+    """A file of another model's labels, which it mixes in as it would a teacher's."""
+
+    @property
+    def mixes_labels(self) -> bool:
+        """Whether it learns from pseudo labels too, be they a teacher's or from outside."""
+        return bool(self.teacher or self.outside_labels)
 
     @property
     def family(self) -> str:
@@ -63,10 +73,12 @@ Plan = Sequence[Stage]
 """The stages whose models are wanted, in order. A stage's `start` is trained when that stage needs it."""
 
 
-def assist_plan(config: RunConfig) -> Plan:
-    """Returns the plan of `pipeline`, which is ASSIST (Ye, Feng and Yilmaz, 2022) and perhaps its baseline."""
+def assist_plan(config: RunConfig, has_clean_set: bool = True) -> Plan:
+    """Returns the plan of `pipeline`, which is ASSIST (Ye, Feng and Yilmaz, 2022) and perhaps its baselines."""
     baseline, aux, primary = assist_stages(config).values()
-    return [baseline, aux, primary] if config.baseline or aux.start is baseline else [aux, primary]
+    relabels = has_clean_set and not config.pseudo_labels
+    wanted = [baseline] if config.baseline or (relabels and aux.start is baseline) else []
+    return [*wanted, *[aux] * relabels, primary, *([finetuned_baseline(config)] if config.finetuned else [])]
 
 
 def assist_stages(config: RunConfig) -> dict[str, Stage]:
@@ -78,6 +90,43 @@ def assist_stages(config: RunConfig) -> dict[str, Stage]:
     # A fresh tracker on alpha * loss(pseudo labels) + (1 - alpha) * loss(noisy labels).
     primary = _primary(config, teacher=aux)
     return {"baseline": baseline, "aux": aux, "primary": _finished(primary)}
+
+
+def finetuned_baseline(config: RunConfig) -> Stage:
+    """Returns the obvious rival of ASSIST: the primary tracker, trained on the noisy set and then on the clean one.
+
+    It gets as many epochs on each set as all the stages that lead to the primary model have together.
+    """
+    stages, tracker = lineage(assist_stages(config)["primary"]), config.primary_model
+    noisy, clean = (sum(stage.epochs for stage in stages if stage.splits[0] == split) for split in ("train", "clean"))
+    alike = stage_settings(config, "primary", tracker, "primary")
+    alike = alike.changed(baseline_epochs=noisy, aux_epochs=clean or config.aux_epochs, train_on_clean=False)
+    start = _baseline("finetuned_start", stage_settings(alike, "baseline", "finetuned_start"))
+    rate = alike.aux_learning_rate if alike.finish_learning_rate is None else alike.finish_learning_rate
+    settings = stage_settings(start.settings.changed(aux_learning_rate=rate), "aux", "finetuned")
+    schedule = (settings.aux_epochs, settings.aux_learning_rate)
+    return _stage("finetuned", "finetuned", tracker, settings, *schedule, ("clean",), {}, start=start)
+
+
+def without_clean_set(config: RunConfig, dialogues: int) -> RunConfig:
+    """Returns the settings for a corpus that has only its `dialogues` noisy ones, of which a few choose the epoch.
+
+    The primary model starts from the encoder, and gets the epochs of the stages that it would have started from.
+    """
+    stages = with_starts([assist_stages(config)["primary"]])
+    return config.changed(
+        primary_epochs=sum(stage.epochs for stage in stages if "train" in stage.splits),
+        alpha=config.alpha if config.pseudo_labels else 0.0,
+        baseline=config.baseline and bool(config.pseudo_labels),
+        heldout_share=round(min(0.1, _NOISY_FOLD / dialogues), 6),
+        **{name: DEFAULTS[name] for name in ("primary_init", "finish_epochs", "train_on_clean", "finetuned")},
+    )
+
+
+def lineage(stage: Stage) -> list[Stage]:
+    """Returns a stage and all those that its model depends on, as starts or as teachers, each once."""
+    earlier = (each for parent in (stage.start, stage.teacher) if parent for each in lineage(parent))
+    return list({each.name: each for each in (*earlier, stage)}.values())
 
 
 def with_starts(plan: Plan) -> Iterator[Stage]:
@@ -103,11 +152,11 @@ def _baseline(name: str, settings: RunConfig) -> Stage:
 
 
 def _auxiliary(config: RunConfig, baseline: Stage) -> Stage:
-    settings, start = stage_settings(config, "aux", config.aux_model, "aux"), None
+    settings, start = stage_settings(config, "aux", _plain(config.aux_model), config.aux_model, "aux"), None
     if settings.aux_init == "baseline":
         # It needs a baseline of its own architecture that has never seen the clean set. The run's may be just that.
-        own = stage_settings(config, "baseline", config.aux_model, "baseline", "aux_start")
-        own = replace(own, primary_model=config.aux_model, train_on_clean=False, **_architecture(settings))
+        own = stage_settings(config, "baseline", _plain(config.aux_model), "baseline", "aux_start")
+        own = replace(own, primary_model=_plain(config.aux_model), train_on_clean=False, **_architecture(settings))
         start = _baseline("aux_start", own)
         if not config.aux_flags and (start.flags, _architecture(own)) == (
             baseline.flags,
@@ -127,9 +176,9 @@ def _primary(config: RunConfig, teacher: Stage) -> Stage:
     flags = {"primary_model": tracker, "alpha": settings.alpha} | set_flags(settings, "train_on_clean")
     links: dict[str, Any] = {"alpha": settings.alpha}
     if settings.alpha:  # At 0 it is the plain baseline, which needs no auxiliary model.
-        links["teacher"] = teacher
+        links |= {"outside_labels": settings.pseudo_labels} if settings.pseudo_labels else {"teacher": teacher}
         flags |= set_flags(settings, "pseudo_state_share")
-        alike = (tracker, _architecture(settings)) == (teacher.tracker, _architecture(teacher.settings))
+        alike = (tracker, _architecture(settings)) == (_plain(teacher.tracker), _architecture(teacher.settings))
         if settings.primary_init == "aux" and alike:
             links["start"], flags["primary_init"] = teacher, "aux"
     if settings.alpha in META_SCHEMES:
@@ -142,7 +191,7 @@ def _primary(config: RunConfig, teacher: Stage) -> Stage:
 def _finished(primary: Stage) -> Stage:
     """Returns the stage that ends the primary model's training on the clean set, or else `primary` itself."""
     settings = stage_settings(primary.settings, "finish", "finish")
-    if not (settings.finish_epochs and primary.teacher):
+    if not (settings.finish_epochs and primary.mixes_labels):
         return primary
     if _architecture(settings) != _architecture(primary.settings):
         raise UserError(
@@ -176,6 +225,11 @@ def _stage(
     flags = flags | {f"{role}_epochs": epochs, f"{role}_learning_rate": rate} | set_flags(settings, "max_steps")
     flags |= set_flags(settings, "clean_dialogues", "clean_without") if stage.learns_from_clean else {}
     return replace(stage, flags=flags | described_settings(settings, tracker))
+
+
+def _plain(tracker: str) -> str:
+    """Returns the kind of tracker whose weights this kind starts from, and can pass on."""
+    return "read_once" if tracker == "corrector" else tracker
 
 
 def _architecture(settings: RunConfig) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What each stored thing was made from, so that it is never reused for other data or settings."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from assist_jax.errors import UserError, some
@@ -10,6 +11,7 @@ from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log
 from assist_jax.storage import digest, file_digest
 from assist_jax.trackers.model import read_settings
+from assist_jax.trackers.registry import TRACKERS
 
 Provenance = dict[str, Any]
 """Flags by name, and fingerprints under the keys of `_FINGERPRINTS`. Its digest is the model's id.
@@ -20,6 +22,7 @@ A model's settings.json holds it under the key `origin`.
 _FINGERPRINTS = {
     "train_data": "other training data",
     "dev_data": "other clean data",
+    "noisy_dev_data": "other unchecked labels of the clean set",
     "encoder_content": "another encoder",
     "schema": "other candidates",
     "baseline_id": "another baseline",
@@ -30,7 +33,7 @@ _FINGERPRINTS = {
 
 def data_provenance(run: Run) -> Provenance:
     """Returns the fingerprints of the splits that models learn from. The test split is not among them."""
-    return {f"{split}_data": run.data.fingerprint(split) for split in ("train", "dev")}
+    return {f"{split}_data": run.data.fingerprint(split) for split in ("train", run.fold_source)}
 
 
 def stage_provenance(run: Run, stage: Stage) -> Provenance:
@@ -45,7 +48,18 @@ def stage_provenance(run: Run, stage: Stage) -> Provenance:
         provenance[f"{start.role}_id"] = stored["id"] if stored else digest(stage_provenance(run, start))
     if stage.teacher:
         provenance["pseudo_labels"] = file_digest(run.labels_path(stage.teacher))
+    if stage.outside_labels:
+        provenance["pseudo_labels"] = file_digest(outside_file(stage))
+    if TRACKERS[stage.tracker].show_labels:
+        provenance["noisy_dev_data"] = run.data.has("noisy_dev") and run.data.fingerprint("noisy_dev")
     return provenance
+
+
+def outside_file(stage: Stage) -> Path:
+    """Returns the file that `--pseudo_labels` names for a stage."""
+    if not (path := Path(stage.outside_labels).expanduser()).is_file():
+        raise UserError(f"--pseudo_labels={stage.outside_labels} is not a file")
+    return path
 
 
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:

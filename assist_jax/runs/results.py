@@ -17,6 +17,8 @@ from assist_jax.storage.ownership import check_file
 from assist_jax.trackers.model import read_settings
 
 STAGES = ("aux", "baseline", "primary")
+GAINS = {"baseline": "assist_gain", "aux": "gain_over_aux", "finetuned": "gain_over_finetuned"}
+"""The models that the primary one is compared with, and the key of each paired difference."""
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "transformers", "tokenizers")
 
 
@@ -43,12 +45,15 @@ def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False) -
     if not reports:
         return {}
     stored, split_data = read(run), next(iter(reports.values()))["split_data"]
-    holding = {stage: stored[stage] for stage in STAGES if _still_holds(run, stage, stored.get(stage), split_data)}
+    holding = {
+        stage: stored[stage] for stage in ("primary", *GAINS) if _still_holds(run, stage, stored.get(stage), split_data)
+    }
     results: dict[str, Any] = holding | reports
-    if "primary" in outcomes and "baseline" in outcomes:
-        results["assist_gain"] = outcomes["primary"].bootstrap.gain_over(outcomes["baseline"].bootstrap)
-    elif "assist_gain" in stored and "primary" in holding and "baseline" in holding:
-        results["assist_gain"] = stored["assist_gain"]
+    for rival, key in GAINS.items():
+        if {"primary", rival} <= outcomes.keys():
+            results[key] = outcomes["primary"].bootstrap.gain_over(outcomes[rival].bootstrap)
+        elif key in stored and {"primary", rival} <= holding.keys():
+            results[key] = stored[key]
     if labels := PseudoLabels(run, run.stages["aux"]).record():
         results["label"] = {key: labels[key] for key in ("agreement", "seconds", "real_token_share", "edited")}
     # A lone evaluation may be given few of the flags that the run was made with.

@@ -15,7 +15,7 @@ from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.loading import Encoder, load_encoder
 from assist_jax.errors import UserError
 from assist_jax.runs.overrides import overrides
-from assist_jax.runs.plan import Stage, assist_stages
+from assist_jax.runs.plan import Plan, Stage, assist_plan, assist_stages, finetuned_baseline, without_clean_set
 from assist_jax.runs.step_limit import trained_part
 from assist_jax.runtime.devices import Devices
 from assist_jax.runtime.hosts import is_leader, lead
@@ -42,8 +42,11 @@ class Run:
         for flag in ("data", "run_dir"):
             if not getattr(config, flag):
                 raise UserError(f"--{flag} is missing; pass --{flag}=DIR, or a recipe such as --recipe=demo")
-        self.config, self.stages = config, checked_stages(config)
+        checked_stages(config)
         self.data = Prepared(Path(config.data).expanduser())
+        if not self.data.has("dev"):
+            config = without_clean_set(config, len(self.data.split("train")))
+        self.config, self.stages = config, checked_stages(config)
         self.devices = devices or Devices()
         self.bucket = bucket
         self.folder = bucket.local if bucket else Path(config.run_dir).expanduser()
@@ -90,6 +93,15 @@ class Run:
         """Returns where the pseudo labels of a stage's model are, or will be."""
         return self.folder / "pseudo_labels.jsonl"
 
+    def stage(self, name: str) -> Stage:
+        """Returns the stage that a value of `--stage` names."""
+        return finetuned_baseline(self.config) if name == "finetuned" else self.stages[name]
+
+    @property
+    def plan(self) -> Plan:
+        """The stages of `pipeline`."""
+        return assist_plan(self.config, self.data.has("dev"))
+
     @cached_property
     def schema(self) -> Schema:
         """The slots, and the candidates that this run's models may choose from."""
@@ -104,12 +116,24 @@ class Run:
 
     def dialogues(self, split: str) -> list[Dialogue]:
         """Returns a prepared split, or one of the two parts of dev: `clean`, which is trained on, or `heldout`."""
-        if split == "train":
-            return trained_part(self.data.split(split), self.config.max_steps)
-        if split not in ("clean", "heldout"):
+        if split == "heldout":
+            return self.heldout(self.config.heldout_share)
+        if split == "clean":
+            return clean_subset(split_clean(self.data.split("dev"), self.config.heldout_share)[0], *self._clean_limits)
+        if split != "train":
             return self.data.split(split)
-        clean, heldout = split_clean(self.data.split("dev"), self.config.heldout_share)
-        return clean_subset(clean, *self._clean_limits) if split == "clean" else heldout
+        noisy = self.data.split(split)
+        noisy = noisy if self.data.has("dev") else split_clean(noisy, self.config.heldout_share)[0]
+        return trained_part(noisy, self.config.max_steps)
+
+    @property
+    def fold_source(self) -> str:
+        """The prepared split that the held-out fold is cut from. It is the noisy one only if there is no dev."""
+        return "dev" if self.data.has("dev") else "train"
+
+    def heldout(self, share: float) -> list[Dialogue]:
+        """Returns the dialogues that a model with this `--heldout_share` has not learned from."""
+        return split_clean(self.data.split(self.fold_source), share)[1]
 
     def tokens(self, inputs: Inputs, split: str) -> Tokens:
         """Returns a split's tokens, which every stage and epoch of the process shares."""
@@ -123,7 +147,7 @@ class Run:
         return self.config.clean_dialogues, self.config.clean_without
 
     def _training_texts(self) -> list[str]:
-        clean, _ = split_clean(self.data.split("dev"), self.config.heldout_share)
+        clean = split_clean(self.data.split("dev"), self.config.heldout_share)[0] if self.data.has("dev") else []
         turns = [turn for dialogue in self.data.split("train") + clean for turn in dialogue.turns]
         texts = [text for turn in turns for text in (turn.system, turn.user)]
         return [*texts, NONE, *(pair_words(slot, value) for slot, value in self.schema.index)]
@@ -136,4 +160,6 @@ def checked_stages(config: RunConfig) -> dict[str, Stage]:
     for scope, *_ in overrides(config):
         if scope not in (*STAGE_NAMES, *TRACKERS):
             raise UserError(f"--stage_flags names {scope!r}; use one of {', '.join((*STAGE_NAMES, *TRACKERS))}")
+    if TRACKERS[config.primary_model].show_labels:
+        raise UserError(f"--primary_model={config.primary_model} only makes labels; pass it as --aux_model")
     return assist_stages(config)

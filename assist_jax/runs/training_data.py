@@ -9,15 +9,16 @@ from typing import Any
 from assist_jax.batching.examples import Examples
 from assist_jax.config import META_SCHEMES, TrainingConfig
 from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.folds import split_clean
 from assist_jax.corpus.swaps import choose_swaps, swapped
 from assist_jax.errors import UserError
 from assist_jax.metrics.label_errors import Estimate, estimate_alpha
 from assist_jax.runs.plan import Stage
-from assist_jax.runs.provenance import trained_settings
+from assist_jax.runs.provenance import outside_file, trained_settings
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
+from assist_jax.runs.unchecked import shown_clean
 from assist_jax.runtime.console import log
+from assist_jax.scoring.outside_labels import read_outside_labels
 from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.registry import TRACKERS
@@ -59,8 +60,12 @@ def check_training_data(run: Run, stage: Stage) -> None:
     """Refuses now what `training_data` would refuse only after the earlier stages have been trained."""
     if stage.learns_from_clean:
         run.dialogues("clean")
-    if stage.teacher and stage.alpha in META_SCHEMES:
+    if stage.outside_labels:
+        outside_file(stage)
+    if stage.mixes_labels and stage.alpha in META_SCHEMES:
         check_meta(stage.settings.training, str(stage.alpha))
+    if stage.outside_labels and stage.alpha == "auto":
+        raise UserError("--alpha=auto needs an auxiliary model, which --pseudo_labels replaces; give a number")
     if stage.teacher and stage.alpha == "auto" and not run.config.heldout_share:
         raise UserError(_NO_FOLD)
 
@@ -70,11 +75,15 @@ def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
     settings, inputs = stage.settings, model.inputs
     dialogues = [dialogue for split in stage.splits for dialogue in run.dialogues(split)]
     tokens = [turns for split in stage.splits for turns in run.tokens(inputs, split)]
+    if TRACKERS[stage.tracker].show_labels:
+        return _corrector_data(run, model, dialogues, tokens)
     pseudo = PseudoLabels(run, stage.teacher).load() if stage.teacher else []
+    if stage.outside_labels:
+        pseudo = read_outside_labels(outside_file(stage), run.dialogues("train"), run.schema)
     both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
     _swap_values(model, settings.training, dialogues, both, tokens)
     whole_run = _whole_run(run, model)
-    if not (stage.teacher and stage.alpha):
+    if not (stage.mixes_labels and stage.alpha):
         return TrainingData(training_set(inputs, dialogues, tokens, whole_run=whole_run))
 
     rng = random.Random(settings.training.seed)
@@ -85,7 +94,7 @@ def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
         clean = training_set(inputs, run.dialogues("clean"), run.tokens(inputs, "clean")).examples
         meta = Meta(scheme, clean, settings.meta_batch_size, PUBLISHED_RATES[scheme] if rate is None else rate)
         return TrainingData(mix(), meta)
-    if stage.alpha == "auto":
+    if stage.teacher and stage.alpha == "auto":
         estimate = estimated_alpha(run, stage.teacher, pseudo)
         log.info(f"alpha=auto: from {estimate.alpha.min():.2f} to {estimate.alpha.max():.2f} over the slots")
         return TrainingData(mix(estimate.alpha), estimate=estimate)
@@ -94,10 +103,12 @@ def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
 
 def heldout_predictions(run: Run, teacher: Stage) -> tuple[list[Dialogue], list[Dialogue]]:
     """Returns the clean dialogues that a stage's model did not train on, and its predictions for them."""
-    heldout = split_clean(run.data.split("dev"), trained_settings(run, teacher)["origin"]["heldout_share"])[1]
+    heldout = run.heldout(trained_settings(run, teacher)["origin"]["heldout_share"])
     if not heldout:
         raise UserError(_NO_FOLD)
-    return heldout, Model.load(run.model_folder(teacher)).predictor(run.devices).rollout(heldout)
+    model = Model.load(run.model_folder(teacher))
+    tokens = shown_clean(run, model, heldout, tokenize(model.inputs, heldout))
+    return heldout, model.predictor(run.devices).rollout(heldout, tokens)
 
 
 def estimated_alpha(run: Run, teacher: Stage, pseudo: Sequence[Dialogue]) -> Estimate:
@@ -105,12 +116,23 @@ def estimated_alpha(run: Run, teacher: Stage, pseudo: Sequence[Dialogue]) -> Est
     return estimate_alpha(*heldout_predictions(run, teacher), run.dialogues("train"), pseudo, run.schema.slots)
 
 
+def _corrector_data(run: Run, model: Model, clean: list[Dialogue], tokens: Tokens) -> TrainingData:
+    """Returns the clean dialogues with their unchecked labels shown, and again without, so that it still can track."""
+    shown = shown_clean(run, model, clean, tokens)
+    paired = [number for number, turns in enumerate(shown) if turns is not tokens[number]]
+    if not paired:
+        log.warning("no clean dialogue has its labels from before the check, so the corrector is a plain tracker")
+    dialogues, tokens = clean + [clean[number] for number in paired], tokens + [shown[number] for number in paired]
+    return TrainingData(training_set(model.inputs, dialogues, tokens, whole_run=_whole_run(run, model)))
+
+
 def _whole_run(run: Run, model: Model) -> Examples | None:
     """Returns the turns that any stage may learn from, for a tracker whose stages share one compiled step."""
     if not TRACKERS[model.architecture.kind].shares_step:
         return None
-    dialogues = run.dialogues("train") + run.dialogues("dev")
-    tokens = run.tokens(model.inputs, "train") + run.tokens(model.inputs, "dev")
+    splits = ("train", "dev") if run.data.has("dev") else ("train",)
+    dialogues = [dialogue for split in splits for dialogue in run.dialogues(split)]
+    tokens = [turns for split in splits for turns in run.tokens(model.inputs, split)]
     return model.inputs.training_examples(tokens, [dialogues], dialogues)
 
 

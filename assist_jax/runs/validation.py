@@ -12,6 +12,7 @@ from assist_jax.runs.calibration import calibrate
 from assist_jax.runs.plan import Stage
 from assist_jax.runs.run import Run
 from assist_jax.runs.step_limit import scored_part
+from assist_jax.runs.unchecked import shown_clean
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.value_confidence import Calibration
 
@@ -23,6 +24,8 @@ class Validation:
         self._run, self._stage, training = run, stage, stage.settings.training
         self._gold = scored_part(run.dialogues(stage.validation), stage.settings.max_steps)
         self._tokens = run.tokens(model.inputs, stage.validation)[: len(self._gold)]
+        if stage.validation != "train":
+            self._tokens = shown_clean(run, model, self._gold, self._tokens)
         self._predictor = model.predictor(run.devices, training.precision, training.attention)
         self._best: tuple[float, Params | None, list[Dialogue]] = (-math.inf, None, [])
 
@@ -47,7 +50,9 @@ class Validation:
         predicted = self._best[2] if model.params is self._best[1] else self._rollout(model.params)
         learned_from = _learned_from(stage)
         unseen = stage.validation == "heldout" or (stage.validation == "dev" and "clean" not in learned_from)
-        calibration = calibrate(self._gold, predicted, model.schema.slots) if unseen else Calibration()
+        calibration = (
+            calibrate(self._gold, predicted, model.schema.slots) if unseen and run.data.has("dev") else Calibration()
+        )
         splits = {split: run.dialogues(split) for split in learned_from} | {stage.validation: self._gold}
         card = model_card(
             record,

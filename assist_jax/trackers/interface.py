@@ -120,6 +120,8 @@ class TrackerSpec(NamedTuple):
     """Lays out the slot/value cache for its network."""
     shares_step: bool = False
     """Whether its packer sizes a step for `Examples.whole_run`, so that a run compiles one step for all its stages."""
+    show_labels: Callable[[Any, Tokens, Sequence[Dialogue]], Tokens] | None = None
+    """For a corrector: given its inputs, it adds the dialogues' unchecked labels to their tokens."""
 
 
 def tokenize(inputs: Inputs, dialogues: Sequence[Dialogue]) -> Tokens:

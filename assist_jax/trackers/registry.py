@@ -8,6 +8,7 @@ from assist_jax.trackers.aux_dst import AuxDst
 from assist_jax.trackers.interface import TrackerSpec
 from assist_jax.trackers.read_once.blocks import BlockPacker
 from assist_jax.trackers.read_once.candidates import candidate_table
+from assist_jax.trackers.read_once.corrector import Corrector, CorrectorInputs
 from assist_jax.trackers.read_once.inputs import ReadOnceInputs
 from assist_jax.trackers.read_once.network import ReadOnce
 from assist_jax.trackers.read_once.predictor import ReadOncePredictor
@@ -33,6 +34,9 @@ TRACKERS = {
         ReadOnceInputs, ReadOnce, ReadOncePredictor, packer=BlockPacker, cache_arrays=candidate_table, shares_step=True
     ),
 }
+TRACKERS["corrector"] = TRACKERS["read_once"]._replace(
+    inputs=CorrectorInputs, network=Corrector, show_labels=CorrectorInputs.show_labels
+)
 _BUILT_IN = frozenset(TRACKERS)
 
 

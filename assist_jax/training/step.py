@@ -45,7 +45,8 @@ class Controls(NamedTuple):
 
 def initial_state(params: Params) -> TrainState:
     """Returns the state before the first step from these `params`, as NumPy arrays on the host."""
-    mean, variance = (jax.tree.map(np.zeros_like, params) for _ in range(2))
+    # Unlike zeros_like, np.zeros takes no memory until it is written to.
+    mean, variance = (jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), params) for _ in range(2))
     return TrainState(params, optax.ScaleByAdamState(np.int32(0), mean, variance))
 
 

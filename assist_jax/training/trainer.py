@@ -77,7 +77,7 @@ class Trainer:
 
     def start(self) -> None:
         """Copies the state to the devices. It is a copy even on a CPU, as the step writes into what it is given."""
-        self.state = self._devices.replicate(jax.tree.map(np.array, self.state))
+        self.state = jax.tree.map(lambda x: self._devices.replicate(np.array(x)), self.state)
 
     def batch(self, number: int) -> tuple[Arrays, int]:
         """Returns a step's batch on the devices, and its number of turns. This host builds only its own rows."""

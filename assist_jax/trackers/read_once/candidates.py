@@ -57,6 +57,11 @@ def to_entries(by_slot: jax.Array, table: Arrays) -> jax.Array:
     return jnp.repeat(by_slot[:, table["chunk_slots"]], _size(table), axis=1)
 
 
+def add_at(logits: jax.Array, entries: jax.Array, added: jax.Array) -> jax.Array:
+    """Adds to some of each turn's logits. Both arrays are [turns, any], and an entry past the table is skipped."""
+    return jax.vmap(lambda row, entries, added: row.at[entries].add(added, mode="drop"))(logits, entries, added)
+
+
 def slot_sums(by_entry: jax.Array, table: Arrays) -> jax.Array:
     """Adds up each slot's entries: [turns, entries] to [turns, slots]."""
     by_chunk = by_entry.reshape(len(by_entry), -1, _size(table)).sum(-1)

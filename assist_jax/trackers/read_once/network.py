@@ -151,13 +151,19 @@ class ReadOnce(nnx.Module):
             constants: The table of candidates.
             dropout: The source of dropout masks.
         """
+        x = self.mix(self.slot_inputs(now, past, previous, changed, constants), dropout)
+        return self.logits(x, now, past, previous, constants)
+
+    def slot_inputs(
+        self, now: Heard, past: Heard, previous: jax.Array, changed: jax.Array, constants: Arrays
+    ) -> jax.Array:
+        """Returns all that each slot knows by itself, [turns, slots, width]. The arguments are those of `decide`."""
         slots, vectors = constants["slot_vectors"], constants["entry_vectors"]
-        turns, filled = len(previous), previous != constants["first_entry"]
-        said_now, said_before = jnp.log1p(now.mentions), jnp.log1p(past.mentions)
+        filled = previous != constants["first_entry"]
         signs = jnp.stack(
             [
                 *(jnp.log1p(candidates.slot_sums(heard.mentions, constants)) / 4 for heard in (now, past)),
-                *(jnp.take_along_axis(said, previous, axis=1) / 4 for said in (said_now, said_before)),
+                *(jnp.log1p(jnp.take_along_axis(heard.mentions, previous, axis=1)) / 4 for heard in (now, past)),
                 filled,
                 changed,
             ],
@@ -166,29 +172,34 @@ class ReadOnce(nnx.Module):
         signs = jnp.concatenate([signs, jnp.log1p(now.weights) / 4, jnp.log1p(past.weights) / 4], axis=-1)
         means = [(h.values / (h.weights[..., None] + 1e-3)).reshape(*previous.shape, -1) for h in (now, past)]
         held = self.previous_values(vectors.reshape(-1, vectors.shape[-1])[previous]) * filled[..., None]
-        x = _apply(self.summaries, jnp.concatenate(means, axis=-1)) + _apply(self.signs, signs)
-        x += self.slot_names(slots) + held / 2 + changed[..., None] * self.change_marks(slots)
+        x = by_slot(self.summaries, jnp.concatenate(means, axis=-1)) + by_slot(self.signs, signs)
+        return x + self.slot_names(slots) + held / 2 + changed[..., None] * self.change_marks(slots)
 
+    def mix(self, x: jax.Array, dropout: Dropout) -> jax.Array:
+        """Lets the slots of each turn attend to each other, and passes each through a feed-forward block."""
         normed = self.mixing_norm(x)
-        mixed = jax.nn.softmax(_matches(_apply(self.mixing_keys, normed))) @ normed
-        x += dropout.hidden(_apply(self.mixing_out, mixed))
-        x += dropout.hidden(_apply(self.contract, jax.nn.relu(_apply(self.expand, self.feed_norm(x)))))
-        x = self.final_norm(x)
+        mixed = jax.nn.softmax(_matches(by_slot(self.mixing_keys, normed))) @ normed
+        x += dropout.hidden(by_slot(self.mixing_out, mixed))
+        x += dropout.hidden(by_slot(self.contract, jax.nn.relu(by_slot(self.expand, self.feed_norm(x)))))
+        return self.final_norm(x)
 
-        now_gate, past_gate, keep, empty = jnp.unstack(_apply(self.gates, x), axis=-1)
-        logits = -candidates.distances(self.point_norm(_apply(self.project, x)), constants)
-        logits += candidates.to_entries(1 + now_gate, constants) * said_now
-        logits += candidates.to_entries(past_gate, constants) * said_before
+    def logits(self, x: jax.Array, now: Heard, past: Heard, previous: jax.Array, constants: Arrays) -> jax.Array:
+        """Scores every entry from the slots' final vectors `x`. The other arguments are those of `decide`."""
+        turns, filled = len(previous), previous != constants["first_entry"]
+        now_gate, past_gate, keep, empty = jnp.unstack(by_slot(self.gates, x), axis=-1)
+        logits = -candidates.distances(self.point_norm(by_slot(self.project, x)), constants)
+        logits += candidates.to_entries(1 + now_gate, constants) * jnp.log1p(now.mentions)
+        logits += candidates.to_entries(past_gate, constants) * jnp.log1p(past.mentions)
         # A slot may keep its own value, or take one that another slot holds ("a taxi to the hotel").
-        is_own = jnp.eye(len(slots), dtype=bool)
-        gates = jnp.where(is_own, 2 * keep[..., None], _matches(_apply(self.refer_keys, x)))
+        is_own = jnp.eye(previous.shape[1], dtype=bool)
+        gates = jnp.where(is_own, 2 * keep[..., None], _matches(by_slot(self.refer_keys, x)))
         offered = constants["entry_of_value"][constants["entry_values"][previous]].mT
         offered = jnp.where((offered >= 0) & (is_own | filled[:, None]), offered, logits.shape[1])
         cells = jnp.concatenate(
             [offered.reshape(turns, -1), jnp.broadcast_to(constants["first_entry"], previous.shape)], 1
         )
         added = jnp.concatenate([gates.reshape(turns, -1), empty], axis=1)
-        logits = jax.vmap(lambda row, cells, added: row.at[cells].add(added, mode="drop"))(logits, cells, added)
+        logits = candidates.add_at(logits, cells, added)
         return jnp.where(constants["entry_values"] >= 0, logits, candidates.BARRED)
 
     def _past(self, lasting: Heard, turn_number: jax.Array) -> Heard:
@@ -204,7 +215,7 @@ class ReadOnce(nnx.Module):
         )
 
 
-def _apply(layer: nnx.Linear, x: jax.Array) -> jax.Array:
+def by_slot(layer: nnx.Linear, x: jax.Array) -> jax.Array:
     """Applies a layer to [turns, slots, features] as one matrix product."""
     return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
 

@@ -130,7 +130,9 @@ class ReadOncePredictor(Predictor):
         self.kernel = choose_kernel(
             attention, self.devices, model.architecture.attention(self._live.tokens, self.dtype)
         )
-        self._step = rollout_step(model.architecture, self.dtype, Execution(self.kernel), _RANKED if ranked else 1)
+        self._step = self.program(
+            rollout_step, model.architecture, self.dtype, Execution(self.kernel), _RANKED if ranked else 1
+        )
         self._decode = partial(decode, self.schema, with_rankings=ranked)
 
     def read(self, histories: Sequence[History], done: Callable[[int], Any] = int) -> list[list[Reading]]:
