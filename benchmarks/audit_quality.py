@@ -4,7 +4,8 @@
     python benchmarks/audit_quality.py suspects.jsonl multiwoz21.zip multiwoz24.zip runs/cpu
 
 An error begins where a label is wrong, and it or the truth differs from the turn before. A suspect counts only at that
-very turn. With the run folder, cleanlab must be installed.
+very turn. With the run folder, cleanlab must be installed. The corpora's test splits are read, or files of one split.
+`demo` for both stands for the generated corpus's training labels, with and without their noise.
 """
 
 import sys
@@ -16,6 +17,7 @@ import numpy as np
 
 from assist_jax.auditing.predictions import Predictions, compared, predictions_of
 from assist_jax.auditing.suspects import Suspect
+from assist_jax.corpus import demo
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.intake import read_split
 from assist_jax.reports.table import Cell, Table
@@ -78,8 +80,11 @@ def cleanlab_suspects(
 def main() -> None:
     """Prints the rankings' table, and our scores beside how often they came true."""
     file, noisy_corpus, true_corpus, *run = sys.argv[1:]
-    noisy = read_split(noisy_corpus, "test").dialogues
-    errors = errors_of(noisy, {dialogue.id: dialogue for dialogue in read_split(true_corpus, "test").dialogues})
+    noisy, true = (
+        demo.generate(noisy=is_noisy)["train"] if corpus == "demo" else read_split(corpus, "test").dialogues
+        for corpus, is_noisy in ((noisy_corpus, True), (true_corpus, False))
+    )
+    errors = errors_of(noisy, {dialogue.id: dialogue for dialogue in true})
     ours = [Suspect(**loads(line)) for line in Path(file).read_bytes().splitlines()]
     rankings = {"audit": ours}
     if run:
@@ -95,6 +100,8 @@ def main() -> None:
     print(f"{len(errors)} errors begin in {len(noisy)} dialogues")
     rows = [[name, len(suspects), *measures(suspects, errors)] for name, suspects in rankings.items()]
     print(Table(["ranking", "suspects", *header], rows, 1).text())
+    for top in (ours[:count] for count in (*TOPS, len(ours))):
+        print(f"mean score of the top {len(top)}: {np.mean([suspect.score for suspect in top]):.3f}")
     bins = [[s for s in ours if min(4, int(5 * s.score)) == n] for n in range(5)]
     rows = [
         [len(b), float(np.mean([s.score for s in b])), float(np.mean([s[:3] in errors for s in b]))] for b in bins if b

@@ -17,16 +17,21 @@ from assist_jax.auditing.new_values import check_new_values
 from assist_jax.auditing.options import AuditOptions
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.collection import Collection
-from assist_jax.corpus.dialogue import Dialogue, count_turns
+from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
 from assist_jax.corpus.in_memory import Data
 from assist_jax.corpus.options import TableOptions
+from assist_jax.corpus.prepared import Prepared
+from assist_jax.corpus.schema import Schema, build_schema
 from assist_jax.errors import UserError
 from assist_jax.reports.review import MOST_DIALOGUES, apply_command, write_review
 from assist_jax.runtime.console import log, shows_progress
+from assist_jax.scoring.outside_labels import read_outside_states
 from assist_jax.settings import Settings
 from assist_jax.storage.ownership import check_outputs, writing_outputs
 
 if TYPE_CHECKING:
+    from assist_jax.auditing.second_opinion import SecondOpinion
+    from assist_jax.auditing.suspects import Suspect
     from assist_jax.trackers.model import Model
 
 
@@ -60,7 +65,12 @@ class CorrectedCorpus(Corpus):
 def find_label_errors(
     corpus: Corpus | Data | None = None, *, recipe: Location | None = None, **flags: Any
 ) -> list[dict[str, Any]]:
-    """Ranks the labels that a run's trackers disagree with, as `assist-jax audit` does.
+    """Ranks the labels that trackers disagree with, as `assist-jax audit` does.
+
+    The trackers are a run's. If no run with a clean set is named, two are trained on the labels themselves, and kept
+    under `run_dir`.
+
+        suspects = find_label_errors("noisy.csv")
 
         fit(corpus, recipe="demo", run_dir="runs/mine")
         suspects = find_label_errors(corpus, recipe="demo", run_dir="runs/mine", report="review.html")
@@ -71,7 +81,8 @@ def find_label_errors(
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
         **flags: The other flags of `audit`. `run_dir` or `model` names the trackers, and `split` the labels, which
             are by default the training split's. `input` gives other labels instead: a path, a list of dicts or a
-            DataFrame. `out`, `report` and `label_studio` name the files to write.
+            DataFrame. `out`, `report` and `label_studio` name the files to write. `pseudo_labels` names a file of
+            another model's labels, as further evidence.
 
     Returns:
         A dict for each suspect, with the likeliest error first. It has the dialogue's `id`, the `turn` at which the
@@ -87,7 +98,7 @@ def audit_labels(
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Does what `find_label_errors` does, and returns its suspects with the summary that `audit --json` prints."""
     settings, corpus, source = _arguments(corpus, recipe, flags)
-    if corpus is not None and not settings.command.model:
+    if corpus is not None and "dev" in corpus.splits and not settings.command.model:
         corpus = replace(corpus, folder=Path(run_config(settings, corpus).data).expanduser())
         settings = Settings(recipe, **settings.own | {"data": corpus.folder})
     command = settings.command
@@ -97,12 +108,13 @@ def audit_labels(
     check_outputs(outputs, [source])  # Reading may take long, and shows only then what else is an input.
     audited = _audited(settings, corpus, source)
     history = _history(settings, audited, corpus)
-    with writing_outputs(outputs, [*audited.inputs, *history.files, command.model, *(corpus.inputs if corpus else ())]):
-        from assist_jax.auditing.suspects import find_suspects, worth_cleaning, write_suspects
-        from assist_jax.runtime.devices import Devices
+    inputs = [*audited.inputs, *history.files, command.model, settings.run.pseudo_labels]
+    with writing_outputs(outputs, [*inputs, *(corpus.inputs if corpus else ())]):
+        from assist_jax.auditing.suspects import worth_cleaning, write_suspects
 
-        models, clean = _trackers(settings)
-        found = find_suspects(models, audited.dialogues, clean, Devices())
+        found, calibrated = (_own_audit if _lacks_clean_set(settings, audited, corpus) else _run_audit)(
+            settings, audited
+        )
         is_settled = settled_in(history.whole, audited)
         suspects = [s for s in found if not is_settled(s.id, s.turn, s.slot, s.label)]
         summary = {
@@ -111,7 +123,7 @@ def audit_labels(
             "turns": count_turns(audited.dialogues),
             "suspects": len(suspects),
             "settled": len(found) - len(suspects),
-            "calibrated": bool(clean),
+            "calibrated": calibrated,
             "expected_errors": round(sum(suspect.score for suspect in suspects), 1),
             "top": [suspect._asdict() for suspect in suspects[:10]],
             "clean_next": worth_cleaning(suspects),
@@ -245,6 +257,58 @@ def _review(decisions: Any) -> Review:
     if isinstance(decisions, Mapping) or not isinstance(decisions, Iterable):
         raise UserError("the decisions must be the path of a file, a list of dicts or a DataFrame")
     return review_of(decisions.to_dict("records") if hasattr(decisions, "to_dict") else decisions)
+
+
+def _lacks_clean_set(settings: Settings, audited: Audited, corpus: Corpus | None) -> bool:
+    """Tells whether the audit must train its own trackers, as the flags name neither a model nor a run with dev."""
+    if settings.command.model:
+        return False
+    if corpus is not None:
+        return "dev" not in corpus.splits
+    if audited.prepared:
+        return not audited.prepared.has("dev")
+    # A recipe names a prepared folder whether or not anyone has made it.
+    data = Path(settings.run.data).expanduser()
+    return not (settings.run.data and data.exists() and Prepared(data).has("dev"))
+
+
+def _own_audit(settings: Settings, audited: Audited) -> "tuple[list[Suspect], bool]":
+    """Returns the suspects of trackers that are trained for the audit, and whether their scores are calibrated."""
+    from assist_jax.auditing.cross_fitting import CrossFit
+    from assist_jax.auditing.suspects import cross_fitted_suspects
+    from assist_jax.runtime.devices import Devices
+
+    if not any(labelled_pairs(audited.dialogues)):
+        raise UserError(f"no label of {audited.title} fills a slot, so there is nothing to learn from; check --columns")
+    if "://" in (parent := settings.run.run_dir or "runs"):
+        raise UserError("an audit without a clean set keeps its trackers on a disk; name a local --run_dir")
+    dialogues = audited.with_other_splits(settings.of(TableOptions))
+    config, epochs = Settings("fast", **settings.given).run, settings.of(AuditOptions).fold_epochs
+    trackers = CrossFit(dialogues, audited.values, config, epochs, Path(parent, "audit").expanduser())
+    opinion = _second_opinion(settings, audited, trackers.schema)
+    log.info(f"audit: there is no run with a clean set, so it uses trackers of its own, in {trackers.folder}")
+    return cross_fitted_suspects(trackers, audited.dialogues, Devices(), opinion)
+
+
+def _run_audit(settings: Settings, audited: Audited) -> "tuple[list[Suspect], bool]":
+    """Returns the suspects of the trackers that the flags name, and whether their scores are calibrated."""
+    from assist_jax.auditing.suspects import find_suspects
+    from assist_jax.runtime.devices import Devices
+
+    models, clean = _trackers(settings)
+    opinion = _second_opinion(settings, audited, models[0].schema)
+    return find_suspects(models, audited.dialogues, clean, Devices(), opinion), bool(clean)
+
+
+def _second_opinion(settings: Settings, audited: Audited, known: Schema) -> "SecondOpinion | None":
+    """Reads `--pseudo_labels`, if it is given. Its values may be the audited corpus's, or `known` to the trackers."""
+    from assist_jax.auditing.second_opinion import SecondOpinion
+
+    if not (path := settings.run.pseudo_labels):
+        return None
+    schema = build_schema(audited.dialogues, known.index, "", audited.values)
+    states = read_outside_states(path, audited.dialogues, schema, split=audited.split or "test")
+    return SecondOpinion(audited.dialogues, states, schema)
 
 
 def _trackers(settings: Settings) -> "tuple[list[Model], list[Dialogue]]":

@@ -5,12 +5,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from assist_jax.corpus.checks import with_usual_spellings, without_other_columns
+from assist_jax.corpus.collection import Collection
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
 from assist_jax.corpus.intake import read_split
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.prepared import SPLITS, STORED_SPLITS, Prepared, Splits
 from assist_jax.corpus.schema import Schema, Values, build_schema
 from assist_jax.errors import UserError
+from assist_jax.runtime.console import log
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,22 @@ class Audited:
         if self.prepared:
             return {split: self.prepared.split(split) for split in STORED_SPLITS if self.prepared.has(split)}
         return self.unsaved[0] if self.unsaved else {"train": self.dialogues}
+
+    def with_other_splits(self, options: TableOptions) -> list[Dialogue]:
+        """Returns all that a tracker may learn from: the audited dialogues, and the noisy ones that lie beside them.
+
+        Those are a prepared corpus's training split, or every labelled split of a file, which is read with `options`.
+        """
+        if self.schema:
+            return self.dialogues if self.split == "train" else self.splits["train"] + self.dialogues
+        corpus = Collection(self.path, options) if self.on_disk else None
+        parts = {split: part for split in SPLITS if corpus and (part := corpus.split(split))}
+        if len(parts) < 2:
+            return self.dialogues
+        parts = with_usual_spellings(without_other_columns(parts, options), options)
+        splits = {split: part.dialogues for split, part in parts.items()} | {self.split or "test": self.dialogues}
+        log.info(f"audit: the trackers learn from {', '.join(parts)}, and judge --split={self.split or 'test'}")
+        return [d for dialogues in splits.values() for d in dialogues if all(t.state is not None for t in d.turns)]
 
     @cached_property
     def values(self) -> Values:

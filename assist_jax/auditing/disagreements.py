@@ -86,8 +86,8 @@ def _of_slot(dialogue: Dialogue, predictions: Predictions, slot: str, heard: lis
         listed.add(guess)
         evidence = Evidence(
             constant=1.0,
-            free_margin=_margin(free, slot, guess, label),
-            guided_margin=_margin(guided, slot, guess, label),
+            free_margin=margin(free, slot, guess, label),
+            guided_margin=margin(guided, slot, guess, label),
             first_confidence=2 * lowest - 1,
             label_empty=label is None,
             suggestion_empty=guess is None,
@@ -101,7 +101,8 @@ def _of_slot(dialogue: Dialogue, predictions: Predictions, slot: str, heard: lis
         yield Disagreement(dialogue.id, turn, slot, written[turn], best[turn], evidence)
 
 
-def _margin(beliefs: Beliefs, slot: str, guess: str | None, label: str | None) -> float:
+def margin(beliefs: Beliefs, slot: str, guess: str | None, label: str | None) -> float:
+    """Returns the log-odds of `guess` against `label`, scaled to lie between -1 and 1."""
     ours, theirs = (sum(p for v, p in beliefs.items() if compared(slot, v) == value) for value in (guess, label))
     return math.log((ours + _FLOOR) / (theirs + _FLOOR)) / -math.log(_FLOOR)
 

@@ -14,3 +14,8 @@ class AuditOptions(Checked):
     )
     reviewed: str = setting("", "An earlier review's decisions. The labels that it kept are not listed again.")
     allow_new: bool = setting(False, "Let --apply write values and slots that the corpus does not have yet.")
+    fold_epochs: int | None = setting(
+        None,
+        "Epochs of the two trackers that audit trains without a clean set. Unset: 2, or more for a small corpus.",
+        low=1,
+    )

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from assist_jax.auditing.agreement import Change, can_calibrate, changes_in, noise_scores
 from assist_jax.auditing.calibration import fit_weights, scores
+from assist_jax.auditing.circumstances import Circumstances, circumstances_of
+from assist_jax.auditing.cross_fitting import FOLDS, CrossFit
 from assist_jax.auditing.disagreements import Disagreement, disagreements_in
 from assist_jax.auditing.predictions import predictions_of
+from assist_jax.auditing.second_opinion import Objection, SecondOpinion, rescored
 from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log, progress_bar
@@ -31,8 +35,28 @@ class Suspect(NamedTuple):
     score: float
 
 
+class Findings(NamedTuple):
+    """What is gathered from the trackers' predictions for the audited dialogues."""
+
+    disagreements: list[Disagreement]
+    circumstances: list[Circumstances]
+    changes: list[Change]
+    objections: list[Objection]
+
+    def extend(self, more: "Findings") -> None:
+        """Adds the findings in further dialogues."""
+        self.disagreements.extend(more.disagreements)
+        self.circumstances.extend(more.circumstances)
+        self.changes.extend(more.changes)
+        self.objections.extend(more.objections)
+
+
 def find_suspects(
-    models: Sequence[Model], dialogues: Sequence[Dialogue], clean: Sequence[Dialogue], devices: Devices
+    models: Sequence[Model],
+    dialogues: Sequence[Dialogue],
+    clean: Sequence[Dialogue],
+    devices: Devices,
+    opinion: SecondOpinion | None = None,
 ) -> list[Suspect]:
     """Returns the suspect labels, with the likeliest error first.
 
@@ -41,6 +65,7 @@ def find_suspects(
         dialogues: The labelled dialogues to audit.
         clean: Dialogues with right labels that no tracker has trained on. Without them, the scores only rank.
         devices: Where the trackers run.
+        opinion: Another model's labels for the dialogues, as further evidence.
     """
     predictors = [model.predictor(devices, ranked=True) for model in models]
     used, known = {slot for slot, _ in labelled_pairs(dialogues)}, set(predictors[0].slots)
@@ -52,10 +77,33 @@ def find_suspects(
         log.warning(f"the tracker lacks {len(unknown)} slot(s), which are not audited: {some(unknown)}")
     if not clean:
         log.warning("there is no held-out fold to calibrate on, so the scores only rank the suspects")
-    disagreements, false_alarms = _disagreements(predictors, dialogues, "audit"), _disagreements(predictors, clean, "")
-    weights = fit_weights(disagreements, count_turns(dialogues), false_alarms, count_turns(clean))
-    scored = sorted(zip(scores(disagreements, weights), disagreements, strict=True), key=lambda pair: -pair[0])
-    return [Suspect(d.id, d.turn, d.slot, d.label, d.suggestion, round(score, 4)) for score, d in scored]
+    found, false_alarms = _findings(predictors, dialogues, "audit", opinion), _findings(predictors, clean, "")
+    weights = fit_weights(found.disagreements, count_turns(dialogues), false_alarms.disagreements, count_turns(clean))
+    return _ranked(found, scores(found.disagreements, weights), opinion)
+
+
+def cross_fitted_suspects(
+    trackers: CrossFit, dialogues: Sequence[Dialogue], devices: Devices, opinion: SecondOpinion | None = None
+) -> tuple[list[Suspect], bool]:
+    """Returns the suspect labels of a corpus without a clean set, and whether their scores are more than a ranking.
+
+    Args:
+        trackers: The folds, whose trackers are trained if they have not been.
+        dialogues: The labelled dialogues to audit, which are some or all of those in the folds.
+        devices: Where the trackers run.
+        opinion: Another model's labels for the dialogues, as further evidence.
+    """
+    found = Findings([], [], [], [])
+    for fold in range(FOLDS):
+        if own := [dialogue for dialogue in dialogues if dialogue.turns and trackers.fold_of(dialogue) == fold]:
+            found.extend(_findings([trackers.judge_of(fold).predictor(devices, ranked=True)], own, "audit", opinion))
+    if not (calibrated := can_calibrate(found.changes)):
+        log.warning(
+            f"the labels share {sum(change.is_shared for change in found.changes)} of the {len(found.changes)} values "
+            "that the trackers set, which is too few to calibrate on, so the scores only rank the suspects; "
+            "more dialogues, more --fold_epochs or another --encoder may help"
+        )
+    return _ranked(found, noise_scores(found.disagreements, found.circumstances, found.changes), opinion), calibrated
 
 
 def worth_cleaning(suspects: Sequence[Suspect], most: int = 20) -> list[dict[str, Any]]:
@@ -75,12 +123,29 @@ def write_suspects(path: Path, suspects: Sequence[Suspect]) -> None:
         file.writelines(json.dumps(suspect._asdict(), ensure_ascii=False) + "\n" for suspect in suspects)
 
 
-def _disagreements(predictors: Sequence[Predictor], dialogues: Sequence[Dialogue], title: str) -> list[Disagreement]:
-    disagreements = []
+def _findings(
+    predictors: Sequence[Predictor], dialogues: Sequence[Dialogue], title: str, opinion: SecondOpinion | None = None
+) -> Findings:
+    findings, slots = Findings([], [], [], []), predictors[0].slots
     with progress_bar(title, count_turns(dialogues)) as bar:
         for first in range(0, len(dialogues), _DIALOGUES_AT_ONCE):
             part = dialogues[first : first + _DIALOGUES_AT_ONCE]
             for dialogue, predictions in zip(part, predictions_of(predictors, part), strict=True):
-                disagreements += disagreements_in(dialogue, predictions, predictors[0].slots)
+                own = disagreements_in(dialogue, predictions, slots)
+                findings.disagreements.extend(own)
+                findings.circumstances.extend(circumstances_of(found, dialogue, predictions) for found in own)
+                findings.changes.extend(changes_in(dialogue, predictions))
+                findings.objections.extend(opinion.objections(dialogue, predictions, slots) if opinion else ())
             bar.update(count_turns(part))
-    return disagreements
+    return findings
+
+
+def _ranked(findings: Findings, chances: list[float], opinion: SecondOpinion | None) -> list[Suspect]:
+    """Returns the suspects in order, given the chance that each of the trackers' disagreements is an error."""
+    if opinion:
+        chances, further = rescored(chances, list(map(opinion.side, findings.disagreements)), findings.objections)
+        chances += further
+        log.info(f"--pseudo_labels raises {len(further)} suspect(s) beside the trackers' {len(findings.disagreements)}")
+    cells = [found[:5] for found in findings.disagreements] + [found[:5] for found in findings.objections]
+    scored = sorted(zip(chances, cells, strict=True), key=lambda pair: -pair[0])
+    return [Suspect(*cell, round(score, 4)) for score, cell in scored]

@@ -1,0 +1,92 @@
+"""Estimates the probability that a disagreement is the label's fault, when no label is known to be right.
+
+Fixed weights rank the disagreements, and the corpus sets their level. Where a tracker is surest of a new value it is
+nearly always right, so the labels that differ there show how noisy the corpus is. The greater that noise is beside the
+rate of all disagreements, the more of them are errors, and the odds of each are raised in proportion.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from assist_jax.auditing.circumstances import Circumstances
+from assist_jax.auditing.disagreements import Disagreement, Evidence
+from assist_jax.auditing.predictions import Predictions, compared
+from assist_jax.corpus.dialogue import Dialogue
+
+_WEIGHTS = (
+    *Evidence(
+        constant=-2.9,
+        free_margin=1.1,
+        guided_margin=1.2,
+        first_confidence=0.6,
+        label_empty=2.0,
+        suggestion_empty=0.2,
+        label_follows=0.6,
+        tracker_follows=0.2,
+        label_unsaid=-0.7,
+        suggestion_unsaid=-0.8,
+        already_apart=0.2,
+        crowd=0.1,
+    ),
+    *Circumstances(
+        sureness=1.0,
+        user_says=0.3,
+        system_says=1.1,
+        label_said_now=0.5,
+        taken_elsewhere=-1.8,
+        domain_unused=-1.1,
+        domain_moves=0.1,
+        kept_to_end=0.1,
+    ),
+)
+"""A logistic regression on MultiWOZ 2.1's dev labels, with 2.4's as the truth."""
+_FITTED_NOISE = 0.117
+"""The noise for each disagreement in those labels."""
+_FEWEST_CHANGES, _LEAST_SHARED = 200, 0.7
+
+
+class Change(NamedTuple):
+    """A value that the rollout gives a slot anew, with its probability and whether the label has it too."""
+
+    confidence: float
+    is_shared: bool
+
+
+def changes_in(dialogue: Dialogue, predictions: Predictions) -> Iterator[Change]:
+    """Yields the rollout's changes in one dialogue."""
+    before: dict[str, str | None] = {}
+    for turn, state, free in zip(dialogue.turns, dialogue.states, predictions.free, strict=True):
+        now = {slot: max(beliefs, key=beliefs.__getitem__) for slot, beliefs in free.items()}
+        for slot, value in now.items():
+            if value not in (None, before.get(slot)):
+                accepted = (state.get(slot), *(turn.alternatives or {}).get(slot, ()))
+                yield Change(free[slot][value], compared(slot, value) in {compared(slot, v) for v in accepted})
+        before = now
+
+
+def can_calibrate(changes: Sequence[Change]) -> bool:
+    """Tells whether the trackers have learned enough, and have read enough, for their scores to be probabilities."""
+    return len(changes) >= _FEWEST_CHANGES and sum(c.is_shared for c in changes) >= _LEAST_SHARED * len(changes)
+
+
+def noise_scores(
+    disagreements: Sequence[Disagreement], circumstances: Sequence[Circumstances], changes: Sequence[Change]
+) -> list[float]:
+    """Returns for each of the `disagreements` the probability that the label is wrong.
+
+    Args:
+        disagreements: All that were found in the audited dialogues.
+        circumstances: Those of each disagreement.
+        changes: All changes of the rollout in the same dialogues.
+    """
+    rows = [(*found.evidence, *around) for found, around in zip(disagreements, circumstances, strict=True)]
+    logits = np.array(rows, float).reshape(-1, len(_WEIGHTS)) @ _WEIGHTS
+    if rows and can_calibrate(changes):
+        surest = sorted(changes, key=lambda change: -change.confidence)[: len(changes) // 2]
+        noise = (sum(not change.is_shared for change in surest) + 0.5) / (len(surest) + 1)
+        logits += math.log(noise * len(changes) / len(rows) / _FITTED_NOISE)
+    return list(map(float, expit(logits)))
