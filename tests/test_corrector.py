@@ -65,6 +65,10 @@ def test_a_corrector_relabels_better_than_it_tracks_and_the_table_has_the_fine_t
     seconds = sum(results[stage]["training"]["seconds"] for stage in ("baseline", "aux", "primary"))
     assert results["primary"]["seconds_in_all"] == pytest.approx(seconds, abs=0.1)
     assert "primary - noisy, then clean" in scores_table(results)
+    alone = {key: value for key, value in results.items() if "finetuned" not in key}
+    assert "then clean" not in scores_table(alone), "a corrector that is shown nothing is no fair rival"
+    alone["aux"]["trained_with"]["aux_model"] = "read_once"
+    assert "primary - auxiliary (noisy, then clean)" in scores_table(alone)
     before = stage_provenance(run, run.stages["aux"])
     jsonl.write(tmp_path / "data" / "noisy_dev.jsonl", truth["dev"])
     assert stage_provenance(small_run(run.config), run.stages["aux"]) != before

@@ -49,9 +49,14 @@ def scores_table(results: Mapping[str, Any]) -> str:
         lines += _gain_line(results.get("gain_over_finetuned"), "noisy, then clean", "fine-tuning")
         minutes = (f"{reports[s]['seconds_in_all'] / 60:.1f} for {s}" for s in ("primary", "finetuned") if s in reports)
         lines.append(f"minutes of training, with the earlier stages: {', '.join(minutes)}")
-    elif reports.get("aux", {}).get("trained_with", {}).get("aux_init") == "baseline":
+    elif _is_finetuned(reports.get("aux", {}).get("trained_with", {})):
         lines += _gain_line(results.get("gain_over_aux"), "auxiliary (noisy, then clean)", "fine-tuning")
     return "\n".join(lines)
+
+
+def _is_finetuned(flags: Mapping[str, Any]) -> bool:
+    """Tells whether an auxiliary model is plain fine-tuning. A corrector tracks worse, and would be an unfair rival."""
+    return bool(flags.get("aux_init") == "baseline" and flags["aux_model"] != "corrector")
 
 
 def _gain_line(gain: Mapping[str, Any] | None, row: str, rival: str) -> list[str]:
