@@ -26,7 +26,7 @@ from assist_jax.corpus.readers import read_file
 from assist_jax.metrics.label_errors import estimate_alpha
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.reports.run_tables import scores_table
-from assist_jax.runs import executor
+from assist_jax.runs import validation
 from assist_jax.runs.assist import run_assist
 from assist_jax.trackers.model import Model
 from assist_jax.training.meta import Lookahead, Meta, initial_meta_state, label_weights
@@ -156,10 +156,10 @@ def test_a_meta_scheme_learns_which_labels_to_trust_and_resumes_to_the_same_bits
     alphas = train(run, "primary")["alphas"]
     assert np.mean([*alphas.values()]) < 0.35, "pseudo labels that are all empty deserve little weight"
 
-    whole, once = Model.load(run_copy / "primary").params, iter([executor.score])
+    whole, once = Model.load(run_copy / "primary").params, iter([validation.score])
     (run_copy / "primary").rename(run_copy / "whole")
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(executor, "score", lambda *arguments: next(once)(*arguments))
+        patch.setattr(validation, "score", lambda *arguments: next(once)(*arguments))
         train(run, "primary")
     assert any((run_copy / "checkpoints").iterdir())
     assert train(run, "primary")["alphas"] == alphas

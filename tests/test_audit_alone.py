@@ -30,8 +30,8 @@ def test_labels_alone_are_audited_by_trackers_that_have_not_learned_them(corpus,
         suspects, summary = audit_labels(input=path, **flags)
     assert {s["id"] for s in suspects} == {d.id for d in noisy}, "trackers this weak disagree with every dialogue"
     assert summary["clean_next"] and not summary["calibrated"]
-    first, second = ({d.turns for d in Prepared(data).split("train")} for data in tmp_path.glob("audit/*/*/data"))
-    assert not first & second and first | second == {d.turns for d in noisy}
+    first, second = ({str(d.turns) for d in Prepared(p).split("train")} for p in tmp_path.glob("audit/*/*/data"))
+    assert not first & second and first | second == {str(d.turns) for d in noisy}
 
     folder = load_corpus(path, out=tmp_path / "data").folder
     (other := tmp_path / "other.json").write_text(

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.metrics.values import Spelling
+from assist_jax.runs.unchecked import shown
 from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.predictor import History, Predictor, Reading
 
@@ -19,7 +20,7 @@ class Predictions:
     """For each turn of a dialogue, the trackers' mean beliefs about each slot that is filled or might be."""
 
     free: list[dict[str, Beliefs]]
-    """From a rollout, which never sees a label."""
+    """From a rollout, which sees no label unless it is a corrector's."""
     guided: list[dict[str, Beliefs]]
     """Given the previous turn's label."""
 
@@ -39,7 +40,7 @@ def predictions_of(predictors: Sequence[Predictor], dialogues: Sequence[Dialogue
     predictions = [Predictions([{} for _ in d.turns], [{} for _ in d.turns]) for d in dialogues]
     labels = [dialogue.states for dialogue in dialogues]
     for predictor in predictors:
-        tokens = tokenize(predictor.inputs, dialogues)
+        tokens = shown(predictor, dialogues, tokenize(predictor.inputs, dialogues))
         free = predictor.read([History(turns) for turns in tokens])
         # Where the rollout's previous state is the label's, its reading serves as the guided one too.
         apart = [

@@ -6,10 +6,11 @@ from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.runs.run import Run
 from assist_jax.trackers.interface import Tokens
 from assist_jax.trackers.model import Model
+from assist_jax.trackers.predictor import Predictor
 from assist_jax.trackers.registry import TRACKERS
 
 
-def shown(model: Model, noisy: Sequence[Dialogue], tokens: Tokens) -> Tokens:
+def shown(model: Model | Predictor, noisy: Sequence[Dialogue], tokens: Tokens) -> Tokens:
     """Returns the tokens of some noisy dialogues, with their own labels added if the model is a corrector."""
     show = TRACKERS[model.architecture.kind].show_labels
     return show(model.inputs, tokens, noisy) if show else tokens
