@@ -10,7 +10,7 @@ import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers
 
 from assist_jax.batching.spelling import Spelling
-from assist_jax.storage import digest
+from assist_jax.storage.digests import digest
 
 _SCRATCH_WORDS = 20_000
 _PROBE = "A Caf\u00e9 in \u5317\u4eac, at 17:15; can't co-op"
