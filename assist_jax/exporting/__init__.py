@@ -1,0 +1,1 @@
+"""Writes a tracker in a form that runs without JAX and without this package."""
