@@ -9,6 +9,7 @@ from assist_jax.errors import UserError
 if TYPE_CHECKING:
     from assist_jax.api.auditing import CorrectedCorpus, apply_review, find_label_errors
     from assist_jax.api.corpora import Corpus, load_corpus
+    from assist_jax.api.exporting import export_model
     from assist_jax.api.predicting import predict_states
     from assist_jax.api.scoring import score_predictions
     from assist_jax.api.serving import create_app, serve_model
@@ -45,6 +46,7 @@ __all__ = [
     "create_app",
     "embed_schema",
     "evaluate_model",
+    "export_model",
     "find_label_errors",
     "fit",
     "load_corpus",
@@ -65,6 +67,7 @@ __all__ = [
 _HOMES = {
     "api.auditing": ("CorrectedCorpus", "apply_review", "find_label_errors"),
     "api.corpora": ("Corpus", "load_corpus"),
+    "api.exporting": ("export_model",),
     "api.predicting": ("predict_states",),
     "api.scoring": ("score_predictions",),
     "api.serving": ("create_app", "serve_model"),

@@ -18,6 +18,7 @@ COMMANDS = {
     "study": "run one of the paper's experiments",
     "benchmark": "time training and rollout beside PyTorch",
     "serve": "serve a tracker over HTTP",
+    "export": "write a read-once tracker as ONNX",
 }
 
 

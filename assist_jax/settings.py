@@ -40,7 +40,7 @@ class CommandConfig(Checked):
     dev: str | None = setting(None, "The clean split: a file, or a corpus that holds it.")
     test: str | None = setting(None, "The test split: a file, or a corpus that holds it.")
     schema: str | None = setting(None, 'Further slots and candidates, as JSON: {"slot": ["value", ...]}.')
-    out: str | None = setting(None, "The folder that prepare writes (unset: --data), or what predict or audit writes.")
+    out: str | None = setting(None, "What prepare (unset: --data), predict, audit or export writes.")
     model: str | None = setting(None, "A model folder, such as RUN_DIR/primary.")
     stage: str | None = setting(
         None, "The model to train or evaluate.", choices=("aux", "primary", "baseline", "finetuned")
@@ -62,6 +62,7 @@ class CommandConfig(Checked):
     apply: str | None = setting(None, "A review to apply: the page's or Label Studio's export, or suspects to accept.")
     host: str = setting("127.0.0.1", "The address that serve listens on.")
     port: int = setting(8000, "The port that serve listens on; 0 takes a free one.", low=0, high=65535)
+    format: str = setting("onnx", "The format that export writes.", choices=("onnx",))
     json: bool = setting(False, "Print one JSON object instead of a table.")
     dry_run: bool = setting(False, "Print the plan of stages and what is done already, and change nothing.")
     plugins: str = setting("", "Modules or .py files that register trackers or corpus formats, separated by commas.")

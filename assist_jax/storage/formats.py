@@ -20,6 +20,7 @@ FORMAT_VERSIONS = {
     "study": 1,
     "dialogue": 1,
     "decisions": 2,
+    "export": 1,
 }
 
 

@@ -126,6 +126,21 @@ def check_model_folder(folder: Path) -> list[str]:
     return []
 
 
+def check_export_folder(folder: Path) -> None:
+    """Refuses to replace `folder` with an exported tracker, unless it holds only the files that `export` wrote."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"--out={folder} is a file; name a new folder")
+    own = stored_record(folder / "export.json", "export").get("files", {})
+    others = [
+        name
+        for name in _files_in(folder)
+        if not (own and re.fullmatch(r"export\.json|(.*/)?(\.DS_Store|__pycache__/.*\.pyc)", name))
+        and not (name in own and (folder / name).is_file() and own[name] == file_digest(folder / name))
+    ]
+    if others:
+        raise UserError(f"--out={folder} holds {some(others)}, which export did not write; name a new folder")
+
+
 def check_study_folder(folder: Path) -> None:
     """Refuses to write a study's table and plot over files of the user's. They are ours if table.json is."""
     listed = stored_record(folder / "table.json", "study").get("files", ())  # The first release wrote none of these.
