@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from assist_jax.corpus.dialogue import Turn
-from assist_jax.exporting.onnx_tracker import OnnxTracker
+from assist_jax.exporting.onnx_tracker import OnnxTracker, Reading
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.predictor import History
@@ -15,7 +15,8 @@ def largest_difference(model: Model, exported: OnnxTracker) -> float:
 
     The model is given the exported tracker's earlier states, so a tie that they break differently does not count.
     """
-    turns, readings = _probe(model), []
+    turns = _probe(model)
+    readings: list[Reading] = []
     for turn in turns:
         readings.append(exported.step(turn.system, turn.user, readings[-1].memory if readings else None))
     tokens, states = model.inputs.tokenize(turns), [reading.state for reading in readings]

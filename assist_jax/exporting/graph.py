@@ -32,7 +32,8 @@ def write_graph(model: Model, folder: Path) -> None:
         batch = {name: x[None, None] for name, x in (tokens | {"segment_ids": zeros, "turn": zeros}).items()}
         batch |= {"source": jnp.array([[0]]), "real": jnp.array([[True]]), "begins": jnp.array([[False]])}
         batch["given"] = jnp.full((1, 1, len(model.schema.slots)), -1)
-        ranked, after = step(*jax.tree.map(jnp.asarray, (model.params, constants)), batch, structure.unflatten(carried))
+        before = jax.tree.unflatten(structure, carried)
+        ranked, after = step(*jax.tree.map(jnp.asarray, (model.params, constants)), batch, before)
         return [*(x[0, 0] for x in ranked), *jax.tree.leaves(after)]
 
     each_token = jax.ShapeDtypeStruct(jax.export.symbolic_shape("tokens"), np.int32)
