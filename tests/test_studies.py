@@ -7,19 +7,23 @@ from xml.etree import ElementTree
 import pytest
 from samples import lines, ours
 from support import (
+    SMALL,
     invoke,
     small_config,
     small_flags,
     small_run,
     train,
+    training_data_of,
 )
 
 from assist_jax import UserError
+from assist_jax.batching import dialogue_packing
 from assist_jax.corpus import demo
 from assist_jax.corpus.folds import clean_subset, domains_of
 from assist_jax.runs import executor, results
 from assist_jax.studies.catalogue import BY_NAME, run_study
 from assist_jax.studies.config import STUDIES, StudyConfig
+from assist_jax.trackers.model import Model
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +32,16 @@ def home(finished, tmp_path_factory):
     return shutil.copytree(finished.folder, tmp_path_factory.mktemp("studies") / "run")
 
 
+@pytest.fixture(scope="module")
+def layout(finished):
+    """The shape of the finished run's batches. A trial that chose its own would compile a step of its own."""
+    examples = training_data_of(finished, "primary", Model.load(finished.folder / "aux")).data.examples
+    return dialogue_packing.layout_for(examples, SMALL["batch_size"])
+
+
 @pytest.fixture
-def study(data, home, monkeypatch):
+def study(data, home, layout, monkeypatch):
+    monkeypatch.setattr(dialogue_packing, "layout_for", lambda *_: layout)
     fit = executor.fit
 
     def run(name, flags=None, **settings):
