@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         train_model,
         write_pseudo_labels,
     )
+    from assist_jax.corpus.catalogue import Catalogue
     from assist_jax.corpus.dialogue import Dialogue, Turn
     from assist_jax.corpus.readers import register_corpus_format
     from assist_jax.inference.tracker import LiveDialogue, Tracker
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Catalogue",
     "Corpus",
     "CorrectedCorpus",
     "Dialogue",
@@ -82,6 +84,7 @@ _HOMES = {
         "train_model",
         "write_pseudo_labels",
     ),
+    "corpus.catalogue": ("Catalogue",),
     "corpus.dialogue": ("Dialogue", "Turn"),
     "corpus.readers": ("register_corpus_format",),
     "inference.tracker": ("LiveDialogue", "Tracker"),

@@ -10,6 +10,8 @@ from assist_jax.errors import UserError
 
 METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca", "gca_published")
 META_SCHEMES = ("meta_s1", "meta_s2", "meta_s3")
+NO_TRACKER = "none"
+"""The `--aux_model` of a run that has none."""
 STAGE_NAMES = ("baseline", "aux_start", "aux", "primary", "finish", "finetuned_start", "finetuned")
 """The stages to which `--stage_flags` can give settings of their own."""
 
@@ -101,7 +103,9 @@ class ModelConfig(Checked):
         0.5, "SOM-DST: share of steps in which the decoder is fed the label's tokens.", low=0, high=1, only="som_dst"
     )
     open_values: bool = setting(
-        False, "AUX-DST and STAR: also copy names and times that are no candidates from the text.", counts="if_set"
+        False,
+        "Also copy values that are no candidates from the text. read_once then takes catalogues and new slots too.",
+        counts="if_set",
     )
     multiwoz_text: bool = setting(
         False, "Normalise the text as the paper's authors do MultiWOZ's, before it is tokenised.", counts="if_set"
@@ -134,7 +138,7 @@ class TrainingConfig(Checked):
     )
     swap_share: float | None = setting(
         None,
-        "Share of names and times replaced in text and label together. Unset: 0.15 with --open_values, else 0.",
+        "Share of names replaced in text and label. Unset: 0; with --open_values 0.15, and for read_once 0.4.",
         low=0,
         high=1,
         counts="if_set",
@@ -171,7 +175,7 @@ class RunConfig(Checked):
     candidates: str | None = setting(
         None,
         "Splits whose values become candidates. Unset: train_dev in prepare, and as prepared afterwards.",
-        choices=("train_dev", "all"),
+        choices=("train_dev", "all", "train"),
     )
     heldout_share: float = setting(
         0.25,
@@ -179,7 +183,9 @@ class RunConfig(Checked):
         low=0,
         high=0.9,
     )
-    aux_model: str = setting("aux_dst", "The auxiliary tracker: aux_dst, star, som_dst, read_once or corrector.")
+    aux_model: str = setting(
+        "aux_dst", "The auxiliary tracker: aux_dst, star, som_dst, read_once or corrector; none to train without one."
+    )
     aux_epochs: int = setting(30, "Epochs on the clean set.", low=1)
     aux_learning_rate: float = setting(2.5e-5, "Peak rate of the auxiliary model.", low=0, high=1)
     aux_init: str = setting(
@@ -248,6 +254,11 @@ class RunConfig(Checked):
     pseudo_labels: str = setting("", "Another model's labels for the noisy dialogues, in any layout that score reads.")
     finetuned: bool = setting(
         False, "In pipeline, also train on the noisy set and then on the clean one, for as many epochs as ASSIST takes."
+    )
+
+    init_model: str = setting(
+        "",
+        "A trained model's folder. Stages go on from it, with any new slots and values, instead of from the encoder.",
     )
 
     @classmethod

@@ -11,7 +11,7 @@ from assist_jax.reports.corpus_tables import intake_table
 from assist_jax.settings import Settings
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "input train dev test clean_ids noisy_dev out overwrite json recipe plugins",
+    "Common": "input train dev test clean_ids noisy_dev out data overwrite json recipe plugins",
     **commands.CORPUS_FLAGS,
 }
 

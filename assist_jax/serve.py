@@ -6,7 +6,7 @@ assist-jax serve --model=runs/cpu/primary --port=8000
 from assist_jax import commands
 from assist_jax.api.serving import serve_model
 
-OWN_FLAGS: commands.FlagGroups = {"Flags": "model host port plugins"}
+OWN_FLAGS: commands.FlagGroups = {"Flags": "model host port catalogue schema plugins"}
 
 
 def main() -> None:

@@ -39,7 +39,9 @@ class CommandConfig(Checked):
     train: str | None = setting(None, "The noisy split: a file, or a corpus that holds it.")
     dev: str | None = setting(None, "The clean split: a file, or a corpus that holds it.")
     test: str | None = setting(None, "The test split: a file, or a corpus that holds it.")
-    schema: str | None = setting(None, 'Further slots and candidates, as JSON: {"slot": ["value", ...]}.')
+    schema: str | None = setting(
+        None, 'Further slots and candidates, as JSON: {"slot": ["value", ...]}, perhaps with descriptions, or SGD\'s.'
+    )
     out: str | None = setting(None, "What prepare (unset: --data), predict, audit or export writes.")
     model: str | None = setting(None, "A model folder, such as RUN_DIR/primary.")
     stage: str | None = setting(
@@ -66,6 +68,7 @@ class CommandConfig(Checked):
     json: bool = setting(False, "Print one JSON object instead of a table.")
     dry_run: bool = setting(False, "Print the plan of stages and what is done already, and change nothing.")
     plugins: str = setting("", "Modules or .py files that register trackers or corpus formats, separated by commas.")
+    catalogue: str | None = setting(None, 'Values that join a trained tracker\'s, as JSON: {"slot": ["value", ...]}.')
 
 
 _RUN_GROUPS = (RunConfig, ModelConfig, TrainingConfig)

@@ -26,10 +26,10 @@ class Fake:
     def __init__(self):
         self.steps, self.release = [], threading.Event()
 
-    def check(self, turns):
+    def check(self, turns, catalogue):
         pass
 
-    def last_readings(self, dialogues):
+    def last_readings(self, dialogues, catalogues):
         for turn in (turn for turns in dialogues for turn in turns):
             pause()
             self.steps.append(turn.user)

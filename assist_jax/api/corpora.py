@@ -82,7 +82,9 @@ def load_corpus(input: Data | None = None, *, recipe: Location | None = None, **
         parts = read_corpus(held.get("input", command.input), files, settings.of(TableOptions), options, held)
         splits = {split: part.dialogues for split, part in parts.items()}
         candidates, declared = settings.run.candidates or "train_dev", held.get("schema", command.schema)
-        schema = corpus_schema(splits, candidates, declared, options.label_noise)
+        schema = corpus_schema(
+            splits, candidates, declared, options.label_noise, None if "input" in held else command.input
+        )
         if unchecked := held.get(NOISY_DEV) or _noisy_dev_path(settings):
             parts[NOISY_DEV] = read_noisy_dev(unchecked, splits.get("dev", []), schema, settings.of(TableOptions))
             splits[NOISY_DEV] = parts[NOISY_DEV].dialogues

@@ -12,11 +12,13 @@ _GRACE_SECONDS = 3
 """How long the requests under way may take once the server is told to stop."""
 
 
-def create_app(model: Location) -> Any:
+def create_app(model: Location, catalogue: Any = None, schema: Any = None) -> Any:
     """Loads and compiles a model, and returns the ASGI app that `assist-jax serve` runs.
 
     Args:
         model: A model folder, such as `RUN_DIR/primary`.
+        catalogue: Values that join the candidates in every request, as in `Tracker.load`.
+        schema: Further slots, as in `Tracker.load`.
 
     Returns:
         A FastAPI app, which any ASGI server can run, and which another app can mount.
@@ -31,7 +33,7 @@ def create_app(model: Location) -> Any:
     from assist_jax.runtime.devices import keep_compilations
 
     keep_compilations()
-    return build_app(Tracker.load(model))
+    return build_app(Tracker.load(model, catalogue, schema))
 
 
 @shows_progress
@@ -41,11 +43,11 @@ def serve_model(model: Location | None = None, *, recipe: Location | None = None
     Args:
         model: A model folder, such as `RUN_DIR/primary`.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
-        **flags: The other flags of `serve`, which are `host` and `port`.
+        **flags: The other flags of `serve`, which are `host`, `port`, `catalogue` and `schema`.
     """
     settings = Settings(recipe, model=model, **flags)
     folder, host = settings.required("model", "RUN_DIR/primary"), settings.required("host", "127.0.0.1")
-    port, app = settings.command.port, create_app(folder)
+    port, app = settings.command.port, create_app(folder, settings.command.catalogue, settings.command.schema)
     import uvicorn
 
     try:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import tokenizers
@@ -126,6 +126,13 @@ class Tokenizer:
             batch = [self._as_read(text) for text in texts[start : start + 8192]]
             ids += [encoding.ids for encoding in self._backend.encode_batch_fast(batch, add_special_tokens=False)]
         return ids
+
+    def located(self, texts: Sequence[str]) -> Iterator[tuple[str, list[int], list[tuple[int, int]]]]:
+        """Yields each text as it is read, its token ids, and where in that text each token starts and ends."""
+        for start in range(0, len(texts), 8192):
+            batch = [self._as_read(text) for text in texts[start : start + 8192]]
+            encodings = self._backend.encode_batch(batch, add_special_tokens=False)
+            yield from ((text, own.ids, own.offsets) for text, own in zip(batch, encodings, strict=True))
 
     def _as_read(self, text: str) -> str:
         """Returns the text that the backend is given."""

@@ -13,6 +13,13 @@ def slot_title(slot: str) -> str:
     return _GLUED.sub(lambda match: _TWO_WORDS[match.group().lower()], slot).replace("_", " ")
 
 
+def described_slot(slot: str, description: str, service: str) -> tuple[str, str]:
+    """Returns the two texts that are encoded for a slot which has a description: its own, and its service's."""
+    domain, _, name = slot_title(slot).partition("-")
+    domain = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", domain).rstrip(" 0123456789")
+    return f"{name or domain}: {description}", f"{domain}: {service}"
+
+
 def value_words(value: str) -> str:
     """Returns a value as the encoder reads it, which differs only for `dontcare`."""
     return "do not care" if value == DONTCARE else value

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from absl import app, flags
 
 from assist_jax.commands.flags import define_flags, given_flags, parse_flags
-from assist_jax.commands.help import STAGE_FLAGS, FlagGroups, help_text
+from assist_jax.commands.help import STAGE_FLAGS, FlagGroups, help_text, ignored_flags
 from assist_jax.config import HostConfig
 from assist_jax.errors import Preempted, UserError
 from assist_jax.runtime.allocator import keep_freed_memory
@@ -43,8 +43,14 @@ def run(
         print(help_text(sys.modules["__main__"].__doc__ or "", own_flags or STAGE_FLAGS))
         sys.exit(0)
     has_dry_run = any("dry_run" in str(group).split() for group in (own_flags or {}).values())
+
+    def warned() -> None:
+        if own_flags and (ignored := ignored_flags(sys.argv[1:], own_flags)):
+            log.warning(f"this command ignores --{', --'.join(ignored)}; --help lists its own flags")
+        main()
+
     try:
-        app.run(lambda _: _on_hosts(main, many_hosts, has_dry_run, compiles), flags_parser=parse_flags)
+        app.run(lambda _: _on_hosts(warned, many_hosts, has_dry_run, compiles), flags_parser=parse_flags)
     except UserError as error:
         fail(str(error))
     except BrokenPipeError:  # As in `assist-jax score ... | head`.

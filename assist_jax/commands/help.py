@@ -1,7 +1,7 @@
 """`--help`: a command's own flags, in groups, with the common ones first."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from assist_jax.config import HostConfig, ModelConfig, RunConfig, TrainingConfig, all_settings, kind_of
 from assist_jax.corpus.options import SplitOptions, TableOptions
@@ -33,12 +33,29 @@ def help_text(introduction: str, groups: FlagGroups) -> str:
     """Returns a command's help. A flag that is in several groups is shown in the first."""
     lines, shown = [introduction.strip()], set[str]()
     for heading, group in groups.items():
-        names = group.split() if isinstance(group, str) else [spec.name for spec in all_settings(group)]
+        names = _names(group)
         if entries := [_entry(name) for name in names if name not in shown]:
             lines += ["", f"{heading}:", *entries]
         shown.update(names)
     closing = "The other commands' flags are accepted too, so that one recipe serves them all; --helpfull lists them."
     return "\n".join([*lines, "", closing])
+
+
+def ignored_flags(words: Sequence[str], groups: FlagGroups) -> list[str]:
+    """Returns the flags on a command line that its command does not read. A recipe's flags are not among them.
+
+    A command that works on a run or an encoder reads all the flags of the stages, since they say which model is meant.
+    """
+    read = {name for group in groups.values() for name in _names(group)}
+    if read & {"run_dir", "encoder"}:
+        read |= {name for group in STAGE_FLAGS.values() for name in _names(group)}
+    typed = (word.lstrip("-").partition("=")[0] for word in words if word.startswith("-"))
+    names = (name if name in FLAGS else name.removeprefix("no") for name in typed)
+    return list(dict.fromkeys(name for name in names if name in FLAGS and name not in {*read, "plugins"}))
+
+
+def _names(group: str | type) -> list[str]:
+    return group.split() if isinstance(group, str) else [spec.name for spec in all_settings(group)]
 
 
 def _entry(name: str) -> str:

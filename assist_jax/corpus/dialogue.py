@@ -30,6 +30,8 @@ class Turn:
     confidence: Mapping[str, float] | None = None
     value_confidence: Mapping[str, float] | None = None
     """The probability that each value is right. `confidence` takes the state before the turn for granted."""
+    services: tuple[str, ...] | None = None
+    """The services that the turn is about, if that is known. A slot's service is its name up to the first hyphen."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class Dialogue:
     def relabelled(self, states: Iterable[State]) -> "Dialogue":
         """Returns the dialogue's id and texts with other labels, one for each turn."""
         pairs = zip(self.turns, states, strict=True)
-        return Dialogue(self.id, tuple(Turn(turn.system, turn.user, state) for turn, state in pairs))
+        return Dialogue(self.id, tuple(Turn(t.system, t.user, state, services=t.services) for t, state in pairs))
 
 
 def canonical_value(value: str) -> str:

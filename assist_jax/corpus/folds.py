@@ -1,6 +1,7 @@
 """The held-out fold: clean dialogues that no model trains on and no candidate comes from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
 from assist_jax.corpus.prepared import Prepared
@@ -59,4 +60,5 @@ def run_schema(data: Prepared, heldout_share: float, candidates: str | None) -> 
     unseen = set(labelled_pairs(heldout + (data.split("test") if wants_test else [])))
     listed = set(data.schema.index)
     pairs = {*labelled_pairs(clean), *(listed | unseen if candidates == "all" else listed - unseen)}
-    return build_schema(data.split("train"), pairs, candidates, data.schema.declared)
+    schema = build_schema(data.split("train"), () if candidates == "train" else pairs, candidates, data.schema.declared)
+    return replace(schema, about=data.schema.about)

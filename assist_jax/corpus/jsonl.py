@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
 from assist_jax.storage import replacing
 
-_KEYS = {"system", "user", "state", "confidence", "value_confidence"}
+_KEYS = {"system", "user", "state", "confidence", "value_confidence", "services"}
 _SHAPE = (
     'a dialogue looks like {"id": "d1", "turns": [{"system": "", "user": "...", "state": {}}]}, '
     "and --columns=id=KEY,turns=KEY,user=KEY,system=KEY,state=KEY names other keys"
@@ -48,7 +49,7 @@ def read(source: Source) -> Iterator[Dialogue]:
 
     def dialogue(record: Record) -> Dialogue:
         stored = _turns(record)
-        made = Dialogue(record.id, tuple(each("turn", stored, turn)))
+        made = Dialogue(record.id, tuple(with_services(each("turn", stored, turn), record.content)))
         texts = [key for first in stored[:1] for key in first if key in ("user", "system")]
         return in_speaking_order(made, source, system_stands_last=texts == ["user", "system"])
 
@@ -86,6 +87,8 @@ def dialogue_record(dialogue: Dialogue) -> dict[str, Any]:
 def turn_record(turn: Turn) -> dict[str, Any]:
     """Returns a turn as it is stored."""
     record: dict[str, Any] = {"system": turn.system, "user": turn.user}
+    if turn.services is not None:
+        record["services"] = list(turn.services)
     if turn.state is not None:
         record["state"] = dict(sorted({**turn.state, **(turn.alternatives or {})}.items()))
     if turn.confidence is not None:
@@ -119,4 +122,18 @@ def _turn(turn: Any) -> Turn:
         named = f" (it has {some(map(repr, turn))})" if isinstance(turn, dict) and turn else ""
         raise Malformed(f'a turn must be an object with "system", "user" and "state"{named}')
     state = None if turn.get("state") is None else part(turn, "state", dict)
-    return labelled_turn(part(turn, "system", str, ""), part(turn, "user", str, ""), state)
+    made = labelled_turn(part(turn, "system", str, ""), part(turn, "user", str, ""), state)
+    return made if (services := services_of(turn)) is None else replace(made, services=services)
+
+
+def with_services(turns: list[Turn], dialogue: Any) -> list[Turn]:
+    """Gives the `services` of a dialogue's record, if it has any, to the turns that name none of their own."""
+    if not (services := services_of(dialogue)):
+        return turns
+    return [replace(turn, services=services) if turn.services is None else turn for turn in turns]
+
+
+def services_of(record: Any) -> tuple[str, ...] | None:
+    """Returns a record's `services`. Anything but a list of names is another key of that name, and is passed over."""
+    names = record.get("services")
+    return tuple(map(text, names)) if isinstance(names, list) and all(isinstance(n, str) for n in names) else None

@@ -35,5 +35,5 @@ def _corrupted(dialogue: Dialogue, share: float, values: dict[str, list[str]], n
             elif fault != "missed":
                 (late if fault else state)[slot] = value
         true, state = now, {slot: value for slot, value in state.items() if value != NONE}
-        turns.append(Turn(turn.system, turn.user, state))
+        turns.append(Turn(turn.system, turn.user, state, services=turn.services))
     return Dialogue(dialogue.id, tuple(turns))

@@ -3,7 +3,7 @@
 It may also hold noisy_dev.jsonl, which has some or all of dev's dialogues with their labels from before the check.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.collection import Part
 from assist_jax.corpus.declared import for_multiwoz, read_declared
+from assist_jax.corpus.described import read_described, schema_files
 from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs, require_states
 from assist_jax.corpus.intake import SPLITS as SPLITS
 from assist_jax.corpus.intake import read_corpus
@@ -50,31 +51,45 @@ def write_prepared(
     return schema
 
 
-def corpus_schema(splits: Splits, candidates: str, schema_file: str | Source | None, label_noise: float) -> Schema:
+def corpus_schema(
+    splits: Splits, candidates: str, schema_file: str | Source | None, label_noise: float, corpus: str | None = None
+) -> Schema:
     """Returns the slots and candidates of a corpus, and warns of dialogues that two of its splits share.
 
     Args:
         splits: The dialogues of each split.
-        candidates: `train_dev`, or `all` to take candidates from the test labels too.
+        candidates: The splits whose labels become candidates: `train`, `train_dev` or `all`.
         schema_file: A file that declares further slots and candidates.
         label_noise: The `--label_noise` that the training labels were given, which the schema records.
+        corpus: The path of the corpus. If its turns name services, its own schema.json files stand in for the file.
     """
     source = only_source(Path(schema_file)) if schema_file and isinstance(schema_file, str) else schema_file
-    declared, schema_file = (read_declared(source), source.name) if isinstance(source, Source) else ({}, None)
+    sources = [source] if isinstance(source, Source) else _own_schemas(corpus, splits["train"])
+    (declared, about), schema_file = read_described(sources), sources[0].name if sources else None
     if declared and are_its_ids(dialogue.id for dialogue in splits["train"]):
+        if any(own.service for own in about.values()):  # MultiWOZ 2.2's slots are renamed, so only its values count.
+            declared, about = read_declared(sources[0]), {}
         used = {slot for slot, _ in labelled_pairs(splits["train"])}
         # An ontology as it is published has other names than the labels now do; a schema that has theirs is kept.
         if used <= set(SLOTS) and not used <= declared.keys() and (tidy := for_multiwoz(declared)):
             log.info(f"{schema_file}: MultiWOZ's rules are applied, and {len(tidy)} of {len(declared)} slots kept")
             declared = tidy
-    others = splits.get("dev", []) + (splits.get("test", []) if candidates == "all" else [])
+    others = splits.get("dev", []) * (candidates != "train") + (splits.get("test", []) if candidates == "all" else [])
     schema = build_schema(splits["train"], labelled_pairs(others), candidates, declared)
-    schema = replace(schema, label_noise=label_noise)
+    seen = {service for dialogue in splits["train"] for turn in dialogue.turns for service in turn.services or ()}
+    schema = replace(schema, label_noise=label_noise, about=about, seen_services=tuple(sorted(seen)))
     if declared and (extra := [slot for slot in schema.slots if slot not in declared]):
         log.warning(f"the labels use slots that {schema_file} lacks, which are added: {some(extra)}")
     for (first, second), names in shared_dialogues(splits).items():
         log.warning(f"{len(names)} dialogue(s) are in both {first} and {second}: {some(names)}")
     return schema
+
+
+def _own_schemas(corpus: str | None, train: list[Dialogue]) -> list[Source]:
+    has_services = any(turn.services for dialogue in train for turn in dialogue.turns)
+    if not (has_services and corpus and Path(corpus).expanduser().exists()):
+        return []
+    return schema_files(Path(corpus))
 
 
 def save_prepared(out: Path, splits: Splits, schema: Schema, overwrite: bool = False, inputs: Inputs = ()) -> None:
@@ -87,7 +102,7 @@ def save_prepared(out: Path, splits: Splits, schema: Schema, overwrite: bool = F
         overwrite: Whether to replace another prepared corpus at `out`.
         inputs: The files and folders that the corpus was read from, which are never replaced.
     """
-    if _holds(out, splits, schema):
+    if _holds(out, splits, schema, overwrite):
         return
     check_prepared_folder(out, inputs)
     if out.resolve() == Path.cwd():
@@ -169,18 +184,32 @@ def _example(dialogues: list[Dialogue]) -> dict[str, Any] | None:
     return jsonl.dialogue_record(chosen) if chosen else None
 
 
-def _holds(folder: Path, splits: Splits, schema: Schema) -> bool:
+def _holds(folder: Path, splits: Splits, schema: Schema, overwrite: bool) -> bool:
     """Tells whether `folder` is a prepared folder of exactly these splits and this schema."""
     try:
         stored = Prepared(folder)
     except UserError:
         return False
-    if stored.schema != schema or set(filter(stored.has, STORED_SPLITS)) != splits.keys():
+    if set(filter(stored.has, STORED_SPLITS)) != splits.keys():
         return False
-    return all(
-        (folder / f"{split}.jsonl").read_bytes() == "".join(jsonl.lines(dialogues)).encode()
-        for split, dialogues in splits.items()
-    )
+
+    def has_lines(change: Callable[[Dialogue], Dialogue]) -> bool:
+        return all(
+            (folder / f"{split}.jsonl").read_bytes() == "".join(jsonl.lines(map(change, dialogues))).encode()
+            for split, dialogues in splits.items()
+        )
+
+    if stored.schema == schema and has_lines(lambda dialogue: dialogue):
+        return True
+    # Runs go on from a folder that was written before the turns' services and the slots' descriptions were kept.
+    has_services = any(turn.services is not None for dialogue in splits["train"] for turn in dialogue.turns)
+    if is_older := has_services and not overwrite and has_lines(_without_services):
+        log.warning(f"{folder} lacks the corpus's services, and is used as it is; --overwrite prepares it anew")
+    return is_older
+
+
+def _without_services(dialogue: Dialogue) -> Dialogue:
+    return replace(dialogue, turns=tuple(replace(turn, services=None) for turn in dialogue.turns))
 
 
 def shared_dialogues(splits: Splits) -> dict[tuple[str, str], list[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from assist_jax.corpus.declared import declared_values
 from assist_jax.corpus.declared import read_declared as read_declared
@@ -13,6 +14,21 @@ from assist_jax.errors import UserError
 from assist_jax.storage import digest, read_json, reading, write_json
 
 Values = Mapping[str, tuple[str, ...]]
+
+
+class About(NamedTuple):
+    """What a user's schema says about a slot."""
+
+    description: str = ""
+    service: str = ""
+    """The description of its service."""
+    is_open: bool | None = None
+    """Whether it takes values that no list holds. None leaves that to be judged from the labels."""
+
+
+def service_of(slot: str) -> str:
+    """Returns the service or domain that a slot belongs to, which is its name up to the first hyphen."""
+    return slot.partition("-")[0]
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,15 @@ class Schema:
     """What the user's own schema lists. These stay candidates whether or not a label uses them."""
     label_noise: float = 0.0
     """Of a prepared folder: the `--label_noise` that its training labels were given."""
+    about: Mapping[str, About] = field(default_factory=dict)
+    open_slots: tuple[str, ...] = ()
+    """Of a copying tracker: the slots that may take any words of the dialogue."""
+    seen_services: tuple[str, ...] = ()
+    """Of a prepared folder: the services that the turns of its training split name."""
+
+    def declares_open(self, slot: str) -> bool:
+        """Tells whether the user's schema says that a slot is open."""
+        return bool(self.about.get(slot, About()).is_open)
 
     @cached_property
     def slots(self) -> tuple[str, ...]:
@@ -49,8 +74,8 @@ class Schema:
 
     @property
     def fingerprint(self) -> str:
-        """A digest that changes when a slot, a value or their order does."""
-        return digest(list(self.values.items()))
+        """A digest that changes when a slot, a value, their order or a description does."""
+        return digest(list(self.values.items()), *([sorted(self.about.items())] if self.about else []))
 
     def unreachable_share(self, dialogues: Sequence[Dialogue]) -> float:
         """Returns the percentage of turns that cannot be got right, because a gold value is no candidate."""
@@ -68,7 +93,9 @@ class Schema:
     def save(self, path: Path, files: Mapping[str, str] | None = None) -> None:
         """Writes schema.json. In a prepared folder it also lists the digests of the other `files`."""
         record = {"candidates": self.candidates, "slots": self.values, "declared": self.declared}
-        optional = {"label_noise": self.label_noise, "files": files}
+        optional = {"label_noise": self.label_noise, "files": files, "open_slots": self.open_slots}
+        optional |= {"seen_services": self.seen_services}
+        optional |= {"about": {slot: about._asdict() for slot, about in self.about.items()}}
         write_json(path, "schema", record | {key: value for key, value in optional.items() if value})
 
     @classmethod
@@ -77,7 +104,10 @@ class Schema:
         record = read_json(path, "schema", advice)
         with reading(path, advice):
             slots, declared = (declared_values(record[key], str(path)) for key in ("slots", "declared"))
-            return cls(dict(sorted(slots.items())), record["candidates"], declared, record.get("label_noise", 0.0))
+            about = {slot: About(**own) for slot, own in record.get("about", {}).items()}
+            opened, seen = (tuple(record.get(key, ())) for key in ("open_slots", "seen_services"))
+            noise = record.get("label_noise", 0.0)
+            return cls(dict(sorted(slots.items())), record["candidates"], declared, noise, about, opened, seen)
 
 
 def build_schema(

@@ -65,7 +65,7 @@ def swapped(dialogue: Dialogue, swaps: dict[str, str], schema: Schema, invent: b
         return new if invent or (slot, new) in schema.index else value
 
     turns = (
-        Turn(text(turn.system), text(turn.user), {slot: label(slot, value) for slot, value in state.items()})
+        Turn(text(turn.system), text(turn.user), {s: label(s, v) for s, v in state.items()}, services=turn.services)
         for turn, state in zip(dialogue.turns, dialogue.states, strict=True)
     )
     return replace(dialogue, turns=tuple(turns))

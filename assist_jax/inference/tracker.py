@@ -3,19 +3,21 @@
 import json
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 
 from assist_jax.corpus import jsonl
+from assist_jax.corpus.catalogue import Catalogue, CatalogueLike
 from assist_jax.corpus.dialogue import Dialogue, State, Turn
 from assist_jax.corpus.records import Malformed, each, part
 from assist_jax.errors import UserError, some
 from assist_jax.inference.given import known_states, value_confidence_of
-from assist_jax.inference.loading import load_model
+from assist_jax.inference.loading import SchemaLike, checked_catalogues, load_model, tokens_of, unknown_services
 from assist_jax.runtime.devices import Devices
 from assist_jax.runtime.pauses import pause
 from assist_jax.storage import FORMAT_VERSIONS, check_version
@@ -34,15 +36,23 @@ class Tracker:
     {'hotel-area': 'north'}
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, catalogue: CatalogueLike | None = None) -> None:
+        self._model, self._catalogues = model, checked_catalogues(model, catalogue)
         self._predictor = model.predictor(Devices(jax.local_devices()[:1]), ranked=True)
         self._predictor.warm_up()
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> "Tracker":
-        """Opens a model folder on a disk or in a bucket. It needs no corpus and no pretrained encoder."""
-        return cls(load_model(folder, keep_programs=True))
+    def load(
+        cls, folder: str | os.PathLike[str], catalogue: CatalogueLike | None = None, schema: SchemaLike | None = None
+    ) -> "Tracker":
+        """Opens a model folder on a disk or in a bucket. It needs no corpus and no pretrained encoder.
+
+        Args:
+            folder: The model folder.
+            catalogue: Values that join the candidates in every dialogue: a dict of lists, a JSON file or a `Catalogue`.
+            schema: Further slots, which need not have been trained: a dict, or a JSON file.
+        """
+        return cls(load_model(folder, keep_programs=True, schema=schema), catalogue)
 
     @property
     def slots(self) -> dict[str, tuple[str, ...]]:
@@ -55,16 +65,32 @@ class Tracker:
         return self._model.architecture.open_vocabulary
 
     @property
+    def takes_catalogue(self) -> bool:
+        """Whether it takes catalogues and new slots, as a read-once tracker with `--open_values` does."""
+        return self._model.architecture.spec.is_extensible
+
+    @property
     def calibration_error(self) -> float | None:
         """That of `value_confidence` on the held-out fold, in percent. None means that the model is not calibrated."""
         return self._model.calibration.error
 
-    def start(self) -> "LiveDialogue":
-        """Returns a new live dialogue, whose state is empty."""
-        return LiveDialogue(self._predictor, self._model.architecture.config.max_length, self._model.calibration)
+    def start(self, catalogue: CatalogueLike | None = None, services: Sequence[str] | None = None) -> "LiveDialogue":
+        """Returns a new live dialogue, whose state is empty.
 
-    def restore(self, saved: str | bytes) -> "LiveDialogue":
-        """Returns the live dialogue that `LiveDialogue.to_json` saved, in this process or in another."""
+        Args:
+            catalogue: Values that join the candidates in this dialogue. To index a large one only once, give the same
+                `Catalogue` to every dialogue.
+            services: The services or domains that the dialogue is about. A copying tracker fills only their slots.
+        """
+        model = self._model
+        dialogue = LiveDialogue(self._predictor, model.architecture.config.max_length, model.calibration)
+        dialogue._services = None if services is None else (services,) if isinstance(services, str) else tuple(services)
+        dialogue._tokenize = partial(tokens_of, model, catalogues=self._with(catalogue))
+        self.check([Turn(services=dialogue._services)])
+        return dialogue
+
+    def restore(self, saved: str | bytes, catalogue: CatalogueLike | None = None) -> "LiveDialogue":
+        """Returns the live dialogue that `LiveDialogue.to_json` saved. A `catalogue` is not saved, so give it again."""
         try:
             record = json.loads(saved)
             turns = each("turn", part(record, "turns", list), jsonl.read_turn)
@@ -77,8 +103,8 @@ class Tracker:
             raise UserError(f"this is not a saved dialogue ({error}); give what to_json returned") from None
         check_version("the saved dialogue", "dialogue", record.get("format_version"))
         self.check(turns)
-        dialogue = self.start()
-        dialogue._turns, dialogue._tokens = turns, self._predictor.inputs.tokenize(turns)
+        dialogue = self.start(catalogue, jsonl.services_of(record))
+        dialogue._turns, dialogue._tokens = turns, dialogue._tokenize(turns)
         state = dict(turns[-1].state or {}) if turns else {}
         known = {slot: known.get(slot, self._model.calibration.usual) for slot in state}
         dialogue._reading = Reading(state, confidence, rankings, value_confidence=known)
@@ -97,19 +123,24 @@ class Tracker:
             raise UserError("a dialogue was started by another tracker; move it with restore(dialogue.to_json())")
         return _update(dialogues, turns) if dialogues else []
 
-    def track(self, dialogues: Sequence[Dialogue]) -> list[Dialogue]:
+    def track(self, dialogues: Sequence[Dialogue], catalogue: CatalogueLike | None = None) -> list[Dialogue]:
         """Returns whole dialogues with predicted states. Their labels, if they have any, are not read."""
-        return list(map(self._model.calibration.annotate, self._predictor.rollout(dialogues)))
+        catalogues = self._with(catalogue)
+        tokens = [tokens_of(self._model, d.turns, catalogues) for d in dialogues] if catalogues else None
+        return list(map(self._model.calibration.annotate, self._predictor.rollout(dialogues, tokens)))
 
-    def last_readings(self, dialogues: Sequence[Sequence[Turn]]) -> list[Reading]:
+    def last_readings(
+        self, dialogues: Sequence[Sequence[Turn]], catalogues: Sequence[CatalogueLike | None] = ()
+    ) -> list[Reading]:
         """Returns the prediction for the last turn of each dialogue, which is given as a list of turns.
 
         An earlier turn that has a state is taken as it is, with its `value_confidence`, and the turns after it are
-        tracked.
+        tracked. `catalogues`, if it is given, has a catalogue or None for each dialogue.
         """
         if not all(dialogues):
             raise UserError("a dialogue has no turns; give it at least one")
-        histories = [History(self._tokenize(turns), known_states(turns[:-1])) for turns in dialogues]
+        pairs = zip(dialogues, catalogues or [None] * len(dialogues), strict=True)
+        histories = [History(self._tokenize(turns, self._with(own)), known_states(turns[:-1])) for turns, own in pairs]
         # A lone dialogue goes by live turns where a tracker has them, since their short steps let other work pass.
         is_live = len(histories) == 1 and type(self._predictor).advance_live is not Predictor.advance_live
         tracked = [self._read_live(histories[0])] if is_live else self._predictor.read(histories, lambda _: pause())
@@ -122,11 +153,17 @@ class Tracker:
             last.append(replace(readings[-1], value_confidence=known))
         return last
 
-    def check(self, turns: Sequence[Turn]) -> None:
-        """Refuses states that name a slot which this tracker lacks."""
+    def check(self, turns: Sequence[Turn], catalogue: CatalogueLike | None = None) -> None:
+        """Refuses turns or a catalogue that name a slot or a service which this tracker lacks."""
+        self._with(catalogue)
+        if unknown := unknown_services(self._model, turns):
+            raise UserError(f"this tracker has no slot of the service {some(name[:80] for name in unknown)}")
         for number, turn in enumerate(turns):
             if unknown := sorted((turn.state or {}).keys() - self._model.schema.values.keys()):
                 raise UserError(f"turn {number}: this tracker has no slot {some(s[:80] for s in unknown)}")
+
+    def _with(self, catalogue: CatalogueLike | None) -> tuple[Catalogue, ...]:
+        return (*checked_catalogues(self._model, catalogue), *self._catalogues)
 
     def _read_live(self, history: History) -> list[Reading]:
         readings, states = list[Reading](), list(history.states)
@@ -136,11 +173,11 @@ class Tracker:
             states = [*states, readings[-1].state]
         return readings
 
-    def _tokenize(self, turns: Sequence[Turn]) -> list[Any]:
+    def _tokenize(self, turns: Sequence[Turn], catalogues: Sequence[Catalogue]) -> list[Any]:
         tokens: list[Any] = []
         for start in range(0, len(turns), _TURNS_BETWEEN_PAUSES):
             pause()
-            tokens += self._predictor.inputs.tokenize(turns[start : start + _TURNS_BETWEEN_PAUSES])
+            tokens += tokens_of(self._model, turns[start : start + _TURNS_BETWEEN_PAUSES], catalogues)
         return tokens
 
 
@@ -158,6 +195,8 @@ class LiveDialogue:
         self._tokens: list[Any] = []
         self._reading = Reading({}, {}, {})
         self._lock = threading.Lock()
+        self._services: tuple[str, ...] | None = None
+        self._tokenize: Callable[[Sequence[Turn]], list[Any]] = predictor.inputs.tokenize
 
     @property
     def state(self) -> State:
@@ -188,16 +227,18 @@ class LiveDialogue:
         with self._lock:
             turns, reading = [jsonl.turn_record(turn) for turn in self._turns], self._reading
         head = {"format": "dialogue", "format_version": FORMAT_VERSIONS["dialogue"], "id": "live"}
+        head |= {} if self._services is None else {"services": self._services}
         last = {name: getattr(reading, name) for name in ("confidence", "value_confidence", "rankings")}
         return json.dumps(head | {"turns": turns} | last)
 
 
 def _update(dialogues: Sequence[LiveDialogue], said: Sequence[tuple[str, str]]) -> list[State]:
-    turns, predictor = [_turn(pair) for pair in said], dialogues[0]._predictor
+    turns = [replace(_turn(pair), services=d._services) for d, pair in zip(dialogues, said, strict=True)]
+    predictor = dialogues[0]._predictor
     with ExitStack() as held:
         for dialogue in sorted(dialogues, key=id):  # In one order, so that two batches cannot wait for each other.
             held.enter_context(dialogue._lock)
-        tokens = [[*d._tokens, new] for d, new in zip(dialogues, predictor.inputs.tokenize(turns), strict=True)]
+        tokens = [[*d._tokens, *d._tokenize([turn])] for d, turn in zip(dialogues, turns, strict=True)]
         readings = predictor.advance_live(
             [
                 History(own, [turn.state or {} for turn in dialogue._turns], dialogue._reading.memory)

@@ -48,6 +48,8 @@ class States:
         """Pair 0 stands for an unfilled slot."""
         self.texts: dict[str, list[tuple[str, str]]] = {}
         """For a report: what the system and the user said, by dialogue."""
+        self.services: dict[int, Sequence[str]] = {}
+        """For each turn that names them, by its number among all turns: the services that it is about."""
         self._flat = _Memo(lambda item: self._number(str(item[0]), item[1])).__getitem__
         self._domains = _Memo(
             lambda domain: _Memo(lambda item: self._flat((f"{domain}-{item[0]}", item[1]))).__getitem__
@@ -60,6 +62,7 @@ class States:
         states = cls()
         for dialogue in dialogues:
             turns = dialogue.turns
+            states.name_services([turn.services for turn in turns if turn.state is not None])
             states.add(
                 dialogue.id, [{**t.state, **t.alternatives} if t.state and t.alternatives else t.state for t in turns]
             )
@@ -88,6 +91,11 @@ class States:
             self.keys.append(key)
         self.ids.append(name)
         self.lengths.append(len(self.keys) - start)
+
+    def name_services(self, services: Sequence[Sequence[str] | None]) -> None:
+        """Records the services of the turns that are about to be added."""
+        if any(services):
+            self.services |= {turn: own for turn, own in enumerate(services, start=len(self.sizes)) if own}
 
     def drop_empty(self) -> None:
         """Forgets the dialogues that have no turns."""

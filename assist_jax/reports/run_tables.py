@@ -6,6 +6,7 @@ from typing import Any
 from assist_jax.reports.corpus_tables import corpus_table as corpus_table
 from assist_jax.reports.corpus_tables import intake_table as intake_table
 from assist_jax.reports.corpus_tables import noise_note as noise_note
+from assist_jax.reports.score_tables import frames_line
 from assist_jax.reports.table import Cell, Table
 
 _TITLES = {"aux": "auxiliary", "finetuned": "noisy, then clean"}
@@ -35,6 +36,7 @@ def scores_table(results: Mapping[str, Any]) -> str:
         f"{last['split']}: {last['dialogues']} {'generated ' * last['generated']}dialogues, {last['turns']} turns; "
         f"candidates from {last['candidates']}, which {beyond.format(last['unreachable_share'])}",
         Table(["model", *map(str.upper, _METRICS)], rows).text(),
+        *frames_line(last),
         *noise_note(last.get("label_noise")),
         *trial_note(last.get("max_steps")),
     ]

@@ -1,6 +1,6 @@
 """The tables that `score` prints, exports and puts in its report. Each is made from a leaderboard."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from assist_jax.config import METRICS
@@ -112,10 +112,20 @@ def compared(board: Board) -> list[str]:
     return list(next(iter(board["systems"].values()))["compared"])
 
 
+def frames_line(report: Mapping[str, Any]) -> list[str]:
+    """Returns the line with SGD's joint goal accuracy, if the gold's turns name their services."""
+    parts = [
+        f"{own['jga']:.2f} on {name} services ({own['frames']} frames)"
+        for name, own in report.get("frames", {}).items()
+    ]
+    return [f"joint goal accuracy by frames: {', '.join(parts)}"] if parts else []
+
+
 def remarks(board: Board) -> list[str]:
     """Returns lines on the flags that changed the scores, on ties, and on metrics that rank systems differently."""
     report = next(iter(board["systems"].values()))
     lines = [f"Scored with --{flag}." for flag in ("as_typed", "lenient", "missing_as_empty") if report[flag]]
+    lines += [f"{system}: {line}" for system, own in board["systems"].items() for line in frames_line(own)]
     for pair in board["paired"]:
         ties = [title(m) for m in METRICS if pair[m]["low"] is None or pair[m]["low"] <= 0 <= pair[m]["high"]]
         if ties:

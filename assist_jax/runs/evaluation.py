@@ -8,6 +8,7 @@ from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
 from assist_jax.metrics.bootstrap import Bootstrap
+from assist_jax.metrics.frames import Services, frame_scores
 from assist_jax.metrics.scores import breakdowns, compare, measure
 from assist_jax.runs.calibration import calibration_errors
 from assist_jax.runs.plan import Stage, lineage
@@ -105,7 +106,8 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
         | settings["origin"],
         **breakdowns(comparison, scores, run.config.fga_lambda),
     }
-    return Outcome(bootstrap, report)
+    frames = frame_scores(comparison.gold, comparison.predicted, Services.of(run.data.schema))
+    return Outcome(bootstrap, report | ({"frames": frames} if frames else {}))
 
 
 def _seconds_in_all(run: Run, stage: Stage) -> float:

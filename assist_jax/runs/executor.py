@@ -1,12 +1,9 @@
 """Runs any plan. Each stage does nothing if its result is up to date, and goes on where it was if it was stopped."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from assist_jax.batching.examples import Examples, Role
-from assist_jax.config import RunConfig
-from assist_jax.encoders.cache import Cache, build_cache, cache_key
 from assist_jax.errors import UserError, some
 from assist_jax.runs.labelling import write_labels
 from assist_jax.runs.model_ids import ID_VERSION
@@ -14,11 +11,13 @@ from assist_jax.runs.plan import Plan, Stage, with_starts
 from assist_jax.runs.provenance import Provenance, outdated, stage_provenance
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
+from assist_jax.runs.starting import slot_value_cache as slot_value_cache
+from assist_jax.runs.starting import starting_model
 from assist_jax.runs.training_data import check_training_data, training_data
 from assist_jax.runs.validation import Validation
 from assist_jax.runtime.console import log
 from assist_jax.storage import digest, remove
-from assist_jax.storage.ownership import check_cache_file, check_model_folder
+from assist_jax.storage.ownership import check_model_folder
 from assist_jax.trackers.model import Model, read_settings
 from assist_jax.trackers.predictor import warn_of_cuts
 from assist_jax.training.loop import Job, fit
@@ -49,7 +48,7 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         return summary
 
     before = train_stage(run, stage.start) if stage.start and stage.start is not stage.teacher else {}
-    settings, model = stage.settings, _starting_model(run, stage)
+    settings, model = stage.settings, starting_model(run, stage)
     material = training_data(run, stage, model)
     _warn_of_inputs(material.data.examples, model, settings.encoder)
     if seen := stage.validation == "dev" and stage.learns_from_clean:
@@ -116,50 +115,6 @@ def finished_training(run: Run, stage: Stage, provenance: Provenance) -> Summary
 def checkpoint_folder(run: Run, stage: Stage, provenance: Provenance) -> Path:
     """Returns where a stage keeps its progress while it trains."""
     return run.folder / "checkpoints" / f"{stage.family}-{digest(provenance)}"
-
-
-def slot_value_cache(run: Run, settings: RunConfig) -> Cache:
-    """Returns the slot/value cache for a stage's settings. It is rebuilt if the encoder or the schema has changed."""
-    encoder, vectors = run.encoder_of(settings), settings.model.value_vectors
-    check_cache_file(run.cache_path)
-    if run.cache_path.exists():
-        try:
-            cache = Cache.load(run.cache_path, "it is rebuilt")
-            if cache.key == cache_key(encoder, run.schema, vectors):
-                return cache
-            log.info("embed: the encoder, the schema or --value_vectors has changed, so the cache is rebuilt")
-        except UserError as error:
-            log.warning(str(error))
-    cache = build_cache(encoder, run.schema, vectors)
-    run.write(lambda: cache.save(run.cache_path))
-    log.info(f"embed: {len(cache.slots)} slots and {len(cache.values)} distinct values encoded")
-    return cache
-
-
-def _starting_model(run: Run, stage: Stage) -> Model:
-    settings = stage.settings
-
-    def fresh(cache: Cache) -> Model:
-        encoder, seed = run.encoder_of(settings), settings.training.seed
-        return Model.fresh(stage.tracker, settings.model, encoder, run.schema, cache, seed)
-
-    if stage.start is None:
-        if stage.teacher and settings.primary_init == "aux":
-            log.info(f"{stage.name}: it starts from the encoder, as its teacher has another tracker, encoder or input")
-        return fresh(slot_value_cache(run, settings))
-    model = Model.load(run.model_folder(stage.start))
-    if stage.start is not stage.teacher and model.architecture.kind == stage.tracker:
-        return model
-    wanted = fresh(model.cache)
-    expected = (replace(wanted.architecture, kind=stage.start.tracker), wanted.schema.fingerprint)
-    # A teacher is taken as it was trained, which may have been with other flags.
-    if (model.architecture, model.schema.fingerprint) != expected:
-        raise UserError(
-            f"{run.model_folder(stage.start)} was trained with other flags, so the primary model cannot start from "
-            "it; pass its flags, or --primary_init=encoder"
-        )
-    # A corrector has the weights of a read-once tracker, and some more.
-    return replace(wanted, params={name: model.params.get(name, new) for name, new in wanted.params.items()})
 
 
 def _after_finish(start: Model, before: Summary, finished: Model, after: Summary) -> tuple[Model, Summary]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from assist_jax.config import META_SCHEMES, RunConfig
+from assist_jax.config import META_SCHEMES, NO_TRACKER, RunConfig
 from assist_jax.errors import UserError
 from assist_jax.runs.model_ids import DEFAULTS, described_settings, set_flags
 from assist_jax.runs.overrides import stage_settings
@@ -76,7 +76,7 @@ Plan = Sequence[Stage]
 def assist_plan(config: RunConfig, has_clean_set: bool = True) -> Plan:
     """Returns the plan of `pipeline`, which is ASSIST (Ye, Feng and Yilmaz, 2022) and perhaps its baselines."""
     baseline, aux, primary = assist_stages(config).values()
-    relabels = has_clean_set and not config.pseudo_labels
+    relabels = has_clean_set and not config.pseudo_labels and config.aux_model != NO_TRACKER
     wanted = [baseline] if config.baseline or (relabels and aux.start is baseline) else []
     return [*wanted, *[aux] * relabels, primary, *([finetuned_baseline(config)] if config.finetuned else [])]
 
@@ -175,6 +175,8 @@ def _primary(config: RunConfig, teacher: Stage) -> Stage:
     settings = stage_settings(config, "primary", tracker, "primary")
     flags = {"primary_model": tracker, "alpha": settings.alpha} | set_flags(settings, "train_on_clean")
     links: dict[str, Any] = {"alpha": settings.alpha}
+    if settings.alpha and config.aux_model == NO_TRACKER and not settings.pseudo_labels:
+        raise UserError(f"--aux_model={NO_TRACKER} writes no pseudo labels; pass --alpha=0, or --pseudo_labels=FILE")
     if settings.alpha:  # At 0 it is the plain baseline, which needs no auxiliary model.
         links |= {"outside_labels": settings.pseudo_labels} if settings.pseudo_labels else {"teacher": teacher}
         flags |= set_flags(settings, "pseudo_state_share")

@@ -27,6 +27,7 @@ _FINGERPRINTS = {
     "schema": "other candidates",
     "baseline_id": "another baseline",
     "aux_id": "another auxiliary model",
+    "init_model_id": "another --init_model",
     "pseudo_labels": "other pseudo labels",
 }
 
@@ -46,6 +47,8 @@ def stage_provenance(run: Run, stage: Stage) -> Provenance:
         # A teacher is taken as it was trained, while any other start is brought up to date first.
         stored = trained_settings(run, start) if start is stage.teacher else None
         provenance[f"{start.role}_id"] = stored["id"] if stored else digest(stage_provenance(run, start))
+    elif stage.settings.init_model:
+        provenance["init_model_id"] = read_settings(Path(stage.settings.init_model).expanduser())["id"]
     if stage.teacher:
         provenance["pseudo_labels"] = file_digest(run.labels_path(stage.teacher))
     if stage.outside_labels:
@@ -75,6 +78,7 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
 def outdated(stored: Provenance, wanted: Provenance) -> list[str]:
     """Returns the `differences` between two whole provenances. A flag that `wanted` lacks is wanted at its default."""
     unset = {name: DEFAULTS.get(name) for name in stored if name not in wanted and name not in _FINGERPRINTS}
+    unset |= {"init_model_id": None} if "init_model_id" in stored.keys() - wanted.keys() else {}
     return differences(stored, wanted | unset)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from assist_jax.batching.wording import pair_words
-from assist_jax.config import STAGE_NAMES, RunConfig
+from assist_jax.config import NO_TRACKER, STAGE_NAMES, RunConfig
 from assist_jax.corpus.dialogue import NONE, Dialogue
 from assist_jax.corpus.folds import clean_subset, run_schema, split_clean
 from assist_jax.corpus.prepared import Prepared
@@ -95,6 +95,8 @@ class Run:
 
     def stage(self, name: str) -> Stage:
         """Returns the stage that a value of `--stage` names."""
+        if (name, self.config.aux_model) == ("aux", NO_TRACKER):
+            raise UserError(f"--aux_model={NO_TRACKER} leaves the run without that stage; name a tracker")
         return finetuned_baseline(self.config) if name == "finetuned" else self.stages[name]
 
     @property
@@ -156,10 +158,16 @@ class Run:
 def checked_stages(config: RunConfig) -> dict[str, Stage]:
     """Returns the stages that `--stage` can name, after checking that every tracker and stage in the flags exists."""
     for flag in ("aux_model", "primary_model"):
-        check_tracker(getattr(config, flag), f"--{flag}={getattr(config, flag)}")
+        if (flag, getattr(config, flag)) != ("aux_model", NO_TRACKER):
+            check_tracker(getattr(config, flag), f"--{flag}={getattr(config, flag)}")
     for scope, *_ in overrides(config):
         if scope not in (*STAGE_NAMES, *TRACKERS):
             raise UserError(f"--stage_flags names {scope!r}; use one of {', '.join((*STAGE_NAMES, *TRACKERS))}")
     if TRACKERS[config.primary_model].show_labels:
         raise UserError(f"--primary_model={config.primary_model} only makes labels; pass it as --aux_model")
-    return assist_stages(config)
+    stages = assist_stages(config)
+    if config.aux_model == "corrector" and stages["aux"].settings.model.open_values:
+        raise UserError(
+            "a corrector does not copy; give the flag to the others, as in --stage_flags=primary:open_values=true"
+        )
+    return stages

@@ -4,11 +4,13 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from assist_jax.batching.examples import Examples
 from assist_jax.config import META_SCHEMES, TrainingConfig
-from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.catalogue import Catalogue
+from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
+from assist_jax.corpus.invented import Inventor, with_names
 from assist_jax.corpus.swaps import choose_swaps, swapped
 from assist_jax.errors import UserError
 from assist_jax.metrics.label_errors import Estimate, estimate_alpha
@@ -19,6 +21,7 @@ from assist_jax.runs.run import Run
 from assist_jax.runs.unchecked import shown_clean
 from assist_jax.runtime.console import log
 from assist_jax.scoring.outside_labels import read_outside_labels
+from assist_jax.trackers.copying.inputs import CopyingInputs
 from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.registry import TRACKERS
@@ -128,7 +131,7 @@ def _corrector_data(run: Run, model: Model, clean: list[Dialogue], tokens: Token
 
 def _whole_run(run: Run, model: Model) -> Examples | None:
     """Returns the turns that any stage may learn from, for a tracker whose stages share one compiled step."""
-    if not TRACKERS[model.architecture.kind].shares_step:
+    if not model.architecture.spec.shares_step:
         return None
     splits = ("train", "dev") if run.data.has("dev") else ("train",)
     dialogues = [dialogue for split in splits for dialogue in run.dialogues(split)]
@@ -141,7 +144,10 @@ def _swap_values(
 ) -> None:
     """Applies `--swap_share` to the three lists in place. Only a tracker that can copy is given invented values."""
     architecture, schema, share = model.architecture, model.schema, config.swap_share
-    share = TRACKERS[architecture.kind].swap_share(architecture.config) if share is None else share
+    share = architecture.spec.swap_share(architecture.config) if share is None else share
+    if architecture.spec.is_extensible:
+        _invent_names(model, share, config.seed, dialogues, pseudo, tokens)
+        return
     invent = architecture.open_vocabulary
     chosen = choose_swaps(dialogues, schema, share, invent, config.seed) if share else ()
     changes = {number: swaps for number, swaps in enumerate(chosen) if swaps}
@@ -149,3 +155,19 @@ def _swap_values(
         dialogues[number], pseudo[number] = (swapped(d[number], swaps, schema, invent) for d in (dialogues, pseudo))
     for number, turns in zip(changes, tokenize(model.inputs, [dialogues[n] for n in changes]), strict=True):
         tokens[number] = turns
+
+
+def _invent_names(
+    model: Model, share: float, seed: int, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens
+) -> None:
+    """Does that for the copying read-once tracker. Every third dialogue is given its new names as a catalogue."""
+    inventor, inputs = Inventor(model.schema, seed), cast(CopyingInputs, model.inputs)
+    for number, dialogue in enumerate(dialogues if share else ()):
+        if names := inventor.choose(dialogue, share):
+            dialogues[number], pseudo[number] = (with_names(d[number], names) for d in (dialogues, pseudo))
+            listed: dict[str, set[str]] = {}
+            for slot, value in labelled_pairs([dialogue] if number % 3 == 0 else []):
+                listed.setdefault(slot, set()).update([names[value]] if value in names else [])
+            tokens[number] = inputs.tokenize(
+                dialogues[number].turns, [Catalogue({s: sorted(v) for s, v in listed.items()})]
+            )

@@ -9,14 +9,16 @@ from typing import Any
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.checks import with_usual_spellings, without_other_columns
 from assist_jax.corpus.collection import Collection
+from assist_jax.corpus.described import read_described, schema_files
 from assist_jax.corpus.fields import Fields, names_for
 from assist_jax.corpus.json_stream import json_items
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.readers import recognise, registered_format
 from assist_jax.corpus.records import Malformed
-from assist_jax.corpus.schema import Schema
+from assist_jax.corpus.schema import Schema, service_of
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
+from assist_jax.metrics.frames import Services
 from assist_jax.metrics.states import BadState, States
 from assist_jax.scoring import rows
 from assist_jax.scoring.sides import note_other_states, sides_of
@@ -41,6 +43,7 @@ class StateFile:
     """The schema, if the file came from a prepared folder."""
     fields: str = ""
     """The columns or keys that were read, in words, where the reader had to find them."""
+    services: Services = field(default_factory=lambda: Services((), ()))
 
 
 def read_states(
@@ -74,7 +77,13 @@ def read_states(
         raise UserError(f"{found.name} holds no states; {_KNOWN}")
     schema = corpus.path / "schema.json"
     if found.layout == "JSON Lines" and schema.is_file():
-        found.slots = Schema.load(schema, "prepare the folder again").slots
+        prepared = Schema.load(schema, "prepare the folder again")
+        found.slots, found.services = prepared.slots, Services.of(prepared)
+    elif found.states.services and not isinstance(path, Source):
+        files = schema_files(corpus.path)
+        seen = read_described([file for file in files if file.path.parent.name == "train"])[0]
+        described = Schema({}, about=read_described(files)[1], seen_services=tuple(set(map(service_of, seen))))
+        found.services = Services.of(described)
     return found
 
 
@@ -83,8 +92,10 @@ def _read_json_lines(source: Source, keep_text: bool) -> StateFile:
     found = StateFile(source.name, "JSON Lines")
     for where, name, turns in jsonl.records(source):
         try:
+            if turns and "services" in turns[0]:
+                found.states.name_services([jsonl.services_of(turn) for turn in turns if turn.get("state") is not None])
             found.states.add(name, [turn.get("state") for turn in turns])
-        except AttributeError:
+        except (AttributeError, TypeError):
             raise UserError(f'{where}: a turn is not an object; write it as {{"state": {{...}}}}') from None
         except BadState as error:
             raise UserError(f"{where}, {error}") from None

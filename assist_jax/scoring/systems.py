@@ -15,6 +15,7 @@ from assist_jax.errors import UserError, some
 from assist_jax.metrics import analysis
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.comparison import Comparison
+from assist_jax.metrics.frames import Services, frame_scores
 from assist_jax.metrics.reductions import Sums
 from assist_jax.metrics.scores import breakdowns, measure
 from assist_jax.metrics.states import States
@@ -34,6 +35,7 @@ class Gold:
     states: States
     slots: Sequence[str] | None = None
     """The schema, if one is known."""
+    services: Services | None = None
 
 
 class System:
@@ -64,7 +66,8 @@ class System:
     def report(self) -> dict[str, Any]:
         """All scores and findings, as `score --json` prints them."""
         first, second = self._config.compared
-        comparison = self.comparison
+        comparison, services = self.comparison, self.gold.services or Services((), ())
+        frames = frame_scores(self.gold.states, self._file.states, services, self._alignment.rows, self._names)
         return {
             **self.scores.summary(),
             "intervals": self.bootstrap.intervals(),
@@ -87,6 +90,7 @@ class System:
             "left_out": self._alignment.left_out,
             "missing": self._alignment.missing,
             **breakdowns(comparison, self.scores, self._fga_lambda),
+            **({"frames": frames} if frames else {}),
             "compared": [first, second],
             "correlations": analysis.correlations(self.per_dialogue, first, second),
             "disagreements": analysis.disagreements(self.per_dialogue, self.gold.states.ids, first, second),
@@ -177,7 +181,7 @@ def gold_of(file: StateFile) -> Gold:
     if hollow := [dialogue for dialogue, length in zip(states.ids, states.lengths, strict=True) if not length]:
         log.warning(f"{file.name}: {len(hollow)} dialogue(s) without gold states are left out: {some(hollow)}")
         states.drop_empty()
-    return Gold(file.name, states, file.slots)
+    return Gold(file.name, states, file.slots, file.services)
 
 
 def _infer_schema(gold: States, spelling: Spelling) -> list[str]:

@@ -1,6 +1,9 @@
 """The routes. The server keeps nothing between requests, so any number of copies can stand behind one address."""
 
 import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +13,14 @@ from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel, Field
 
 from assist_jax import __version__
+from assist_jax.corpus.catalogue import Catalogue
 from assist_jax.errors import UserError
 from assist_jax.serving.lanes import Lanes, unavailable
-from assist_jax.serving.requests import EXAMPLE, SCHEMA, read_turns
+from assist_jax.serving.requests import EXAMPLE, SCHEMA, Asked, read_request
 
 if TYPE_CHECKING:
     from assist_jax.inference.tracker import Tracker
+    from assist_jax.trackers.predictor import Reading
 
 
 class RunnerUp(BaseModel):
@@ -40,6 +45,7 @@ class Slots(BaseModel):
     slots: dict[str, list[str]] = Field(description="Each slot's candidates.")
     open_vocabulary: bool = Field(description="Whether it can also give values that are no candidates.")
     calibration_error: float | None = Field(None, description="Of value_confidence, in percent; null if uncalibrated.")
+    takes_catalogue: bool = Field(False, description="Whether a request may hold a catalogue.")
 
 
 class Refusal(BaseModel):
@@ -53,7 +59,7 @@ def build_app(tracker: "Tracker") -> FastAPI:
     app: FastAPI = FastAPIOffline(
         title="assist-jax tracker", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
     )
-    lanes = Lanes(tracker.last_readings)
+    lanes = Lanes(partial(_answers, tracker))
     page = (files("assist_jax.serving") / "page" / "index.html").read_text(encoding="utf-8")
     reasons = {400: "Not JSON in UTF-8", 413: "Past a limit", 422: "Not a dialogue, or a slot that the tracker lacks"}
     reasons[503] = "Too many requests are waiting, or the server is stopping; see Retry-After"
@@ -73,20 +79,22 @@ def build_app(tracker: "Tracker") -> FastAPI:
     async def schema() -> Slots:
         """The slots and their candidates."""
         slots = {slot: list(values) for slot, values in tracker.slots.items()}
-        return Slots(slots=slots, open_vocabulary=tracker.open_vocabulary, calibration_error=tracker.calibration_error)
+        return Slots(
+            slots=slots,
+            open_vocabulary=tracker.open_vocabulary,
+            calibration_error=tracker.calibration_error,
+            takes_catalogue=tracker.takes_catalogue,
+        )
 
     @app.post("/track", responses=refusals, openapi_extra={"requestBody": body})
     async def track(request: Request) -> Tracked:
         """The state after a dialogue's last turn. Send earlier turns with their states, and only it is tracked."""
         try:
-            turns = await read_turns(request)
-            try:
-                tracker.check(turns[:-1])
-            except UserError as error:
-                raise HTTPException(422, f"{error}; GET /schema lists its slots") from None
-            reading = await lanes(request, turns)
+            reading = await lanes(request, await read_request(request))
         except asyncio.CancelledError:  # This is how uvicorn ends the requests that outlast its shutdown.
             raise unavailable("the server is stopping", 1) from None
+        if isinstance(reading, UserError):
+            raise HTTPException(422, f"{str(reading)[:400]}; GET /schema lists its slots")
         others = {
             slot: [RunnerUp(value=value, probability=probability) for value, probability in ranking]
             for slot, ranking in reading.runners_up.items()
@@ -99,3 +107,19 @@ def build_app(tracker: "Tracker") -> FastAPI:
         )
 
     return app
+
+
+def _answers(tracker: "Tracker", batch: Sequence[Asked]) -> list["Reading | UserError"]:
+    """Tracks a batch of requests. One that the tracker refuses gets the error, and does not spoil the others."""
+    accepted: dict[int, Catalogue | None] = {}
+    answers: dict[int, Reading | UserError] = {}
+    for number, (turns, values) in enumerate(batch):
+        try:
+            catalogue = None if values is None else Catalogue(values)
+            tracker.check([*turns[:-1], replace(turns[-1], state=None)], catalogue)
+            accepted[number] = catalogue
+        except UserError as error:
+            answers[number] = error
+    readings = tracker.last_readings([batch[n].turns for n in accepted], list(accepted.values())) if accepted else []
+    answers |= zip(accepted, readings, strict=True)
+    return [answers[number] for number in range(len(batch))]

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
@@ -14,6 +14,7 @@ from assist_jax.inference.given import value_confidence_of
 from assist_jax.runtime.console import log
 
 MOST_BYTES = 2**20
+MOST_BYTES_WITH_CATALOGUE = 2**22
 MOST_TURNS = 200
 MOST_CHARACTERS = 10_000
 """In an utterance, and in all of a state's values."""
@@ -31,25 +32,49 @@ _SURE = {
     "description": "Beside a state, the answer that came with it. Without it, each value counts as usually right.",
     "additionalProperties": {"type": "number", "minimum": 0, "maximum": 1},
 }
-_TURN = {"type": "object", "properties": {"system": _TEXT, "user": _TEXT, "state": _STATE, "value_confidence": _SURE}}
+_NAMES = {"type": "array", "items": {"type": "string"}}
+_SERVICES = _NAMES | {"description": "The services or domains whose slots a copying tracker may change."}
+_TURN = {
+    "type": "object",
+    "properties": {"services": _SERVICES, "system": _TEXT, "user": _TEXT, "state": _STATE, "value_confidence": _SURE},
+}
 SCHEMA = {
     "type": "object",
     "required": ["turns"],
     "properties": {
         "id": {"type": "string"},
         "turns": {"type": "array", "items": _TURN, "minItems": 1, "maxItems": MOST_TURNS},
+        "services": _SERVICES,
+        "catalogue": {
+            "type": "object",
+            "description": "For a copying tracker: values that join each slot's candidates in this request.",
+            "additionalProperties": _NAMES,
+        },
     },
 }
 
 
+class Asked(NamedTuple):
+    """A request's dialogue, and its catalogue, which is not checked yet."""
+
+    turns: list[Turn]
+    catalogue: dict[str, Any] | None = None
+
+
 async def read_turns(request: Request) -> list[Turn]:
-    """Returns the turns of the dialogue in a request. A bad request raises an `HTTPException` with a 4xx status."""
+    """Returns the turns of `read_request`."""
+    return (await read_request(request)).turns
+
+
+async def read_request(request: Request) -> Asked:
+    """Returns what a request asks. A bad one raises an `HTTPException` with a 4xx status."""
     try:
         record = jsonl.DECODER.decode((await _body(request)).decode("utf-8-sig"))
         listed = part(record, "turns", list)
         if len(listed) > MOST_TURNS:
             raise HTTPException(413, f"the dialogue has {len(listed)} turns; send the last {MOST_TURNS} at most")
-        turns = each("turn", listed, _turn)
+        turns = jsonl.with_services(each("turn", listed, _turn), record)
+        catalogue = part(record, "catalogue", dict, {}) or None
     except UnicodeDecodeError:
         raise HTTPException(400, "the body is not UTF-8; encode it so") from None
     except json.JSONDecodeError as error:
@@ -70,7 +95,7 @@ async def read_turns(request: Request) -> list[Turn]:
         ):
             if len(text) > MOST_CHARACTERS:
                 raise HTTPException(413, f'turn {number}: "{name}" has over {MOST_CHARACTERS} characters; shorten it')
-    return turns
+    return Asked(turns, catalogue)
 
 
 def _turn(record: Any) -> Turn:
@@ -79,15 +104,21 @@ def _turn(record: Any) -> Turn:
 
 
 async def _body(request: Request) -> bytes:
-    too_large = HTTPException(413, f"the body has over {MOST_BYTES} bytes; send fewer or shorter turns")
-    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+    too_large = HTTPException(
+        413,
+        f"the body has over {MOST_BYTES} bytes, or {MOST_BYTES_WITH_CATALOGUE} with a catalogue; "
+        "send fewer or shorter turns, and give a larger catalogue to serve --catalogue",
+    )
+    if int(request.headers.get("content-length", 0)) > MOST_BYTES_WITH_CATALOGUE:
         raise too_large
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > MOST_BYTES:
+            if len(body) > MOST_BYTES_WITH_CATALOGUE:
                 raise too_large
     except ClientDisconnect:
         raise HTTPException(400, "the body was cut short; send it again") from None
+    if len(body) > MOST_BYTES and b'"catalogue"' not in body:
+        raise too_large
     return bytes(body)

@@ -15,7 +15,7 @@ from assist_jax.encoders.loading import Params
 from assist_jax.errors import UserError
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
 from assist_jax.trackers.read_once.candidates import BARRED
-from assist_jax.trackers.read_once.network import BOUND, HEADS
+from assist_jax.trackers.read_once.reader import BOUND, HEADS
 
 Tensors = dict[str, Any]
 Heard = Sequence[Tensor]

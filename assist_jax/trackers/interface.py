@@ -122,6 +122,10 @@ class TrackerSpec(NamedTuple):
     """Whether its packer sizes a step for `Examples.whole_run`, so that a run compiles one step for all its stages."""
     show_labels: Callable[[Any, Tokens, Sequence[Dialogue]], Tokens] | None = None
     """For a corrector: given its inputs, it adds the dialogues' unchecked labels to their tokens."""
+    with_open_values: "TrackerSpec | None" = None
+    """The parts that take the place of these under `--open_values`, if they are other ones."""
+    is_extensible: bool = False
+    """Whether it takes catalogues and new slots after training. Its model folder then keeps the frozen encoder."""
 
 
 def tokenize(inputs: Inputs, dialogues: Sequence[Dialogue]) -> Tokens:

@@ -27,9 +27,9 @@ from assist_jax.storage import file_digest, read_json, reading, replacing, write
 from assist_jax.storage.arrays import load_arrays, save_arrays
 from assist_jax.storage.formats import require_model_folder
 from assist_jax.storage.ownership import MODEL_CARD, check_model_folder, copy_files
-from assist_jax.trackers.interface import Inputs
+from assist_jax.trackers.interface import Inputs, TrackerSpec
 from assist_jax.trackers.predictor import Predictor
-from assist_jax.trackers.registry import TRACKERS, is_built_in
+from assist_jax.trackers.registry import TRACKERS, is_built_in, spec_of
 from assist_jax.trackers.value_confidence import Calibration
 
 _ADVICE = "copy the whole model folder again, or train it again with --overwrite"
@@ -44,9 +44,14 @@ class Architecture:
     config: ModelConfig
 
     @property
+    def spec(self) -> TrackerSpec:
+        """The tracker's parts."""
+        return spec_of(self.kind, self.config)
+
+    @property
     def open_vocabulary(self) -> bool:
         """Whether the tracker can give a value that is no candidate."""
-        return TRACKERS[self.kind].open_vocabulary or self.config.open_values
+        return self.spec.open_vocabulary or self.config.open_values
 
     def split(self, dtype: Any = jnp.float32, execution: Execution = PLAIN) -> tuple[Any, Params]:
         """Returns the network's graph for `nnx.merge` and the shapes of its weights, without allocating them.
@@ -87,7 +92,7 @@ class Architecture:
         return head
 
     def _network(self, dtype: Any, rngs: nnx.Rngs) -> Any:
-        return TRACKERS[self.kind].network(self.shape, self.config, dtype, rngs)
+        return self.spec.network(self.shape, self.config, dtype, rngs)
 
 
 @dataclass(frozen=True)
@@ -126,23 +131,24 @@ class Model:
         params = architecture.fresh_head(seed) | {"encoder": encoder.params}
         if "pooler" in params and encoder.pooler:
             params["pooler"] = encoder.pooler
+        cache = cache.with_encoder(encoder.params) if architecture.spec.is_extensible else cache
         return cls(architecture, params, encoder.tokenizer, schema, cache)
 
     @cached_property
     def inputs(self) -> Inputs:
         """The tracker's host side."""
-        return TRACKERS[self.architecture.kind].inputs(self.tokenizer, self.schema, self.architecture.config)
+        return self.architecture.spec.inputs(self.tokenizer, self.schema, self.architecture.config)
 
     @property
     def constants(self) -> Arrays:
         """The arrays that the network reads and training leaves alone."""
-        return TRACKERS[self.architecture.kind].cache_arrays(self.cache) | self.inputs.constants()
+        return self.architecture.spec.cache_arrays(self.cache) | self.inputs.constants()
 
     def predictor(
         self, devices: Devices, precision: str = "float32", attention: str = "auto", ranked: bool = False
     ) -> Predictor:
         """Puts the model on `devices`, ready to track. `Predictor` describes the other arguments."""
-        return TRACKERS[self.architecture.kind].predictor(self, devices, precision, attention, ranked)
+        return self.architecture.spec.predictor(self, devices, precision, attention, ranked)
 
     def save(self, folder: Path, record: dict[str, Any], card: str = "") -> None:
         """Writes the model folder, all or nothing. Files that the user added to an earlier model there are kept.

@@ -158,7 +158,8 @@ class Predictor(ABC):
 def with_states(dialogue: Dialogue, tracked: Sequence[Tracked]) -> Dialogue:
     """Returns the dialogue's texts with these states and probabilities in place of its labels."""
     pairs = zip(dialogue.turns, tracked, strict=True)
-    return Dialogue(dialogue.id, tuple(Turn(t.system, t.user, state, confidence=sure) for t, (state, sure) in pairs))
+    turns = (Turn(t.system, t.user, state, confidence=sure, services=t.services) for t, (state, sure) in pairs)
+    return Dialogue(dialogue.id, tuple(turns))
 
 
 def warn_of_cuts(count: int, window: int) -> None:

@@ -5,6 +5,11 @@ import re
 from assist_jax.config import STAGE_NAMES, ModelConfig
 from assist_jax.errors import UserError
 from assist_jax.trackers.aux_dst import AuxDst
+from assist_jax.trackers.copying.inputs import CopyingInputs
+from assist_jax.trackers.copying.network import Copying
+from assist_jax.trackers.copying.predictor import CopyingPredictor
+from assist_jax.trackers.copying.rows import CopyingPacker, hide_candidates
+from assist_jax.trackers.copying.table import cache_arrays
 from assist_jax.trackers.interface import TrackerSpec
 from assist_jax.trackers.read_once.blocks import BlockPacker
 from assist_jax.trackers.read_once.candidates import candidate_table
@@ -37,7 +42,25 @@ TRACKERS = {
 TRACKERS["corrector"] = TRACKERS["read_once"]._replace(
     inputs=CorrectorInputs, network=Corrector, show_labels=CorrectorInputs.show_labels
 )
+_COPYING = TrackerSpec(
+    CopyingInputs,
+    Copying,
+    CopyingPredictor,
+    open_vocabulary=True,
+    vary=hide_candidates,
+    swap_share=lambda _: 0.4,
+    packer=CopyingPacker,
+    cache_arrays=cache_arrays,
+    shares_step=True,
+    is_extensible=True,
+)
+TRACKERS["read_once"] = TRACKERS["read_once"]._replace(with_open_values=_COPYING)
 _BUILT_IN = frozenset(TRACKERS)
+
+
+def spec_of(kind: str, config: ModelConfig) -> TrackerSpec:
+    """Returns the parts of a kind of tracker under these settings."""
+    return (config.open_values and TRACKERS[kind].with_open_values) or TRACKERS[kind]
 
 
 def register_tracker(name: str, spec: TrackerSpec) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from assist_jax.batching.examples import Arrays, Examples
 from assist_jax.trackers.model import Architecture
-from assist_jax.trackers.registry import TRACKERS
 
 
 class Batches:
@@ -38,7 +37,7 @@ class Batches:
         row_tokens: int | None = None,
     ) -> None:
         self._architecture, self._seed = architecture, seed
-        self._packer = TRACKERS[architecture.kind].packer(examples, size, row_tokens, seed)
+        self._packer = architecture.spec.packer(examples, size, row_tokens, seed)
         self.layout = self._packer.layout
         self.padded = replace(self.layout, rows=math.ceil(self.layout.rows / devices) * devices)
         self.steps = math.ceil(len(self._packer.plan()) / self.layout.rows)
@@ -52,7 +51,7 @@ class Batches:
         epoch, step = divmod(number, self.steps)
         plan, rows = self._plan(epoch)[step], self.padded.rows // hosts
         own = slice(host * rows, (host + 1) * rows)
-        if vary := TRACKERS[self._architecture.kind].vary:  # Its draws must not depend on the number of hosts.
+        if vary := self._architecture.spec.vary:  # Its draws must not depend on the number of hosts.
             rng = np.random.default_rng([self._seed, epoch, step + 1])
             whole = vary(self._packer.build(plan, self.padded), self._architecture.config, epoch, rng)
             return {name: values[own] for name, values in whole.items()}

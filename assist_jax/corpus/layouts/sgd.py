@@ -1,6 +1,7 @@
 """Schema-Guided Dialogue and MultiWOZ 2.2: a user turn has a frame, with a state, for each active service."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from assist_jax.corpus import multiwoz
@@ -32,6 +33,7 @@ def read(source: Source) -> Iterator[Dialogue]:
 def from_frames(name: str, turns: list[Any], notes: Notes) -> Dialogue:
     """Makes a dialogue of SGD's turns. A slot is named `SERVICE-SLOT`, and an inactive service keeps its state."""
     services: dict[str, dict[str, Any]] = {}
+    framed: list[tuple[str, ...]] = []
 
     def message(turn: Any) -> Message:
         if not by_user(part(turn, "speaker", str)):
@@ -42,10 +44,13 @@ def from_frames(name: str, turns: list[Any], notes: Notes) -> Dialogue:
             named = {f"{service}-{slot.removeprefix(f'{service}-')}": value for slot, value in values.items()}
             before = services.get(service, {})
             services[service] = {slot: steady(value, before.get(slot)) for slot, value in named.items()}
+        framed.append(tuple(frame["service"].strip() for frame in turn["frames"]))
         state = {slot: value for own in services.values() for slot, value in own.items()}
         return Message(True, part(turn, "utterance", str), state)
 
-    return cleaned(paired(name, each("message", turns, message), notes), notes)
+    dialogue = paired(name, each("message", turns, message), notes)
+    with_frames = (replace(turn, services=own) for turn, own in zip(dialogue.turns, framed, strict=True))
+    return cleaned(Dialogue(name, tuple(with_frames)), notes)
 
 
 def steady(spellings: Any, before: Any) -> Any:

@@ -6,7 +6,7 @@ and each turn lies within one. The encoder takes each block as a sequence, which
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ TURNS_A_BLOCK = 6
 _LONGEST_ROW = 2048
 _TRIES = 6
 """How many dialogues may fail to fit a row before it is closed."""
+Limit = Callable[[list[int]], bool]
 
 
 class BlockPlan(NamedTuple):
@@ -40,7 +41,9 @@ def block_layout(rows: int, blocks: int, block_tokens: int, mean_length: float) 
     return Layout(rows, blocks * block_tokens, turns, blocks)
 
 
-def pack_blocks(lengths: np.ndarray, counts: np.ndarray, layout: Layout, order: np.ndarray) -> BlockPlan:
+def pack_blocks(
+    lengths: np.ndarray, counts: np.ndarray, layout: Layout, order: np.ndarray, limit: Limit | None = None
+) -> BlockPlan:
     """Puts dialogues into rows. One that is too long for a row is cut into parts, which lie in rows of their own.
 
     Args:
@@ -48,6 +51,7 @@ def pack_blocks(lengths: np.ndarray, counts: np.ndarray, layout: Layout, order: 
         counts: The number of turns in each dialogue.
         layout: The shape of a row.
         order: The order in which the dialogues begin rows. The rest of a row goes to the longest ones that fit.
+        limit: A further test that a row's turns must pass. Any one dialogue must pass it.
     """
     sizes, firsts = lengths.tolist(), np.cumsum(counts) - counts
     dialogues = (range(firsts[d], firsts[d] + counts[d]) for d in order.tolist())
@@ -78,8 +82,9 @@ def pack_blocks(lengths: np.ndarray, counts: np.ndarray, layout: Layout, order: 
             in_order = not failures and upcoming < len(parts)
             if (chosen := upcoming if in_order else longest_within(room - 8 * failures)) is None:
                 break
-            if fitted := _fit([*turns, *parts[chosen]], sizes, layout):
-                turns, blocks, is_placed[chosen] = [*turns, *parts[chosen]], fitted, True
+            together = [*turns, *parts[chosen]]
+            if (not limit or limit(together)) and (fitted := _fit(together, sizes, layout)):
+                turns, blocks, is_placed[chosen] = together, fitted, True
                 room -= sum(sizes[turn] for turn in parts[chosen])
             else:
                 failures += 1
@@ -140,7 +145,12 @@ class BlockPacker:
         blocks = max(1, round(min(batch_size, len(whole)) * mean / 0.95 / block_tokens))
         rows = 2 ** max(0, math.ceil(math.log2(blocks * block_tokens / max(_LONGEST_ROW, block_tokens))))
         self.layout = block_layout(rows, math.ceil(blocks / rows), block_tokens, mean)
-        self._plan = pack_blocks(lengths, counts, self.layout, np.random.default_rng(seed).permutation(len(counts)))
+        order = np.random.default_rng(seed).permutation(len(counts))
+        self._plan = pack_blocks(lengths, counts, self.layout, order, self._limit(examples))
+
+    def _limit(self, examples: Examples) -> Limit | None:
+        """Returns a further test that a row's turns must pass, if there is one."""
+        return None
 
     def plan(self, rng: np.random.Generator | None = None) -> np.ndarray:
         """Returns the numbers of the rows, in the order of an epoch."""

@@ -7,76 +7,34 @@ through it together. A rollout scans it over the turns on the device.
 No weight is sized by the number of slots or candidates: whatever differs between slots is computed from their vectors.
 """
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 
-from assist_jax.batching.examples import Arrays, Role
+from assist_jax.batching.examples import Arrays
 from assist_jax.config import ModelConfig
 from assist_jax.encoders.bert import BertShape
-from assist_jax.encoders.families import build_encoder
 from assist_jax.nn.dropout import Dropout
-from assist_jax.nn.products import SPREAD, product
+from assist_jax.nn.products import product
 from assist_jax.trackers.read_once import candidates
-from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
-
-HEADS = 4
-_WIDEST_HEAD = 256
-_KEY_WIDTH = 32
-BOUND = 15.0
-"""Scores are squashed to within this, so that sums of their exponentials need no running maximum."""
-_FADING = np.array([0.1, 0.5, 1.0, 2.0, 0.5], np.float32)
-"""How fast the past fades at first, as a logarithm for each turn: for each attention head, and then for mentions."""
+from assist_jax.trackers.read_once.reader import HEADS, Heard, SlotReader, by_block, by_slot, matches, squashed
 
 
-class Heard(NamedTuple):
-    """What the slots have gathered from some turns. These are plain sums, so the past is a fading sum of turns."""
-
-    values: jax.Array
-    """[..., slots, heads, depth]: the tokens' values, each weighted by the exponential of its attention score."""
-    weights: jax.Array
-    """[..., slots, heads]: the sum of those weights."""
-    mentions: jax.Array
-    """[..., entries]: the sum of the exponentials of the scores of each candidate's mentions."""
-
-
-class ReadOnce(nnx.Module):
-    """The encoder, the slots' attention over each turn, and the head."""
+class ReadOnce(SlotReader):
+    """The network that chooses among each slot's candidates."""
 
     def __init__(self, shape: BertShape, config: ModelConfig, dtype: Any, rngs: nnx.Rngs) -> None:
-        hidden = shape.hidden_size
-        width = min(_WIDEST_HEAD, HEADS * -(-hidden // HEADS))
-        linear = partial(nnx.Linear, kernel_init=SPREAD, rngs=rngs)
-        zeros = partial(nnx.Linear, kernel_init=nnx.initializers.zeros, rngs=rngs)
-        norm = partial(nnx.LayerNorm, epsilon=1e-5, rngs=rngs)
-        self.encoder, self.dtype = build_encoder(shape, dtype, rngs), dtype
-        # These start at zero, which leaves a pretrained encoder as it was.
-        self.role_tags, self.slot_tags = zeros(len(Role), hidden, use_bias=False), zeros(hidden, hidden, use_bias=False)
-        # A slot has a query for each attention head, one for mentions in this turn, and one for those in the past.
-        self.queries, self.values = linear(hidden, (HEADS + 2) * hidden), linear(hidden, width)
-        self.fading = nnx.Param(jnp.log(_FADING))
-        self.summaries, self.signs = linear(2 * width, width), linear(2 * HEADS + 6, width, use_bias=False)
-        self.slot_names, self.previous_values = (linear(hidden, width, use_bias=False) for _ in range(2))
-        self.change_marks = linear(hidden, width, use_bias=False)
-        self.mixing_norm, self.mixing_keys, self.mixing_out = (
-            norm(width),
-            linear(width, 2 * _KEY_WIDTH),
-            linear(width, width),
-        )
-        self.feed_norm, self.expand, self.contract = norm(width), linear(width, 2 * width), linear(2 * width, width)
-        self.final_norm, self.gates, self.refer_keys = norm(width), linear(width, 4), linear(width, 2 * _KEY_WIDTH)
-        self.project, self.point_norm = linear(width, hidden), norm(hidden)
+        # Beside its attention heads, a slot has a query for mentions in this turn, and one for those in the past.
+        super().__init__(shape, dtype, rngs, queries=HEADS + 2, signs=6, gates=4, sees_values=True)
 
     def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
         """Returns the cross-entropy against each kind of label, with shape [rows, turns, labels, slots]."""
         now, lasting = self.read(batch, constants, dropout)
         first = constants["first_entry"]
         previous, changed = first + jnp.maximum(batch["previous"], 0), batch["changed"]
-        past = self._past(lasting, batch["turn_number"])
+        past = self.past(lasting, self.shares(batch["turn_number"]))
         now, past, previous, changed = jax.tree.map(
             lambda x: x.reshape(-1, *x.shape[2:]), (now, past, previous, changed)
         )
@@ -98,30 +56,14 @@ class ReadOnce(nnx.Module):
             What each turn holds for itself, and what it leaves for later turns. Both start with [rows, turns].
         """
         rows, turns = batch["real"].shape
-        token, role, position, segment_ids, mention, turn = (
-            batch[name].reshape(-1, batch[name].shape[-1])
-            for name in ("token", "role", "position", "segment_ids", "mention", "turn")
-        )
-        slots, mentioned = constants["slot_vectors"], constants["mention_table"][mention]
-        tags = self.role_tags(jax.nn.one_hot(role, len(Role)))
-        tags += (mentioned > 0).astype(jnp.float32) @ self.slot_tags(slots / slots.shape[-1])
-        hidden = self.encoder(token, position, role >= Role.USER, segment_ids, dropout, tags, TURNS_A_BLOCK)
-
+        slots, mentioned = constants["slot_vectors"], constants["mention_table"][by_block(batch["mention"])]
+        tags = (mentioned > 0).astype(jnp.float32) @ self.slot_tags(slots / slots.shape[-1])
+        hidden = self.encode(batch, tags, dropout)
         queries = self.queries(slots).reshape(-1, slots.shape[-1]) * slots.shape[-1] ** -0.5
-        scores = product("bkw,qw->bkq", hidden, queries, self.dtype).reshape(*token.shape, len(slots), HEADS + 2)
-        weights = jnp.exp(BOUND * jnp.tanh(scores / BOUND))
-        own = jax.nn.one_hot(segment_ids, TURNS_A_BLOCK)
-        values = self.values(hidden).reshape(*token.shape, HEADS, 1, -1) * own[:, :, None, :, None]
-        attention = weights[..., :HEADS]
-        summed = product("bksh,bkhpd->bpshd", attention, values, self.dtype)
-        totals = jnp.einsum("bkp,bksh->bpsh", own, attention)
-        # So far a turn has been known by its block. `source` puts the turns in the order of their dialogues.
-        summed, totals = (
-            jax.vmap(lambda x, source: x[source])(x.reshape(rows, -1, *x.shape[2:]), batch["source"])
-            for x in (summed, totals)
-        )
+        weights = squashed(product("bkw,qw->bkq", hidden, queries, self.dtype).reshape(*mentioned.shape, HEADS + 2))
+        summed, totals = self.attend(hidden, weights[..., :HEADS], batch)
 
-        entries = constants["entry_values"].size
+        entries, turn = constants["entry_values"].size, by_block(batch["turn"])
         cells = jnp.where(
             mentioned > 0, turn[..., None] * entries + constants["first_entry"] + mentioned, turns * entries
         )
@@ -131,12 +73,6 @@ class ReadOnce(nnx.Module):
 
         mentions = jax.vmap(add_up)(cells.reshape(rows, -1), weights[..., HEADS:].reshape(rows, -1, 2))
         return Heard(summed, totals, mentions[..., 0]), Heard(summed, totals, mentions[..., 1])
-
-    def remember(self, past: Heard, turn: Heard) -> Heard:
-        """Returns the past of the next turn, given this turn's past and what this turn leaves."""
-        kept = jnp.exp(-jnp.exp(self.fading[...]))
-        shares = Heard(kept[:HEADS, None], kept[:HEADS], kept[HEADS])
-        return Heard(*(share * old + new for share, old, new in zip(shares, past, turn, strict=True)))
 
     def decide(
         self, now: Heard, past: Heard, previous: jax.Array, changed: jax.Array, constants: Arrays, dropout: Dropout
@@ -169,19 +105,8 @@ class ReadOnce(nnx.Module):
             ],
             axis=-1,
         )
-        signs = jnp.concatenate([signs, jnp.log1p(now.weights) / 4, jnp.log1p(past.weights) / 4], axis=-1)
-        means = [(h.values / (h.weights[..., None] + 1e-3)).reshape(*previous.shape, -1) for h in (now, past)]
         held = self.previous_values(vectors.reshape(-1, vectors.shape[-1])[previous]) * filled[..., None]
-        x = by_slot(self.summaries, jnp.concatenate(means, axis=-1)) + by_slot(self.signs, signs)
-        return x + self.slot_names(slots) + held / 2 + changed[..., None] * self.change_marks(slots)
-
-    def mix(self, x: jax.Array, dropout: Dropout) -> jax.Array:
-        """Lets the slots of each turn attend to each other, and passes each through a feed-forward block."""
-        normed = self.mixing_norm(x)
-        mixed = jax.nn.softmax(_matches(by_slot(self.mixing_keys, normed))) @ normed
-        x += dropout.hidden(by_slot(self.mixing_out, mixed))
-        x += dropout.hidden(by_slot(self.contract, jax.nn.relu(by_slot(self.expand, self.feed_norm(x)))))
-        return self.final_norm(x)
+        return self.heard_inputs(now, past, signs, changed, slots) + held / 2
 
     def logits(self, x: jax.Array, now: Heard, past: Heard, previous: jax.Array, constants: Arrays) -> jax.Array:
         """Scores every entry from the slots' final vectors `x`. The other arguments are those of `decide`."""
@@ -192,7 +117,7 @@ class ReadOnce(nnx.Module):
         logits += candidates.to_entries(past_gate, constants) * jnp.log1p(past.mentions)
         # A slot may keep its own value, or take one that another slot holds ("a taxi to the hotel").
         is_own = jnp.eye(previous.shape[1], dtype=bool)
-        gates = jnp.where(is_own, 2 * keep[..., None], _matches(by_slot(self.refer_keys, x)))
+        gates = jnp.where(is_own, 2 * keep[..., None], matches(by_slot(self.refer_keys, x)))
         offered = constants["entry_of_value"][constants["entry_values"][previous]].mT
         offered = jnp.where((offered >= 0) & (is_own | filled[:, None]), offered, logits.shape[1])
         cells = jnp.concatenate(
@@ -201,26 +126,3 @@ class ReadOnce(nnx.Module):
         added = jnp.concatenate([gates.reshape(turns, -1), empty], axis=1)
         logits = candidates.add_at(logits, cells, added)
         return jnp.where(constants["entry_values"] >= 0, logits, candidates.BARRED)
-
-    def _past(self, lasting: Heard, turn_number: jax.Array) -> Heard:
-        """Returns what `remember` would give for every turn, as one product. `turn_number` is [rows, turns]."""
-        places = jnp.arange(turn_number.shape[1])
-        distance = (places[:, None] - places)[..., None]
-        is_earlier = (distance > 0) & (distance <= turn_number[:, :, None, None])
-        shares = jnp.where(is_earlier, jnp.exp(-jnp.exp(self.fading[...]) * jnp.maximum(distance - 1, 0)), 0)
-        return Heard(
-            jnp.einsum("rtuh,rushd->rtshd", shares[..., :HEADS], lasting.values),
-            jnp.einsum("rtuh,rush->rtsh", shares[..., :HEADS], lasting.weights),
-            shares[..., HEADS] @ lasting.mentions,
-        )
-
-
-def by_slot(layer: nnx.Linear, x: jax.Array) -> jax.Array:
-    """Applies a layer to [turns, slots, features] as one matrix product."""
-    return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
-
-
-def _matches(keys: jax.Array) -> jax.Array:
-    """Matches each slot's query with each slot's key: [turns, slots, 2 * width] to [turns, slots, slots]."""
-    queries, keys = jnp.split(keys, 2, axis=-1)
-    return queries @ keys.mT * _KEY_WIDTH**-0.5

@@ -13,7 +13,7 @@ from flax import nnx
 
 from assist_jax.batching.examples import Arrays, Examples, candidate_numbers
 from assist_jax.batching.packing import Layout, unpack
-from assist_jax.corpus.dialogue import Turn
+from assist_jax.corpus.dialogue import State, Turn
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT
@@ -25,13 +25,15 @@ from assist_jax.trackers.read_once import candidates
 from assist_jax.trackers.read_once.blocks import (
     TURNS_A_BLOCK,
     BlockPlan,
+    Limit,
     build_blocks,
     cut_to_rows,
     pack_blocks,
     row_each,
 )
 from assist_jax.trackers.read_once.inputs import ReadOnceInputs
-from assist_jax.trackers.read_once.network import HEADS, Heard, ReadOnce
+from assist_jax.trackers.read_once.network import ReadOnce
+from assist_jax.trackers.read_once.reader import HEADS, Heard
 
 if TYPE_CHECKING:
     from assist_jax.trackers.model import Architecture, Model
@@ -109,10 +111,19 @@ def empty_memory(params: Params, constants: Arrays, rows: int) -> Memory:
     return Memory(past, np.zeros((rows, slots), np.int32), np.zeros((rows, slots), bool))  # type: ignore[arg-type]
 
 
+class _Found(NamedTuple):
+    """A dialogue's best values and their probabilities, [turns, slots, ranks], and its memory if that is kept."""
+
+    ranked: np.ndarray
+    probabilities: np.ndarray
+    memory: Any = None
+
+
 class ReadOncePredictor(Predictor):
     """Tracks whole dialogues in packed rows, and live ones a turn at a time from their `Memory`."""
 
     inputs: ReadOnceInputs
+    _make_step = staticmethod(rollout_step)
 
     def __init__(
         self,
@@ -126,14 +137,13 @@ class ReadOncePredictor(Predictor):
         self._whole, self._live = rollout_layouts(
             model.architecture.config.max_length, devices.platform, self.devices.count
         )
-        self._empty = empty_memory(model.params, self.constants, 1)
+        self._empty = self._memory(1)
         self.kernel = choose_kernel(
             attention, self.devices, model.architecture.attention(self._live.tokens, self.dtype)
         )
         self._step = self.program(
-            rollout_step, model.architecture, self.dtype, Execution(self.kernel), _RANKED if ranked else 1
+            self._make_step, model.architecture, self.dtype, Execution(self.kernel), _RANKED if ranked else 1
         )
-        self._decode = partial(decode, self.schema, with_rankings=ranked)
 
     def read(self, histories: Sequence[History], done: Callable[[int], Any] = int) -> list[list[Reading]]:
         """Tracks a batch of dialogues. Most share packed rows; the other ways below give the same result."""
@@ -148,8 +158,8 @@ class ReadOncePredictor(Predictor):
         for group in filter(None, [*groups, sorted(apart)]):
             own = [unread[d] for d in group]
             results = self._read_apart(own, live if is_few else whole) if group[0] in apart else self._read_packed(own)
-            for d, history, result in zip(group, own, results, strict=True):
-                readings[d] = result[len(history.states) :]
+            for d, history, found in zip(group, own, results, strict=True):
+                readings[d] = self._decoded(histories[d], found)
                 self.cut_turns += sum(turn.is_cut for turn in history.tokens[len(history.states) :])
             done(sum(len(readings[d]) for d in group))
         return readings
@@ -158,28 +168,28 @@ class ReadOncePredictor(Predictor):
         """Tracks the one new turn of each dialogue. Only one that has no memory yet has its earlier turns read."""
         if cut := sum(history.tokens[-1].is_cut for history in histories):
             warn_of_cuts(cut, self.architecture.config.max_length)
-        return [readings[-1] for readings in self._read_apart([_unread(h) for h in histories], self._live)]
+        found = self._read_apart([_unread(history) for history in histories], self._live)
+        return [self._decoded(history, own)[-1] for history, own in zip(histories, found, strict=True)]
 
     def warm_up(self) -> None:
         """Compiles every shape of batch now."""
         for layout in (self._whole, self._live):
             self._read_apart([History(self.inputs.tokenize([Turn()]))], layout)
 
-    def _read_packed(self, histories: Sequence[History]) -> list[list[Reading]]:
+    def _read_packed(self, histories: Sequence[History]) -> list[_Found]:
         """Tracks dialogues from their first turns, several to a row."""
         examples, layout = self._examples(histories), self._whole
         counts = np.array([len(history.tokens) for history in histories])
-        plan = pack_blocks(examples.lengths, counts, layout, np.arange(len(counts)))
-        memory = self.devices.shard(empty_memory(self.params, self.constants, layout.rows))
+        plan = pack_blocks(examples.lengths, counts, layout, np.arange(len(counts)), self._limit(examples))
+        memory = self.devices.shard(self._memory(layout.rows, examples))
         starts = range(0, len(plan.order), layout.rows)
         pending = [self._run(examples, plan.take(slice(s, s + layout.rows)), layout, memory)[0] for s in starts]
         ranked = jax.tree.map(lambda *parts: unpack(parts, plan.order), *jax.device_get(pending))
-        readings, ends = self._decode(*ranked), np.cumsum(counts).tolist()
-        return [readings[end - count : end] for end, count in zip(ends, counts.tolist(), strict=True)]
+        return list(map(_Found, *(np.split(x, np.cumsum(counts)[:-1]) for x in ranked)))
 
-    def _read_apart(self, histories: Sequence[History], layout: Layout) -> list[list[Reading]]:
+    def _read_apart(self, histories: Sequence[History], layout: Layout) -> list[_Found]:
         """Tracks each dialogue in a row of its own, from its memory. One that outgrows the row goes on in the next."""
-        readings: list[list[Reading]] = [[] for _ in histories]
+        found: list[list[list[np.ndarray]]] = [[] for _ in histories]
         memories, parts = [history.memory for history in histories], [_parts(h, layout) for h in histories]
         for number in range(max(map(len, parts))):
             wave = [d for d, own in enumerate(parts) if number < len(own)]
@@ -189,9 +199,10 @@ class ReadOncePredictor(Predictor):
             ]
             for group, (ranked, memory) in zip(groups, jax.device_get(pending), strict=True):
                 for row, d in enumerate(group):
-                    readings[d] += self._decode(*(x[row, : len(parts[d][number].tokens)] for x in ranked))
+                    found[d].append([x[row, : len(parts[d][number].tokens)] for x in ranked])
                     memories[d] = jax.tree.map(partial(np.take, indices=[row], axis=0), memory)
-        return [[*own[:-1], replace(own[-1], memory=memory)] for own, memory in zip(readings, memories, strict=True)]
+        joined = (map(np.concatenate, zip(*own, strict=True)) for own in found)
+        return [_Found(ranked, shares, memory) for (ranked, shares), memory in zip(joined, memories, strict=True)]
 
     def _start(self, parts: Sequence[History], layout: Layout) -> Any:
         """Starts one batch that has a row for each of these parts of dialogues."""
@@ -205,15 +216,40 @@ class ReadOncePredictor(Predictor):
     def _examples(self, histories: Sequence[History]) -> Examples:
         examples = self.inputs.examples([history.tokens for history in histories])
         states = [s for h in histories for s in (*h.states, *[None] * (len(h.tokens) - len(h.states)))]
+        return examples.with_turn_fields(**self._given(states), begins=examples.per_turn["turn_number"] == 0)
+
+    def _run(self, examples: Examples, plan: BlockPlan, layout: Layout, memory: Any) -> Any:
+        self.real_tokens += int(examples.lengths[plan.order[plan.order >= 0]].sum())
+        self.computed_tokens += layout.rows * layout.tokens
+        batch = self.devices.shard(self._batch(examples, plan, layout, memory))
+        return self._step(self.params, self.constants, batch, memory)
+
+    def _decoded(self, history: History, found: _Found) -> list[Reading]:
+        """Returns the readings of the turns after a dialogue's known states. The last one has the memory."""
+        count = len(history.tokens) - len(history.states)
+        *earlier, last = self._readings(history, found.ranked[-count:], found.probabilities[-count:])
+        return [*earlier, replace(last, memory=found.memory)]
+
+    # The copying tracker overrides the methods from here on.
+
+    def _memory(self, rows: int, packed: Examples | None = None) -> Any:
+        """Returns the memory of rows that have not begun. `packed` holds their turns, if dialogues share rows."""
+        return empty_memory(self.params, self.constants, rows)
+
+    def _limit(self, examples: Examples) -> Limit | None:
+        return None
+
+    def _given(self, states: Sequence[State | None]) -> Arrays:
         known = [number for number, state in enumerate(states) if state is not None]
         given = np.full((len(states), len(self.slots)), -1, np.int32)
         given[known] = np.maximum(0, candidate_numbers(self.schema, [states[number] or {} for number in known]))
-        return examples.with_turn_fields(given=given, begins=examples.per_turn["turn_number"] == 0)
+        return {"given": given}
 
-    def _run(self, examples: Examples, plan: BlockPlan, layout: Layout, memory: Memory) -> Any:
-        self.real_tokens += int(examples.lengths[plan.order[plan.order >= 0]].sum())
-        self.computed_tokens += layout.rows * layout.tokens
-        return self._step(self.params, self.constants, self.devices.shard(build_blocks(examples, plan, layout)), memory)
+    def _batch(self, examples: Examples, plan: BlockPlan, layout: Layout, memory: Any) -> Arrays:
+        return build_blocks(examples, plan, layout)
+
+    def _readings(self, history: History, ranked: np.ndarray, probabilities: np.ndarray) -> list[Reading]:
+        return decode(self.schema, ranked, probabilities, self.ranked)
 
 
 def rollout_layouts(max_length: int, platform: str, devices: int) -> tuple[Layout, Layout]:

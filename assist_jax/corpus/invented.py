@@ -1,0 +1,88 @@
+"""Replaces names by invented ones, in text and label together, so that a copying tracker learns to go by context."""
+
+import random
+import re
+from collections import Counter
+from dataclasses import replace
+
+from assist_jax.corpus.dialogue import DONTCARE, Dialogue, Turn, labelled_pairs
+from assist_jax.corpus.letters import letters
+from assist_jax.corpus.schema import Schema
+
+Names = dict[str, str]
+"""The invented name that takes the place of each of a dialogue's values."""
+_USUAL_USES = 3
+"""A word is usual for a slot, as `hotel` is, if this many of its candidates have it."""
+
+
+class Inventor:
+    """Makes up names from pieces of the candidates' words, around the words that a slot's names usually have."""
+
+    def __init__(self, schema: Schema, seed: int) -> None:
+        self._rng = random.Random(seed)
+        self._words = {
+            slot: Counter(word for value in schema.values[slot] if _is_name(value) for word in value.split())
+            for slot in schema.open_slots
+        }
+        self._pieces = sorted(
+            {
+                word[i : i + 2]
+                for own in self._words.values()
+                for word in own
+                if word.isalpha()
+                for i in range(len(word))
+            }
+        )
+
+    def choose(self, dialogue: Dialogue, share: float) -> Names:
+        """Picks a `share` of the names that the dialogue spells out, and that only open slots have, in one spelling."""
+        pairs = sorted(set(labelled_pairs([dialogue])))
+        fixed = {
+            own for turn in dialogue.turns for spellings in (turn.alternatives or {}).values() for own in spellings
+        }
+        fixed |= {value for slot, value in pairs if slot not in self._words or not _is_name(value)}
+        text, keys, names = (
+            "\n".join(f"{t.system}\n{t.user}" for t in dialogue.turns),
+            {v: letters(v) for _, v in pairs},
+            {},
+        )
+        for value, slot in {value: slot for slot, value in reversed(pairs) if value not in fixed}.items():
+            is_alone = not any(value != other and keys[value] in key for other, key in keys.items())
+            if self._rng.random() < share and is_alone and _pattern(value).search(text):
+                names[value] = self._name(value, slot)
+        return names
+
+    def _name(self, old: str, slot: str) -> str:
+        rng, words = self._rng, old.split()
+        kept = [word if self._words[slot][word] >= _USUAL_USES and rng.random() < 0.7 else "" for word in words]
+        if all(kept):
+            kept[0] = ""
+        if rng.random() < 0.25:
+            kept.insert(kept.index(""), "")
+        new = [word or "".join(rng.choices(self._pieces or words, k=rng.randint(2, 4))).lower() for word in kept]
+        return " ".join(new).title() if old[0].isupper() else " ".join(new)
+
+
+def with_names(dialogue: Dialogue, names: Names) -> Dialogue:
+    """Returns the dialogue with these names in its text and its states."""
+    patterns = [(_pattern(old), new) for old, new in names.items()]
+
+    def text(said: str) -> str:
+        for pattern, new in patterns:
+            said = pattern.sub(new.replace("\\", r"\\"), said)
+        return said
+
+    def turn(old: Turn) -> Turn:
+        state = {slot: names.get(value, value) for slot, value in (old.state or {}).items()}
+        return replace(old, system=text(old.system), user=text(old.user), state=state)
+
+    return replace(dialogue, turns=tuple(map(turn, dialogue.turns)))
+
+
+def _is_name(value: str) -> bool:
+    return value != DONTCARE and "|" not in value and letters(value).isalpha()
+
+
+def _pattern(value: str) -> re.Pattern[str]:
+    # Scripts that are written without spaces have no word boundaries to ask for.
+    return re.compile(r"(?<![a-z0-9])" + r"\W*".join(map(re.escape, letters(value))) + r"(?![a-z0-9])", re.IGNORECASE)

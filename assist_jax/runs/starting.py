@@ -1,0 +1,101 @@
+"""The model that a stage starts from: the pretrained encoder, an earlier stage's model, or `--init_model`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from assist_jax.config import RunConfig
+from assist_jax.corpus.openness import with_open_slots
+from assist_jax.corpus.schema import Schema
+from assist_jax.encoders.cache import Cache, build_cache, cache_key
+from assist_jax.errors import UserError, some
+from assist_jax.runs.plan import Stage
+from assist_jax.runs.run import Run
+from assist_jax.runtime.console import log
+from assist_jax.storage.ownership import check_cache_file
+from assist_jax.trackers.model import Model
+from assist_jax.trackers.new_slots import frozen_encoder, with_schema
+from assist_jax.trackers.registry import spec_of
+
+
+def slot_value_cache(run: Run, settings: RunConfig) -> Cache:
+    """Returns the slot/value cache for a stage's settings. It is rebuilt if the encoder or the schema has changed."""
+    encoder, vectors = run.encoder_of(settings), settings.model.value_vectors
+    check_cache_file(run.cache_path)
+    if run.cache_path.exists():
+        try:
+            cache = Cache.load(run.cache_path, "it is rebuilt")
+            if cache.key == cache_key(encoder, run.schema, vectors):
+                return cache
+            log.info("embed: the encoder, the schema or --value_vectors has changed, so the cache is rebuilt")
+        except UserError as error:
+            log.warning(str(error))
+    cache = build_cache(encoder, run.schema, vectors)
+    run.write(lambda: cache.save(run.cache_path))
+    log.info(f"embed: {len(cache.slots)} slots and {len(cache.values)} distinct values encoded")
+    return cache
+
+
+def starting_model(run: Run, stage: Stage) -> Model:
+    """Returns the model that a stage's training begins with."""
+    settings = stage.settings
+
+    def fresh(cache: Cache) -> Model:
+        encoder, seed = run.encoder_of(settings), settings.training.seed
+        return Model.fresh(stage.tracker, settings.model, encoder, _schema(run, stage), cache, seed)
+
+    if stage.start is None and settings.init_model:
+        return _continued(run, stage)
+    if stage.start is None:
+        if stage.teacher and settings.primary_init == "aux":
+            log.info(f"{stage.name}: it starts from the encoder, as its teacher has another tracker, encoder or input")
+        return fresh(slot_value_cache(run, settings))
+    model = Model.load(run.model_folder(stage.start))
+    if stage.start is not stage.teacher and model.architecture.kind == stage.tracker:
+        return model
+    wanted = fresh(model.cache)
+    expected = (replace(wanted.architecture, kind=stage.start.tracker), wanted.schema.fingerprint)
+    # A teacher is taken as it was trained, which may have been with other flags.
+    if (model.architecture, model.schema.fingerprint) != expected:
+        raise UserError(
+            f"{run.model_folder(stage.start)} was trained with other flags, so the primary model cannot start from "
+            "it; pass its flags, or --primary_init=encoder"
+        )
+    # A corrector has the weights of a read-once tracker, and some more.
+    return replace(wanted, params={name: model.params.get(name, new) for name, new in wanted.params.items()})
+
+
+def _schema(run: Run, stage: Stage) -> Schema:
+    """Returns the run's schema, which for a copying tracker also says which slots are open."""
+    if not spec_of(stage.tracker, stage.settings.model).is_extensible:
+        return run.schema
+    return with_open_slots(run.schema, run.dialogues("train"))
+
+
+def _continued(run: Run, stage: Stage) -> Model:
+    """Returns the model of `--init_model` with this run's slots and candidates."""
+    settings, flag = stage.settings, f"--init_model={stage.settings.init_model}"
+    model = Model.load(Path(settings.init_model).expanduser())
+    encoder = frozen_encoder(model) if model.cache.encoder else run.encoder_of(settings)
+    if not model.cache.encoder and model.cache.key != cache_key(
+        encoder, model.schema, model.architecture.config.value_vectors
+    ):
+        raise UserError(f"{flag} was not trained from --encoder={settings.encoder}; name its own, which its card has")
+    schema = _schema(run, stage)
+    still_open = {*schema.open_slots, *(slot for slot in model.schema.open_slots if slot in schema.values)}
+    model = with_schema(model, replace(schema, open_slots=tuple(sorted(still_open))), encoder)
+    wanted = Model.fresh(stage.tracker, settings.model, encoder, model.schema, model.cache, settings.training.seed)
+    stored, asked = (vars(each.architecture.config) for each in (model, wanted))
+    other = [f"--{name}={value}" for name, value in stored.items() if asked[name] != value]
+    params = {name: model.params.get(name, new) for name, new in wanted.params.items()}
+    if (
+        other
+        or model.params.keys() - params.keys()
+        or jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted.params)
+    ):
+        raise UserError(
+            f"{flag} is a {model.architecture.kind} tracker with {some(other) or 'other weights'}; pass its flags"
+        )
+    return replace(wanted, params=params)

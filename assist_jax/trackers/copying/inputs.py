@@ -1,0 +1,187 @@
+"""The copying tracker's host side. It marks the listed values in a turn, and in training also the labelled ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from assist_jax.batching.examples import Arrays, Examples, Role
+from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.config import ModelConfig
+from assist_jax.corpus.catalogue import Catalogue
+from assist_jax.corpus.dialogue import Dialogue, State, Turn
+from assist_jax.corpus.letters import letters
+from assist_jax.corpus.schema import Schema, service_of
+from assist_jax.storage import digest
+from assist_jax.trackers.copying.table import Entries
+from assist_jax.trackers.copying.value_ids import running_hashes, value_id
+from assist_jax.trackers.copying.words import Utterance, utterance
+from assist_jax.trackers.interface import Tokens
+from assist_jax.trackers.turn_by_turn.interface import spoken_turns
+
+OF_DIALOGUE, OF_TURN = 1, 2
+"""In `scope`: the slot belongs to a service of the dialogue, or of this very turn. Only the latter may change."""
+_ROLES = np.array([Role.OPENING, Role.SYSTEM, Role.OPENING, Role.USER, Role.CLOSING], np.int32)
+
+Mention = tuple[int, int, tuple[str, ...]]
+"""A listed value's first token, its number of tokens, and the slots that list it."""
+
+
+class CopyingTurn(NamedTuple):
+    """One turn's whole input, which is `[CLS] system [SEP] user [SEP]`."""
+
+    rows: np.ndarray
+    """[tokens, 4]: each token's id, its word edges, its number of letters, and its role."""
+    is_cut: bool
+    said: tuple[Utterance, Utterance]
+    mentions: list[Mention]
+    spellings: dict[tuple[str, int], str]
+    """How the catalogues write the values that are mentioned, by slot and id."""
+    services: tuple[str, ...] | None
+
+    def utterances(self) -> Iterator[tuple[int, Utterance]]:
+        """Yields what the system and the user said, each after the place of its first token."""
+        return zip((1, 2 + len(self.said[0].rows)), self.said, strict=True)
+
+
+@dataclass(frozen=True)
+class CopyingExamples(Examples):
+    """Examples whose tokens have a `mention`, which is a row of `listed`."""
+
+    listed: np.ndarray = field(default_factory=lambda: np.zeros((1, 0), np.int8))
+    """[mentions, slots]: the number of tokens in each slot's longest listed value that starts at the token, or 0."""
+
+
+class CopyingInputs:
+    """Turns text into the encoder's inputs, and labels into value ids and the spans that spell them."""
+
+    def __init__(self, tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> None:
+        self._tokenizer, self._schema, self._config = tokenizer, schema, config
+        self.entries, self._candidates = Entries(schema), Catalogue(schema.values, "the schema")
+        self._columns = {slot: number for number, slot in enumerate(schema.slots)}
+        self._cls, self._sep = (np.array([[token, 0, 0]], np.int32) for token in (tokenizer.cls_id, tokenizer.sep_id))
+        self._scope = cache(self._slots_of)
+        self.key = digest("copying", tokenizer.fingerprint, schema.fingerprint, config.max_length, config.multiwoz_text)
+
+    def constants(self) -> Arrays:
+        """Returns the table of entries."""
+        return self.entries.arrays()
+
+    def tokenize(self, turns: Sequence[Turn], catalogues: Sequence[Catalogue] = ()) -> list[CopyingTurn]:
+        """Returns each turn's input, in which the candidates and the values of the `catalogues` are marked."""
+        spoken, lists = spoken_turns(turns, self._config), (*catalogues, self._candidates)
+        texts = list(dict.fromkeys(text for turn in spoken for text in (turn.system, turn.user)))
+        said = {text: utterance(*own) for text, own in zip(texts, self._tokenizer.located(texts), strict=True)}
+        pairs = zip(spoken, turns, strict=True)
+        return [self._joined(said[own.system], said[own.user], lists, turn.services) for own, turn in pairs]
+
+    def examples(self, tokens: Sequence[Sequence[CopyingTurn]]) -> CopyingExamples:
+        """Returns the turns of some dialogues, each with its `turn_number` and the `scope` of every slot."""
+        turns, counts = [turn for dialogue in tokens for turn in dialogue], np.array([len(d) for d in tokens])
+        token, edges, sizes, role = np.concatenate([turn.rows for turn in turns]).T
+        ends, text = np.cumsum(sizes), "".join(said.letters for turn in turns for said in turn.said)
+        lengths, firsts = np.array([len(turn.rows) for turn in turns]), np.cumsum(counts) - counts
+        mention, listed = self._mentions(turns, lengths)
+        per_token = {"token": token, "edges": edges, "role": role, "mention": mention}
+        own = np.stack([self._scope(turn.services) for turn in turns])
+        scope = own.astype(np.int8) + np.repeat(np.logical_or.reduceat(own, firsts), counts, axis=0)
+        per_turn = {"turn_number": np.arange(len(turns), dtype=np.int32) - np.repeat(firsts, counts), "scope": scope}
+        per_token |= running_hashes(text, ends - sizes, ends)
+        return CopyingExamples(lengths, per_token, per_turn, sum(turn.is_cut for turn in turns), counts, listed=listed)
+
+    def training_examples(
+        self, tokens: Tokens, labels: Sequence[Sequence[Dialogue]], shown: Sequence[Dialogue]
+    ) -> Examples:
+        """Returns the examples with the ids of their `targets` and `previous` states, and the spans of the labels.
+
+        A token at which a label of its dialogue starts has that span's `label_length` and `label_id`.
+        """
+        examples, slots = self.examples(tokens), len(self._columns)
+        states = np.zeros((len(examples), len(labels) + 1, slots), np.int32)
+        marks, first = np.zeros((2, examples.lengths.sum()), np.int32), 0
+        for turns, *kinds in zip(tokens, *labels, shown, strict=True):
+            same = _spellings_of_one_value(kinds)
+            for number, dialogue in enumerate(kinds):
+                is_repeat = number > 0 and dialogue is kinds[0]
+                own = states[first : first + len(turns)]
+                own[:, number] = own[:, 0] if is_repeat else self.ids(dialogue.states, same)
+            self._mark_labels(turns, kinds, same, marks, examples.starts[first : first + len(turns)].tolist())
+            first += len(turns)
+        is_first = (examples.per_turn["turn_number"] == 0)[:, None]
+        previous = np.where(is_first, 0, np.roll(states[:, -1], 1, axis=0))
+        changed = ~is_first & (previous != np.roll(previous, 1, axis=0))
+        per_token = examples.per_token | dict(zip(("label_length", "label_id"), marks, strict=True))
+        return replace(examples, per_token=per_token).with_turn_fields(
+            targets=states[:, :-1], previous=previous, changed=changed
+        )
+
+    def ids(self, states: Sequence[State], same: dict[str, str] | None = None) -> np.ndarray:
+        """Returns the id of each slot's value, [turns, slots]. `same` maps a spelling to the one that stands for it."""
+        ids, same = np.zeros((len(states), len(self._columns)), np.int32), same or {}
+        for row, state in zip(ids, states, strict=True):
+            for slot, value in state.items():
+                if slot in self._columns:
+                    row[self._columns[slot]] = self.entries.id_of(slot, same.get(value, value))
+        return ids
+
+    def _joined(
+        self, system: Utterance, user: Utterance, lists: Sequence[Catalogue], services: tuple[str, ...] | None
+    ) -> CopyingTurn:
+        lost = max(0, len(system.rows) + len(user.rows) + 3 - self._config.max_length)
+        system, user = system.without_first(lost), user.without_first(max(0, lost - len(system.rows)))
+        parts = (self._cls, system.rows[:, :3], self._sep, user.rows[:, :3], self._sep)
+        rows = np.column_stack([np.concatenate(parts), np.repeat(_ROLES, [len(part) for part in parts])])
+        turn = CopyingTurn(rows, lost > 0, (system, user), [], {}, services)
+        for offset, said in turn.utterances():
+            spans = said.spans()
+            for known in lists:
+                for first, last, key in (span for span in spans if span[2] in known.owners):
+                    turn.mentions.append((offset + first, last + 1 - first, tuple(known.owners[key])))
+                    for slot, value in known.owners[key].items() if known is not self._candidates else ():
+                        turn.spellings.setdefault((slot, value_id(value)), value)
+        return turn
+
+    def _mentions(self, turns: Sequence[CopyingTurn], lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each token's `mention`, and the table `listed`."""
+        found: dict[int, tuple[tuple[int, tuple[str, ...]], ...]] = {}
+        for start, turn in zip((np.cumsum(lengths) - lengths).tolist(), turns, strict=True):
+            for first, length, slots in turn.mentions:
+                found[start + first] = (*found.get(start + first, ()), (length, slots))
+        numbers = {kind: number for number, kind in enumerate(dict.fromkeys(found.values()), start=1)}
+        mention, listed = np.zeros(lengths.sum(), np.int32), np.zeros((len(numbers) + 1, len(self._columns)), np.int8)
+        mention[list(found)] = [numbers[kind] for kind in found.values()]
+        for kind, number in numbers.items():
+            for length, slots in sorted(kind):
+                listed[number, [self._columns[slot] for slot in slots]] = length
+        return mention, listed
+
+    def _mark_labels(
+        self,
+        turns: Sequence[CopyingTurn],
+        kinds: Sequence[Dialogue],
+        same: dict[str, str],
+        marks: np.ndarray,
+        starts: list[int],
+    ) -> None:
+        """Fills in the marks of one dialogue, whose turns begin at the tokens `starts`. The longest label wins."""
+        pairs = {pair for dialogue in kinds for state in dialogue.states for pair in state.items()}
+        for key, value in sorted((letters(value), value) for value in {*same, *(value for _, value in pairs)}):
+            usual = same.get(value, value)
+            for start, turn in zip(starts, turns, strict=True):
+                for offset, said in turn.utterances():
+                    for first, last in said.places(key):
+                        marks[:, start + offset + first] = last + 1 - first, value_id(usual)
+
+    def _slots_of(self, services: tuple[str, ...] | None) -> np.ndarray:
+        return np.array([services is None or service_of(slot) in services for slot in self._columns])
+
+
+def _spellings_of_one_value(kinds: Sequence[Dialogue]) -> dict[str, str]:
+    """Maps each spelling that a dialogue's labels list among others to the first that the dialogue gave that value."""
+    same: dict[str, str] = {}
+    for spellings in (own for d in kinds for turn in d.turns for own in (turn.alternatives or {}).values()):
+        usual = next((same[spelling] for spelling in spellings if spelling in same), spellings[0])
+        same = dict.fromkeys(spellings, usual) | same
+    return same

@@ -1,0 +1,45 @@
+"""Gives a trained tracker further slots and candidates. Nothing is trained: the frozen encoder encodes them."""
+
+from dataclasses import replace
+
+from assist_jax.corpus.described import Described
+from assist_jax.corpus.schema import About, Schema
+from assist_jax.encoders.cache import extended_cache
+from assist_jax.encoders.loading import Encoder
+from assist_jax.errors import UserError
+from assist_jax.trackers.model import Model
+
+COPYING = "--primary_model=read_once --open_values"
+
+
+def require_copying(model: Model, wanted: str) -> None:
+    """Refuses a model that cannot take what is `wanted`, which is a catalogue or a schema."""
+    if not model.architecture.spec.is_extensible:
+        raise UserError(f"this {model.architecture.kind} tracker cannot take {wanted}; train one with {COPYING}")
+
+
+def with_slots(model: Model, described: Described) -> Model:
+    """Returns the model with the slots and candidates of a schema added. Its own slots keep their vectors."""
+    require_copying(model, "a schema")
+    (values, about), old = described, model.schema
+    new = {slot: about[slot] for slot in about if slot not in old.values}
+    declared = {slot: new.get(slot, About()).is_open for slot in values if slot not in old.values}
+    opened = [slot for slot, is_open in declared.items() if (not values[slot] if is_open is None else is_open)]
+    merged = {
+        s: tuple(dict.fromkeys((*old.values.get(s, ()), *values.get(s, ())))) for s in sorted({*old.values, *values})
+    }
+    schema = replace(
+        old, values=merged, about={**old.about, **new}, open_slots=tuple(sorted((*old.open_slots, *opened)))
+    )
+    return with_schema(model, schema, frozen_encoder(model))
+
+
+def frozen_encoder(model: Model) -> Encoder:
+    """Returns the pretrained encoder that a copying tracker keeps."""
+    return Encoder(model.architecture.shape, model.cache.encoder_params(model.params["encoder"]), model.tokenizer)
+
+
+def with_schema(model: Model, schema: Schema, encoder: Encoder) -> Model:
+    """Returns the model with another schema. `encoder` is the pretrained one from which its cache was made."""
+    vectors = model.architecture.config.value_vectors
+    return replace(model, schema=schema, cache=extended_cache(model.cache, model.schema, encoder, schema, vectors))
