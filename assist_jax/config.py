@@ -170,7 +170,7 @@ class RunConfig(Checked):
     encoder: str = setting(
         "bert-base-uncased",
         "A BERT, RoBERTa, XLM-R, DistilBERT, MPNet or ModernBERT: a hub name or a folder. "
-        "scratch:L-2_H-64_A-2 is an untrained BERT.",
+        "NAME:L-3 keeps its first 3 layers. scratch:L-2_H-64_A-2 is an untrained BERT.",
     )
     candidates: str | None = setting(
         None,

@@ -27,6 +27,7 @@ Params = dict[Any, Any]
 """A module's weights, as nested dicts of arrays."""
 
 _SCRATCH = re.compile(r"scratch:L-([1-9]\d?)_H-([1-9]\d{0,3})_A-([1-9]\d?)")
+_FIRST_LAYERS = re.compile(r"(.+):L-([1-9]\d?)")
 _ADVICE = "give --encoder a model with config.json, model.safetensors and a tokenizer"
 
 
@@ -73,6 +74,7 @@ def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple, revision
 
     Args:
         name: A model on the Hugging Face hub, a folder, or a size such as `scratch:L-2_H-64_A-2` for untrained weights.
+            After a model or a folder, an ending such as `:L-3` keeps its first three layers only.
         texts: Returns the texts from which an untrained encoder takes its vocabulary. Others do not call it.
         revision: A commit, tag or branch of a hub model. Without one, the copy that was downloaded earlier is used, or
             else the newest.
@@ -80,6 +82,8 @@ def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple, revision
     Raises:
         UserError: If the encoder cannot be found, is damaged, or is of no supported family.
     """
+    if not name.startswith("scratch:") and (cut := _FIRST_LAYERS.fullmatch(name)):
+        return _first_layers(load_encoder(cut[1], texts, revision), int(cut[2]), name)
     untrained, is_folder = name.startswith("scratch:"), bool(name) and Path(name).expanduser().is_dir()
     if revision and (untrained or is_folder):
         raise UserError(f"--encoder={name} is not on the hub, so it has no revisions; leave out --encoder_revision")
@@ -143,6 +147,14 @@ def split_bert(shape: BertShape, dtype: Any = jnp.float32) -> tuple[Any, Params]
     """
     graph, state = nnx.split(nnx.eval_shape(lambda: build_encoder(shape, dtype, nnx.Rngs(0))))
     return graph, nnx.to_pure_dict(state)
+
+
+def _first_layers(encoder: Encoder, count: int, name: str) -> Encoder:
+    if count > (present := encoder.shape.num_hidden_layers):
+        raise UserError(f"--encoder={name} asks for {count} layers, but the model has {present}")
+    layers = {number: layer for number, layer in encoder.params["layers"].items() if number < count}
+    shape = dataclasses.replace(encoder.shape, num_hidden_layers=count, layer_kinds=encoder.shape.layer_kinds[:count])
+    return dataclasses.replace(encoder, shape=shape, params=encoder.params | {"layers": layers})
 
 
 def _pooler(tensors: dict[str, np.ndarray], shape: BertShape) -> Params | None:
