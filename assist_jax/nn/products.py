@@ -99,15 +99,32 @@ def _rounded(spec: str, dtype: Any, types: tuple[Any, ...], a: jax.Array, b: jax
 
 def _forward(spec: str, dtype: Any, types: tuple[Any, ...], a: jax.Array, b: jax.Array) -> tuple[jax.Array, Any]:
     a, b = a.astype(dtype), b.astype(dtype)
-    return jnp.einsum(spec, a, b, preferred_element_type=types[2]), (a, b)
+    return _multiply(spec, a, b, types[2]), (a, b)
 
 
 def _backward(spec: str, dtype: Any, types: tuple[Any, ...], saved: Any, gradient: jax.Array) -> tuple[jax.Array, ...]:
     (a, b), (left, right, out), gradient = saved, spec.replace("->", ",").split(","), gradient.astype(dtype)
     return (
-        jnp.einsum(f"{out},{right}->{left}", gradient, b, preferred_element_type=types[0]),
-        jnp.einsum(f"{left},{out}->{right}", a, gradient, preferred_element_type=types[1]),
+        _multiply(f"{out},{right}->{left}", gradient, b, types[0]),
+        _multiply(f"{left},{out}->{right}", a, gradient, types[1]),
     )
+
+
+def _multiply(spec: str, a: jax.Array, b: jax.Array, result_dtype: Any) -> jax.Array:
+    """Multiplies two rounded operands in the form that the device computes fastest."""
+
+    def on_cpu(a: jax.Array, b: jax.Array) -> jax.Array:
+        # XLA uses a CPU's bfloat16 instructions only if the result is float32 and the left operand is summed over its
+        # last axis. It would undo a plain transposition, but not one that is flattened behind a barrier.
+        if spec == "ni,no->io":
+            transposed = jax.lax.optimization_barrier(a.T.ravel()).reshape(a.shape[::-1])
+            return jnp.dot(transposed, b, preferred_element_type=jnp.float32).astype(result_dtype)
+        return jnp.einsum(spec, a, b, preferred_element_type=jnp.float32).astype(result_dtype)
+
+    result: jax.Array = jax.lax.platform_dependent(
+        a, b, cpu=on_cpu, default=partial(jnp.einsum, spec, preferred_element_type=result_dtype)
+    )
+    return result
 
 
 _rounded.defvjp(_forward, _backward)
