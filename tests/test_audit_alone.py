@@ -5,7 +5,7 @@ import logging
 
 import numpy as np
 import pytest
-from support import SMALL, dialogue, one_device
+from support import SMALL, dialogue, one_device, python_of
 
 from assist_jax import UserError, load_corpus
 from assist_jax.api.auditing import audit_labels
@@ -22,6 +22,10 @@ from assist_jax.corpus.schema import Schema
 PLAIN = Evidence(1, *[0] * (len(Evidence._fields) - 1))
 
 
+def contents(dialogues):
+    return {str(jsonl.dialogue_record(d)["turns"]) for d in dialogues}
+
+
 def test_labels_alone_are_audited_by_trackers_that_have_not_learned_them(corpus, tmp_path, caplog):
     noisy = [*corpus["train"][:30], Dialogue("copy", corpus["train"][0].turns)]
     jsonl.write(path := tmp_path / "noisy.jsonl", noisy)
@@ -30,8 +34,8 @@ def test_labels_alone_are_audited_by_trackers_that_have_not_learned_them(corpus,
         suspects, summary = audit_labels(input=path, **flags)
     assert {s["id"] for s in suspects} == {d.id for d in noisy}, "trackers this weak disagree with every dialogue"
     assert summary["clean_next"] and not summary["calibrated"]
-    first, second = ({str(d.turns) for d in Prepared(p).split("train")} for p in tmp_path.glob("audit/*/*/data"))
-    assert not first & second and first | second == {str(d.turns) for d in noisy}
+    first, second = (contents(Prepared(p).split("train")) for p in tmp_path.glob("audit/*/*/data"))
+    assert not first & second and first | second == contents(noisy)
 
     folder = load_corpus(path, out=tmp_path / "data").folder
     (other := tmp_path / "other.json").write_text(
@@ -41,6 +45,20 @@ def test_labels_alone_are_audited_by_trackers_that_have_not_learned_them(corpus,
         again, _ = audit_labels(folder, pseudo_labels=other, **flags)
     assert caplog.text.count("already trained") == 2 and "raises 0 suspect(s)" in caplog.text
     assert [s["score"] for s in again] == pytest.approx([s["score"] for s in suspects], abs=1e-3)
+
+
+def test_the_tutorial_turns_a_review_into_a_clean_set_and_trains_on_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    program = python_of("tutorial.md").replace('"recipe": "demo"', "**small").replace("nlargest(300)", "nlargest(12)")
+    program = program.replace('"])', '"][:48])').replace("report=", "fold_epochs=1, report=")
+    names = {"small": SMALL | {"primary_model": "aux_dst", "aux_epochs": 1, "primary_epochs": 1}}
+    with one_device():
+        exec(program, names)
+    splits, truth = names["reviewed"].splits, names["truth"]
+    assert len(splits["dev"]) == 12 and all(d.states == truth[d.id] for d in splits["dev"])
+    assert any(d.states != truth[d.id] for d in splits["noisy_dev"])
+    assert names["run"].scores["primary"]["turns"] == sum(len(d.turns) for d in splits["test"])
+    assert names["dialogue"].value_confidence.keys() == names["state"].keys()
 
 
 @pytest.mark.parametrize(("state", "message"), [({"area": "east"}, "too few to train"), ({}, "nothing to learn")])

@@ -86,6 +86,14 @@ def test_a_folder_with_a_task_head_agrees_with_pytorch(tmp_path, dtype, config):
     assert_agrees(encoder, reference, [[2, 5, 6, 3, 7, 3], [2, 8, 3]], [[0, 0, 0, 0, 1, 1], [0, 0, 0]])
 
 
+def test_an_ending_keeps_the_first_layers(tmp_path):
+    reference = save_bert(tmp_path)
+    del reference.encoder.layer[1]
+    assert_agrees(load_encoder(f"{tmp_path}:L-1"), reference, [[2, 5, 6, 3], [2, 8, 3]], [[0, 0, 1, 1], [0, 0, 0]])
+    with pytest.raises(UserError, match="asks for 3 layers, but the model has 2"):
+        load_encoder(f"{tmp_path}:L-3")
+
+
 def test_a_hub_revision_is_recorded_and_can_be_pinned(tmp_path, monkeypatch):
     repository, (old, new) = tmp_path / "models--some--bert", (digit * 40 for digit in "12")
     save_bert(repository / "snapshots" / old, hidden_act="relu")

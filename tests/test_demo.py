@@ -1,4 +1,4 @@
-"""The demo as a new user gets it, and the tutorial, which shares its models."""
+"""The demo as a new user gets it, and the Python functions on its models."""
 
 import json
 import os
@@ -6,9 +6,11 @@ import subprocess
 import sys
 import zipfile
 
+import pandas as pd
 import pytest
-from support import ROOT, command, one_device, optimised, python_of
+from support import ROOT, command, one_device, optimised
 
+import assist_jax
 from assist_jax.corpus import demo
 from assist_jax.runs import executor, results
 from assist_jax.trackers.turn_by_turn import predictor
@@ -48,17 +50,21 @@ def test_the_wheel_runs_the_demo_offline_and_assist_wins(home, printed):
     assert 1 <= len(list(home.glob("compiled/jit_step*"))) <= 2
 
 
-def test_the_tutorial_finds_real_errors_and_ends_with_a_tracker(home, printed, monkeypatch):
-    """Its DataFrames must give exactly the demo's corpus, or the demo's models would be refused."""
+def as_table(dialogues):
+    return pd.DataFrame({"id": d.id, "system": t.system, "user": t.user, **t.state} for d in dialogues for t in d.turns)
+
+
+def test_dataframes_lead_to_real_errors_and_a_tracker(home, printed, monkeypatch):
+    """They must give exactly the demo's corpus, or the demo's models would be refused."""
     monkeypatch.chdir(home)
     monkeypatch.setattr(executor, "fit", lambda *_: pytest.fail("it was trained again"))
-    step, names = predictor.predict_step, {}
+    step, flags = predictor.predict_step, {"recipe": "demo", "primary_epochs": EPOCHS, "run_dir": "runs/demo"}
     monkeypatch.setattr(predictor, "predict_step", lambda *own: optimised(step(*own)))
+    corpus = assist_jax.load_corpus(**{name: as_table(own) for name, own in demo.generate().items()})
     with one_device():
-        exec(python_of("tutorial.md").replace('recipe="demo"', f'recipe="demo", primary_epochs={EPOCHS}'), names)
+        run, suspects = assist_jax.fit(corpus, **flags), assist_jax.find_label_errors(corpus, **flags)
+        assert run.tracker().start().update(user="i need a hotel in the north .") == {"hotel-area": "north"}
     truth = {dialogue.id: dialogue.states for dialogue in demo.generate(noisy=False)["train"]}
-    right = [truth[s["id"]][s["turn"]].get(s["slot"]) == s["suggestion"] for s in names["suspects"][:200]]
-    assert sum(right) >= 180
-    assert repr(names["run"]) == printed.strip()
-    assert names["corrected"].summary["labels"] > 200
-    assert names["state"] == {"hotel-area": "north"}
+    assert sum(truth[s["id"]][s["turn"]].get(s["slot"]) == s["suggestion"] for s in suspects[:200]) >= 180
+    assert repr(run) == printed.strip()
+    assert assist_jax.apply_review([s for s in suspects if s["score"] > 0.8], corpus).summary["labels"] > 200

@@ -42,7 +42,7 @@ def test_any_corpus_gets_a_layout_that_holds_it(lengths, batch_size):
 
 @pytest.mark.parametrize(("history", "window"), [(20, 512), (1, 160), (0, 128)])
 def test_multiwoz_packs_to_over_nine_tenths_at_the_batch_size_asked_for(multiwoz, history, window):
-    tokenizer = hub_encoder("google/bert_uncased_L-2_H-128_A-2").tokenizer
+    tokenizer = hub_encoder("sentence-transformers/all-MiniLM-L6-v2:L-1").tokenizer
     for dialogues in (multiwoz["train"][:2000], multiwoz["dev"]):
         inputs = HistoryInputs(tokenizer, build_schema(dialogues, (), "all", {}), ModelConfig(history, window))
         lengths = training_set(inputs, dialogues, tokenize(inputs, dialogues)).examples.lengths

@@ -75,6 +75,12 @@ def test_a_flag_for_the_finish_outdates_it_and_not_its_start():
     assert outdated(dict(own["primary"].flags), dict(plain["primary"].flags)) == ["--finish:batch_size=2 (now None)"]
 
 
+def test_without_an_auxiliary_model_the_primary_one_can_still_finish_on_the_clean_set():
+    found = stages(aux_model="none", alpha=0.0, finish_epochs=2)
+    assert {name: stage.splits for name, stage in found.items()} == {"primary_start": ("train",), "primary": ("clean",)}
+    assert list(stages(alpha=0.0, finish_epochs=2)) == ["aux", "primary"]
+
+
 def test_a_new_setting_at_its_default_changes_no_id(monkeypatch):
     before, read_by = described_settings(RunConfig(), "star"), ModelConfig.read_by
     monkeypatch.setattr(ModelConfig, "read_by", lambda *arguments: read_by(*arguments) | {"open_values": False})

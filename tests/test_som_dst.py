@@ -164,7 +164,7 @@ def squares_where_needed(x, needed):
 
 @pytest.fixture(scope="module")
 def tiny():
-    return hub_encoder("google/bert_uncased_L-2_H-128_A-2")
+    return hub_encoder("sentence-transformers/all-MiniLM-L6-v2:L-1")
 
 
 def words(tokenizer, ids):

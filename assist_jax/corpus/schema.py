@@ -93,7 +93,7 @@ class Schema:
     def save(self, path: Path, files: Mapping[str, str] | None = None) -> None:
         """Writes schema.json. In a prepared folder it also lists the digests of the other `files`."""
         record = {"candidates": self.candidates, "slots": self.values, "declared": self.declared}
-        optional = {"label_noise": self.label_noise, "files": files, "open_slots": self.open_slots}
+        optional: dict[str, object] = {"label_noise": self.label_noise, "files": files, "open_slots": self.open_slots}
         optional |= {"seen_services": self.seen_services}
         optional |= {"about": {slot: about._asdict() for slot, about in self.about.items()}}
         write_json(path, "schema", record | {key: value for key, value in optional.items() if value})

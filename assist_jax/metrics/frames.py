@@ -62,8 +62,8 @@ def frame_scores(
 @lru_cache(maxsize=2**16)
 def similarity(first: str, second: str) -> float:
     """Returns the similarity of two texts in whole percent, from 0 to 1, once each one's words are in sorted order."""
-    words = (" ".join(sorted(re.findall(r"\w+", re.sub("[\x80-\xff]", "", text).lower()))) for text in (first, second))
-    return round(100 * SequenceMatcher(None, *words).ratio()) / 100
+    a, b = (" ".join(sorted(re.findall(r"\w+", re.sub("[\x80-\xff]", "", text).lower()))) for text in (first, second))
+    return round(100 * SequenceMatcher(None, a, b).ratio()) / 100
 
 
 def _slot_score(truth: tuple[str, ...] | None, answer: tuple[str, ...] | None, is_categorical: bool) -> float:

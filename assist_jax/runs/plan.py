@@ -193,7 +193,7 @@ def _primary(config: RunConfig, teacher: Stage) -> Stage:
 def _finished(primary: Stage) -> Stage:
     """Returns the stage that ends the primary model's training on the clean set, or else `primary` itself."""
     settings = stage_settings(primary.settings, "finish", "finish")
-    if not (settings.finish_epochs and primary.mixes_labels):
+    if not (settings.finish_epochs and (primary.mixes_labels or settings.aux_model == NO_TRACKER)):
         return primary
     if _architecture(settings) != _architecture(primary.settings):
         raise UserError(

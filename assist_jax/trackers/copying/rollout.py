@@ -59,8 +59,10 @@ def rollout_step(architecture: "Architecture", dtype: Any, execution: Execution,
                 now, lasting, (ids, weights), own = turn
                 old = jax.tree.map(lambda x: jnp.where(own["begins"], jnp.zeros_like(x), x), memory)
                 is_active = own["scope"] == OF_TURN
-                known = jax.tree.map(lambda x: x[None], (now, old.past, old.previous, old.changed, is_active))
-                options = network.decide(*known, table=table, dropout=NO_DROPOUT)
+                known: tuple[Heard, Heard, jax.Array, jax.Array, jax.Array] = jax.tree.map(
+                    lambda x: x[None], (now, old.past, old.previous, old.changed, is_active)
+                )
+                options = network.decide(*known, table, NO_DROPOUT)
                 said = ids.at[:, 2].set(old.offer), weights.at[:, 2].set(old.offer_weight)
                 ranked, shares = _ranked(options, *said, old.previous, table, ranks)
                 ranked = jnp.where(is_active[:, None], ranked, old.previous[:, None])
