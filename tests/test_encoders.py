@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from fnmatch import fnmatch
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -163,24 +163,27 @@ def test_a_family_with_its_own_attention_gets_neither_a_fused_kernel_nor_berts_n
         Bert(shape, jnp.float32, None)
 
 
+class AbsentError(OSError):
+    response = SimpleNamespace(status_code=404)
+
+
 @pytest.fixture
 def hub(saved, tmp_path, monkeypatch):
     """Stands in for the hub. It returns a function that publishes a changed model, and gives the cache's folder."""
     remote, cache = tmp_path / "remote", tmp_path / "cache"
     cache.mkdir()
 
-    def snapshot_download(name, revision, allow_patterns, local_files_only=False):
-        for file in () if local_files_only else remote.iterdir():
-            if any(fnmatch(file.name, pattern) for pattern in allow_patterns):
-                shutil.copy(file, cache)
-        return cache
+    def hf_hub_download(name, file, revision, local_files_only=False):
+        if not local_files_only and not (remote / file).exists():
+            raise AbsentError
+        return (cache / file).resolve(strict=True) if local_files_only else shutil.copy(remote / file, cache)
 
     def publish(family, **changes):
         config = shutil.copytree(saved[family][0], remote) / "config.json"
         config.write_text(json.dumps(json.loads(config.read_text()) | changes))
         return cache
 
-    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", hf_hub_download)
     return publish
 
 
@@ -200,6 +203,13 @@ def test_what_is_not_supported_is_refused_before_its_weights_are_fetched(hub, fa
     with pytest.raises(UserError, match=f"--encoder=some/model has .*{message}"):
         load_encoder("some/model")
     assert [file.name for file in cache.iterdir()] == ["config.json"]
+
+
+def test_a_file_that_the_network_loses_is_not_taken_for_an_absent_one(hub, monkeypatch):
+    hub("roberta")
+    monkeypatch.setattr(AbsentError.response, "status_code", 503)
+    with pytest.raises(UserError, match="could not be downloaded"):
+        load_encoder("some/model")
 
 
 def test_a_download_brings_all_that_a_byte_level_tokenizer_needs(hub, saved):
