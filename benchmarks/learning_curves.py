@@ -22,8 +22,8 @@ from matplotlib.figure import Figure
 from assist_jax.batching.prefetch import prefetch
 from assist_jax.metrics.scores import score
 from assist_jax.reports.plots import STYLE, to_svg
-from assist_jax.runs.executor import slot_value_cache
 from assist_jax.runs.run import Run
+from assist_jax.runs.starting import slot_value_cache
 from assist_jax.runs.training_data import training_data
 from assist_jax.runtime.allocator import keep_freed_memory
 from assist_jax.settings import Settings

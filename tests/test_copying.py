@@ -3,6 +3,8 @@
 import json
 import logging
 import random
+import socket
+import threading
 from dataclasses import replace
 from unittest import mock
 
@@ -10,8 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import uvicorn
+from browser import browsing
 from fastapi.testclient import TestClient
 from flax import nnx
+from playwright.sync_api import expect
 from support import assert_close, labelled, one_device, optimised, random_model, states_of
 
 from assist_jax import Catalogue, Tracker, UserError, predict_states
@@ -167,6 +172,24 @@ def test_the_server_takes_a_catalogue_and_services(tracker):
         for extra, cause in (({"catalogue": {"x": ["y"]}}, "no such slot"), ({"services": ["bus"]}, "service bus")):
             refused = client.post("/track", json={"turns": turns, **extra})
             assert refused.status_code == 422 and cause in refused.json()["detail"]
+
+
+def test_the_live_page_takes_a_catalogue(tracker):
+    server = uvicorn.Server(uvicorn.Config(build_app(tracker), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (serving := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            with browsing(f"http://127.0.0.1:{listener.getsockname()[1]}/") as page:
+                page.locator("#user").press_sequentially("a hotel in the north\n")
+                expect(page.locator("#state")).to_contain_text("north")
+                page.select_option("#slot", "hotel-name")
+                page.fill("#values", "Other Inn\nBAD-KIM\n")
+                page.fill("#system", "which one")
+                page.locator("#user").press_sequentially("book Bad Kim please\n")
+                expect(page.locator("#state")).to_contain_text("BAD-KIM")
+        finally:
+            server.should_exit = True
+            serving.join()
 
 
 def test_a_stored_model_encodes_new_slots_as_training_would_have(model, tmp_path):

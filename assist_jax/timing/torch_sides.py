@@ -23,7 +23,8 @@ class TorchSide:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._half = self._fused and self._device == "cuda" and workload.config.precision != "float32"
+        precision = workload.config.precision
+        self._half = self._fused and (self._device == "cuda" if precision == "auto" else precision == "bfloat16")
 
     def products(self, size: int) -> float:
         """Returns the seconds that one product of two `size` by `size` matrices takes."""

@@ -22,7 +22,7 @@ _BATCHES_A_SCAN = {"cpu": 4, "cuda": 1}
 
 
 class TunedReadOnce(TorchSide):
-    """A `Side` with SDPA, fused AdamW, a head that skips empty places, and bfloat16 on a GPU."""
+    """A `Side` with SDPA, fused AdamW, a head that skips empty places, and bfloat16 wherever our side has it."""
 
     _fused = True
 
