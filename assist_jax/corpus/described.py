@@ -58,7 +58,7 @@ def _own_slot(slot: str, given: Any) -> tuple[str, Any, About]:
         raise Malformed(f"{slot} has the unknown key {min(unknown)!r}")
     if not isinstance(given.get("open"), bool | None):
         raise Malformed(f'"open" of {slot} is not true or false')
-    texts = (part(given, key, str, "") for key in ("description", "service"))
+    texts = (" ".join(part(given, key, str, "").split()) for key in ("description", "service"))
     return slot, given.get("values"), About(next(texts), next(texts), given.get("open"))
 
 
