@@ -47,11 +47,12 @@ def test_labels_alone_are_audited_by_trackers_that_have_not_learned_them(corpus,
     assert [s["score"] for s in again] == pytest.approx([s["score"] for s in suspects], abs=1e-3)
 
 
-def test_the_tutorial_turns_a_review_into_a_clean_set_and_trains_on_it(tmp_path, monkeypatch):
+def test_the_tutorial_turns_a_review_into_a_clean_set_and_trains_on_it(finished, tmp_path, monkeypatch):
+    """Its audit is lent a tracker, since the test above covers the training of the folds."""
     monkeypatch.chdir(tmp_path)
     program = python_of("tutorial.md").replace('"recipe": "demo"', "**small").replace("nlargest(300)", "nlargest(12)")
-    program = program.replace('"])', '"][:48])').replace("report=", "fold_epochs=1, report=")
-    names = {"small": SMALL | {"primary_model": "aux_dst", "aux_epochs": 1, "primary_epochs": 1}}
+    program = program.replace('"])', '"][:48])').replace("report=", "model=lent, report=")
+    names = {"small": SMALL | {"aux_epochs": 1, "primary_epochs": 1}, "lent": finished.folder / "primary"}
     with one_device():
         exec(program, names)
     splits, truth = names["reviewed"].splits, names["truth"]

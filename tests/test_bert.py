@@ -50,11 +50,13 @@ def assert_agrees(encoder, reference, ids, segments):
     "name", ["google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2", "bert-base-uncased"]
 )
 def test_hub_models_agree_with_pytorch(name):
-    encoder = hub_encoder(name)
+    """Two layers show that a checkpoint's names and layout are read rightly. Every further one has the same."""
+    encoder = hub_encoder(f"{name}:L-2")
     inputs = transformers.AutoTokenizer.from_pretrained(name)(*map(list, zip(*PAIRS, strict=True)))
     first, second = encoder.tokenizer.encode(PAIRS[1])
     assert inputs["input_ids"][1] == [encoder.tokenizer.cls_id, *first, 102, *second, encoder.tokenizer.sep_id]
-    assert_agrees(encoder, transformers.BertModel.from_pretrained(name), inputs["input_ids"], inputs["token_type_ids"])
+    reference = transformers.BertModel.from_pretrained(name, num_hidden_layers=2)
+    assert_agrees(encoder, reference, inputs["input_ids"], inputs["token_type_ids"])
 
 
 def test_a_hub_tokenizer_neither_cuts_nor_obeys_typed_markers():

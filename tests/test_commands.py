@@ -115,7 +115,7 @@ def test_a_mistake_gets_one_line_and_status_2(data, tmp_path, arguments, words):
     (tmp_path / "cut.jsonl").write_text(line[:30])
     done = invoke(arguments[0], *small_flags(data, "run"), *arguments[1:], cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
-    [message] = [line for line in done.stderr.splitlines() if "is generated" not in line]
+    [message] = [line for line in done.stderr.splitlines() if not re.search("is generated|command ignores", line)]
     assert message.startswith("error: ")
     assert words in message
     assert not (tmp_path / "out").exists()
@@ -140,7 +140,7 @@ def test_help_shows_a_commands_own_flags_with_the_common_ones_first(name):
         name == "serve",
         name in ("train", "pipeline", "study", "benchmark"),
     )
-    assert name != "serve" or shown == ["model", "host", "port", "plugins"]
+    assert name != "serve" or shown == ["model", "host", "port", "catalogue", "schema", "plugins"]
     assert name != "train" or (shown[0], "heldout_share" in shown) == ("stage", True)
 
 

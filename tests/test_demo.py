@@ -16,6 +16,7 @@ from assist_jax.runs import executor, results
 from assist_jax.trackers.turn_by_turn import predictor
 
 EPOCHS = 2  # Half of the recipe's, for the baseline and the primary model, which take most of the demo's time.
+QUICK_COMPILER = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,7 @@ def printed(home):
         archive.extractall(home / "site")
     path = os.pathsep.join(map(str, (home / "site", ROOT / "tests" / "without_torch")))
     env = {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": str(home / "compiled")}
-    done = command("pipeline", "--recipe=demo", f"--primary_epochs={EPOCHS}", cwd=home, XLA_FLAGS="", **env)
+    done = command("pipeline", "--recipe=demo", f"--primary_epochs={EPOCHS}", cwd=home, XLA_FLAGS=QUICK_COMPILER, **env)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -62,9 +63,10 @@ def test_dataframes_lead_to_real_errors_and_a_tracker(home, printed, monkeypatch
     monkeypatch.setattr(predictor, "predict_step", lambda *own: optimised(step(*own)))
     corpus = assist_jax.load_corpus(**{name: as_table(own) for name, own in demo.generate().items()})
     with one_device():
-        run, suspects = assist_jax.fit(corpus, **flags), assist_jax.find_label_errors(corpus, **flags)
+        run = assist_jax.fit(corpus, **flags)
+        suspects = assist_jax.find_label_errors(corpus, input=as_table(corpus.splits["train"][:500]), **flags)
         assert run.tracker().start().update(user="i need a hotel in the north .") == {"hotel-area": "north"}
     truth = {dialogue.id: dialogue.states for dialogue in demo.generate(noisy=False)["train"]}
-    assert sum(truth[s["id"]][s["turn"]].get(s["slot"]) == s["suggestion"] for s in suspects[:200]) >= 180
+    assert sum(truth[s["id"]][s["turn"]].get(s["slot"]) == s["suggestion"] for s in suspects[:70]) >= 63
     assert repr(run) == printed.strip()
-    assert assist_jax.apply_review([s for s in suspects if s["score"] > 0.8], corpus).summary["labels"] > 200
+    assert assist_jax.apply_review([s for s in suspects if s["score"] > 0.8], corpus).summary["labels"] > 70

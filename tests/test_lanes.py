@@ -131,7 +131,7 @@ from assist_jax.serving.app import build_app
 from assist_jax.runtime.console import show_messages
 from unittest.mock import Mock
 show_messages()
-serving.create_app, serving._GRACE_SECONDS = lambda _: build_app(Mock()), 0.2
+serving.create_app, serving._GRACE_SECONDS = lambda *_: build_app(Mock()), 0.2
 serving.serve_model("unread", port=0)
 """
     with subprocess.Popen([sys.executable, "-c", program], cwd=ROOT, stderr=subprocess.PIPE, text=True) as server:

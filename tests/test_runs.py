@@ -23,7 +23,7 @@ from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn, count_turns
 from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.readers import read_file
-from assist_jax.runs import executor, labelling, results
+from assist_jax.runs import executor, labelling, results, starting
 from assist_jax.runs.assist import run_assist
 from assist_jax.runs.opening import open_run
 from assist_jax.trackers.model import Model
@@ -54,7 +54,7 @@ def test_results_hold_scores_settings_versions_and_the_data(finished, corpus):
 
 
 def test_a_repeated_pipeline_computes_nothing(finished, reopen, monkeypatch):
-    for owner, name in ((executor, "fit"), (executor, "build_cache"), (Predictor, "track")):
+    for owner, name in ((executor, "fit"), (starting, "build_cache"), (Predictor, "track")):
         monkeypatch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} ran again"))
     again, stored = run_assist(reopen(log_steps=7)), results.read(finished)
     assert (again["aux"], again["primary"]) == (stored["aux"], stored["primary"])

@@ -128,11 +128,15 @@ def test_clean_subsets_nest_and_lack_their_domain(corpus):
         clean_subset(corpus["dev"], None, "taxi")
 
 
-def test_domains_leaves_out_one_at_a_time(study):
+def test_domains_leaves_out_one_at_a_time(study, home):
     [rows] = study("domains")
     assert [row["left out"] for row in rows] == ["nothing", "hotel", "restaurant", "train", "all"]
     assert all(0 < row["clean dialogues"] < 45 and row["its JGA"] is not None for row in rows[1:4])
-    assert len({row["runs"][0]["model"] for row in rows}) == 5
+    origins = (json.loads(file.read_text())["origin"] for file in home.glob("studies/shared/aux-*/settings.json"))
+    assert {origin.get("clean_without") for origin in origins} >= {"hotel", "restaurant", "train"}
+    # Two teachers this weak may write the same labels, and then share a primary model.
+    whole, *others, none = (row["runs"][0]["model"] for row in rows)
+    assert whole != none and len(set(others) - {whole, none}) >= 2
 
 
 def test_data_mix_adds_the_clean_set_and_says_what_chose_the_epoch(study, finished):

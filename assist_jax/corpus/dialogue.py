@@ -30,7 +30,7 @@ class Turn:
     confidence: Mapping[str, float] | None = None
     value_confidence: Mapping[str, float] | None = None
     """The probability that each value is right. `confidence` takes the state before the turn for granted."""
-    services: tuple[str, ...] | None = None
+    services: tuple[str, ...] | None = field(default=None, compare=False)
     """The services that the turn is about, if that is known. A slot's service is its name up to the first hyphen."""
 
 
