@@ -15,11 +15,14 @@ from pathlib import Path
 
 import numpy as np
 
+from assist_jax.auditing.decisions import review_of
+from assist_jax.auditing.fixes import apply_fixes
 from assist_jax.auditing.predictions import Predictions, compared, predictions_of
 from assist_jax.auditing.suspects import Suspect
 from assist_jax.corpus import demo
-from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
 from assist_jax.corpus.intake import read_split
+from assist_jax.metrics.scores import score
 from assist_jax.reports.table import Cell, Table
 from assist_jax.runtime.devices import Devices, keep_compilations
 from assist_jax.trackers.model import Model
@@ -77,6 +80,13 @@ def cleanlab_suspects(
     return sorted(suspects, key=lambda suspect: -suspect.score)
 
 
+def label_jga(noisy: Sequence[Dialogue], true: Sequence[Dialogue], accepted: Sequence[Suspect]) -> float | None:
+    """Returns the JGA of the noisy labels once some suspects are accepted, as `audit --apply` would write them."""
+    fixed = {d.id: d for d in apply_fixes(noisy, review_of(s._asdict() for s in accepted).decisions)[0]}
+    slots = sorted({slot for slot, _ in labelled_pairs([*true, *fixed.values()])})
+    return score(true, [fixed[dialogue.id] for dialogue in true], slots).summary()["jga"]
+
+
 def main() -> None:
     """Prints the rankings' table, and our scores beside how often they came true."""
     file, noisy_corpus, true_corpus, *run = sys.argv[1:]
@@ -102,6 +112,8 @@ def main() -> None:
     print(Table(["ranking", "suspects", *header], rows, 1).text())
     for top in (ours[:count] for count in (*TOPS, len(ours))):
         print(f"mean score of the top {len(top)}: {np.mean([suspect.score for suspect in top]):.3f}")
+    before, after = (label_jga(noisy, true, accepted) for accepted in ([], [s for s in ours if s.score > 0.5]))
+    print(f"the labels' JGA: {before:.2f}, and {after:.2f} with every suspect over 0.5 accepted")
     bins = [[s for s in ours if min(4, int(5 * s.score)) == n] for n in range(5)]
     rows = [
         [len(b), float(np.mean([s.score for s in b])), float(np.mean([s[:3] in errors for s in b]))] for b in bins if b
