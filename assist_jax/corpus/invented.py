@@ -1,4 +1,4 @@
-"""Replaces names by invented ones, in text and label together, so that a copying tracker learns to go by context."""
+"""Invents names and times, in text and label together, so that a copying tracker learns to go by context."""
 
 import random
 import re
@@ -13,10 +13,15 @@ Names = dict[str, str]
 """The invented name that takes the place of each of a dialogue's values."""
 _USUAL_USES = 3
 """A word is usual for a slot, as `hotel` is, if this many of its candidates have it."""
+_NUMBER = re.compile(r"(\d\W?){2,}\d")
+"""A value such as `17:15`. One with fewer digits is too often said of something else to be replaced in a text."""
 
 
 class Inventor:
-    """Makes up names from pieces of the candidates' words, around the words that a slot's names usually have."""
+    """Makes up names from pieces of the candidates' words, around the words that a slot's names usually have.
+
+    A time or another long number counts as a name, and gets another last digit.
+    """
 
     def __init__(self, schema: Schema, seed: int) -> None:
         self._rng = random.Random(seed)
@@ -40,7 +45,8 @@ class Inventor:
         fixed = {
             own for turn in dialogue.turns for spellings in (turn.alternatives or {}).values() for own in spellings
         }
-        fixed |= {value for slot, value in pairs if slot not in self._words or not _is_name(value)}
+        fixed |= {value for slot, value in pairs if slot not in self._words}
+        fixed |= {value for _, value in pairs if not (_is_name(value) or _NUMBER.fullmatch(value))}
         text, keys, names = (
             "\n".join(f"{t.system}\n{t.user}" for t in dialogue.turns),
             {v: letters(v) for _, v in pairs},
@@ -54,6 +60,8 @@ class Inventor:
 
     def _name(self, old: str, slot: str) -> str:
         rng, words = self._rng, old.split()
+        if _NUMBER.fullmatch(old):
+            return old[:-1] + rng.choice("0123456789".replace(old[-1], ""))
         kept = [word if self._words[slot][word] >= _USUAL_USES and rng.random() < 0.7 else "" for word in words]
         if all(kept):
             kept[0] = ""
