@@ -20,6 +20,16 @@ COMMAND = [sys.executable, "-m", "assist_jax"]
 PLATFORM = "import jax; print(jax.default_backend())"
 
 
+def benchmark_arguments(recipe: str, platform: str, baselines: str = "") -> list[str]:
+    """Times a recipe's model on generated turns with random weights, so that no data or download is needed."""
+    if platform in ("gpu", "tpu"):
+        size = ["--encoder=scratch:L-12_H-768_A-12"]
+    else:
+        size = ["--encoder=scratch:L-2_H-128_A-2", "--batch_size=16", "--notorch_compile"]
+    # A later flag overrides an earlier one, so the recipe comes first.
+    return ["benchmark", f"--recipe={recipe}", "--data=", *size, f"--baselines={baselines}", "--run_secs=1", "--json"]
+
+
 def main() -> None:
     """Writes NAME.json for each check that ends in time, and summary.json. Exits with 1 if one failed."""
     out, deadline = Path(sys.argv[1]), time.monotonic() + SECONDS
@@ -49,23 +59,18 @@ def main() -> None:
 
     platform = subprocess.run([sys.executable, "-c", PLATFORM], stdout=subprocess.PIPE, text=True).stdout.strip()
     print(f"== {sys.executable} runs JAX on: {platform or 'nothing'}", file=sys.stderr)
-    timing = [*COMMAND, "benchmark", "--json", "--run_secs=1", "--data="]
-    if platform in ("gpu", "tpu"):
-        timing, beside = [*timing, "--encoder=scratch:L-12_H-768_A-12"], []
-    else:
-        timing, beside = [*timing, "--encoder=scratch:L-2_H-128_A-2", "--batch_size=16"], ["--notorch_compile"]
-    check("benchmark", [*timing, "--recipe=best_gpu", "--baselines="], timed)
+    check("benchmark", [*COMMAND, *benchmark_arguments("best_gpu", platform)], timed)
     check("kernels", [sys.executable, "benchmarks/kernel_parity.py"], lambda result: result["passed"])
     with tempfile.TemporaryDirectory() as work:
         demo = [*COMMAND, "pipeline", "--recipe=demo", f"--data={work}/data", f"--run_dir={work}/run", "--json"]
         check("demo", demo, lambda result: result["primary"]["jga"] > max(85, result["baseline"]["jga"]))
     if find_spec("torch"):
-        check("baselines", [*timing, "--recipe=best_gpu", "--baselines=tuned", *beside], timed, needed=False)
+        check("baselines", [*COMMAND, *benchmark_arguments("best_gpu", platform, "tuned")], timed, needed=False)
     else:
         (out / "baselines.json").unlink(missing_ok=True)
         summary["baselines"] = {"outcome": "skipped for lack of PyTorch", "seconds": 0}
         (out / "summary.json").write_text(json.dumps(summary, indent=1) + "\n")
-    check("aux_dst", [*timing, "--recipe=gpu", "--baselines="], timed, needed=False)
+    check("aux_dst", [*COMMAND, *benchmark_arguments("gpu", platform)], timed, needed=False)
     print(json.dumps(summary, indent=1))
     sys.exit(any(about["outcome"].startswith("failed") for about in summary.values()))
 
