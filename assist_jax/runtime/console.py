@@ -35,6 +35,8 @@ def shows_progress(function: Callable[Arguments, Result]) -> Callable[Arguments,
         if log.level != logging.NOTSET:
             return function(*arguments, **named)
         handler = logging.NullHandler() if log.hasHandlers() else _BarSafeHandler()
+        # absl gives the root logger a handler when Orbax first logs, and that would print our messages again.
+        propagates, log.propagate = log.propagate, log.propagate and log.hasHandlers()
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:
@@ -42,6 +44,7 @@ def shows_progress(function: Callable[Arguments, Result]) -> Callable[Arguments,
         finally:
             log.setLevel(logging.NOTSET)
             log.removeHandler(handler)
+            log.propagate = propagates
 
     return showing
 
