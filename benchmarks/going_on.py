@@ -17,20 +17,13 @@ from assist_jax.runtime.allocator import keep_freed_memory
 NEW_SERVICES = ("attraction-", "taxi-")
 
 
-def rows(dialogues: list[Dialogue], left_out: tuple[str, ...] = ()) -> list[dict[str, Any]]:
-    """Returns the dialogues as dicts, without the slots whose names begin with one of `left_out`."""
+def without_new_slots(dialogues: list[Dialogue]) -> list[Dialogue]:
+    """Returns the dialogues without the labels of `NEW_SERVICES`."""
     return [
-        {
-            "id": dialogue.id,
-            "turns": [
-                {
-                    "system": turn.system,
-                    "user": turn.user,
-                    "state": {slot: value for slot, value in state.items() if not slot.startswith(left_out)},
-                }
-                for turn, state in zip(dialogue.turns, dialogue.states, strict=True)
-            ],
-        }
+        dialogue.relabelled(
+            {slot: value for slot, value in state.items() if not slot.startswith(NEW_SERVICES)}
+            for state in dialogue.states
+        )
         for dialogue in dialogues
     ]
 
@@ -41,8 +34,8 @@ def main() -> None:
     splits, folder = load_corpus(sys.argv[1]).splits, Path(sys.argv[2])
     folder.mkdir(parents=True)
     train, dev, test = (list(splits[name]) for name in ("train", "dev", "test"))
-    earlier = load_corpus(train=rows(train, NEW_SERVICES), dev=rows(dev, NEW_SERVICES), test=rows(test, NEW_SERVICES))
-    later = load_corpus(train=rows(train[::4]), dev=rows(dev), test=rows(test))
+    earlier = load_corpus(train=without_new_slots(train), dev=without_new_slots(dev), test=without_new_slots(test))
+    later = load_corpus(train=train[::4], dev=dev, test=test)
     runs: dict[str, tuple[Any, dict[str, Any]]] = {
         "first": (earlier, {}),
         "going_on": (later, {"primary_epochs": 1, "init_model": folder / "first" / "primary"}),
