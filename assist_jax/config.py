@@ -159,6 +159,12 @@ class TrainingConfig(Checked):
         1, "Compute each step in this many parts, to save memory.", low=1, high=1024, counts="never"
     )
     remat: bool = setting(False, "Compute each encoder layer again for the gradient, to save memory.", counts="never")
+    optimiser: str = setting(
+        "adamw",
+        "muon moves the hidden layers' matrices by Muon, and the rest by AdamW; give it about twice the rate.",
+        choices=("adamw", "muon"),
+        counts="if_set",
+    )
 
 
 @dataclass(frozen=True)

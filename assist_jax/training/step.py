@@ -19,6 +19,7 @@ from assist_jax.nn.products import matmul_precision
 from assist_jax.trackers.interface import Network
 from assist_jax.trackers.model import Architecture
 from assist_jax.trackers.registry import TRACKERS
+from assist_jax.training.muon import muon_direction, suits_muon
 
 
 class TrainState(NamedTuple):
@@ -92,7 +93,9 @@ def drop_words(batch: Arrays, dropout: Dropout, rate: float, unk_id: jax.Array) 
     return batch | {"token": jnp.where(dropped, unk_id, batch["token"])}
 
 
-def adamw(state: TrainState, gradients: Params, controls: Controls, kind: str, eps_root: float = 0.0) -> TrainState:
+def adamw(
+    state: TrainState, gradients: Params, controls: Controls, kind: str, eps_root: float = 0.0, muon: bool = False
+) -> TrainState:
     """Returns the state after one step of AdamW. Biases and LayerNorm's weights are not decayed.
 
     Args:
@@ -101,17 +104,20 @@ def adamw(state: TrainState, gradients: Params, controls: Controls, kind: str, e
         controls: The learning rates and the weight decay.
         kind: The tracker's name, which decides whether weights outside the encoder decay.
         eps_root: What is added under Adam's square root. To differentiate through the step, make it tiny but not zero.
+        muon: Whether the hidden layers' matrices take Muon's direction instead of Adam's.
     """
     directions, adam = optax.scale_by_adam(eps=1e-6, eps_root=eps_root).update(gradients, state.adam)
     rate = controls.rates[state.adam.count]
 
-    def update(path: tuple[Any, ...], weight: jax.Array, direction: jax.Array) -> jax.Array:
+    def update(path: tuple[Any, ...], weight: Any, direction: Any, mean: Any, gradient: Any) -> Any:
+        if muon and suits_muon(path[-1].key, weight):
+            direction = muon_direction(mean, gradient)
         pretrained = path[0].key in ("encoder", "pooler")
         if path[-1].key not in ("bias", "scale") and (pretrained or TRACKERS[kind].decays_head):
             direction += controls.weight_decay * weight
         return weight - (rate if pretrained else rate * controls.head_rate_scale) * direction
 
-    return TrainState(jax.tree.map_with_path(update, state.params, directions), adam)
+    return TrainState(jax.tree.map_with_path(update, state.params, directions, adam.mu, gradients), adam)
 
 
 def train_step(
@@ -121,7 +127,7 @@ def train_step(
 
     Args:
         architecture: The tracker to train.
-        config: The dropout rates, and the number of parts in which a step is computed.
+        config: The optimiser, the dropout rates, and the number of parts in which a step is computed.
         dtype: The type of the activations. With float32, products are true float32 on every device.
         execution: The attention kernel, and whether layers are computed again for the gradient.
 
@@ -130,7 +136,7 @@ def train_step(
         the state, and runs on whatever mesh its arguments are sharded over.
     """
     rates = (config.dropout, config.attention_dropout, config.word_dropout)
-    return _train_step(architecture, dtype, execution, config.accumulate, *rates)
+    return _train_step(architecture, dtype, execution, config.accumulate, *rates, config.optimiser == "muon")
 
 
 @lru_cache(maxsize=8)
@@ -142,6 +148,7 @@ def _train_step(
     hidden: float,
     attention: float,
     words: float,
+    muon: bool,
 ) -> Any:
     graph, _ = architecture.split(dtype, execution)
 
@@ -157,7 +164,7 @@ def _train_step(
         key = jax.random.fold_in(jax.random.key(controls.seed), state.adam.count)
         with matmul_precision(dtype):
             loss, gradients = _summed(partial(learn, state.params), batch, key, parts)
-        return adamw(state, gradients, controls, architecture.kind), loss
+            return adamw(state, gradients, controls, architecture.kind, muon=muon), loss
 
     return step
 

@@ -104,6 +104,8 @@ class Trainer:
 
 def check_meta(config: TrainingConfig, scheme: str) -> None:
     """Refuses the settings that MetaASSIST's step cannot follow."""
+    if config.optimiser != "adamw":
+        raise UserError(f"--alpha={scheme} looks ahead through a step of AdamW; pass --optimiser=adamw")
     if config.accumulate > 1 or config.remat or config.attention not in ("auto", "plain"):
         raise UserError(
             f"--alpha={scheme} cannot use --accumulate, --remat or a fused --attention; lower --batch_size instead"
