@@ -266,6 +266,12 @@ class RunConfig(Checked):
         "",
         "A trained model's folder. Stages go on from it, with any new slots and values, instead of from the encoder.",
     )
+    rounds: int = setting(
+        1,
+        "Times that the corpus is relabelled. In a later round both models go on from the last round's primary one.",
+        low=1,
+        high=5,
+    )
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":

@@ -40,6 +40,9 @@ def execute(run: Run, plan: Plan) -> None:
 
 def train_stage(run: Run, stage: Stage) -> Summary:
     """Trains one stage into its model folder, after the stage that it starts from, and returns how that went."""
+    earlier = stage.earlier_teachers
+    if stage.writes_labels or not all(run.labels_path(teacher).exists() for teacher in earlier):
+        execute(run, earlier[-1:])
     for teacher in stage.teachers:
         PseudoLabels(run, teacher).check_current()
     provenance, name = stage_provenance(run, stage), run.stored_name(stage)

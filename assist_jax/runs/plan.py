@@ -47,6 +47,8 @@ class Stage:
     """Whether its model goes on to write pseudo labels for `train`."""
     outside_labels: str = ""
     """A file of another model's labels, which it mixes in as it would a teacher's."""
+    earlier_round: int | None = None
+    """The number of its round, counted from 1, if a later round follows."""
 
     @property
     def mixes_labels(self) -> bool:
@@ -62,6 +64,11 @@ class Stage:
     def teachers(self) -> list["Stage"]:
         """The stages whose pseudo labels it depends on: its own teacher, or that of the stage which it refines."""
         return self.start.teachers if self.start and self.refines else [self.teacher] if self.teacher else []
+
+    @property
+    def earlier_teachers(self) -> list["Stage"]:
+        """The teachers that it depends on and that are not of the last round, from the first round on."""
+        return [stage for stage in lineage(self) if stage.earlier_round and stage.writes_labels and stage is not self]
 
     @property
     def learns_from_clean(self) -> bool:
@@ -89,6 +96,8 @@ def assist_stages(config: RunConfig) -> dict[str, Stage]:
     aux = _auxiliary(config, baseline)
     # A fresh tracker on alpha * loss(pseudo labels) + (1 - alpha) * loss(noisy labels).
     primary = _primary(config, teacher=aux)
+    for number in range(1, config.rounds if primary.teacher else 1):
+        aux, primary = _next_round(aux, primary, number)
     return {"baseline": baseline, "aux": aux, "primary": _finished(primary)}
 
 
@@ -113,7 +122,7 @@ def without_clean_set(config: RunConfig, dialogues: int) -> RunConfig:
 
     The primary model starts from the encoder, and gets the epochs of the stages that it would have started from.
     """
-    stages = with_starts([assist_stages(config)["primary"]])
+    stages = with_starts([assist_stages(config.changed(rounds=1))["primary"]])
     return config.changed(
         primary_epochs=sum(stage.epochs for stage in stages if "train" in stage.splits),
         alpha=config.alpha if config.pseudo_labels else 0.0,
@@ -130,13 +139,14 @@ def lineage(stage: Stage) -> list[Stage]:
 
 
 def with_starts(plan: Plan) -> Iterator[Stage]:
-    """Yields a plan's stages, each after the stages that it starts from, and each once."""
+    """Yields a plan's stages, each after those of earlier rounds and those that it starts from, and each once."""
     seen: set[str] = set()
 
     def visit(stage: Stage) -> Iterator[Stage]:
         if stage.name not in seen:
             seen.add(stage.name)
-            yield from visit(stage.start) if stage.start else ()
+            for before in filter(None, (*stage.earlier_teachers, stage.start)):
+                yield from visit(before)
             yield stage
 
     for stage in plan:
@@ -180,14 +190,27 @@ def _primary(config: RunConfig, teacher: Stage) -> Stage:
     if settings.alpha:  # At 0 it is the plain baseline, which needs no auxiliary model.
         links |= {"outside_labels": settings.pseudo_labels} if settings.pseudo_labels else {"teacher": teacher}
         flags |= set_flags(settings, "pseudo_state_share")
-        alike = (tracker, _architecture(settings)) == (_plain(teacher.tracker), _architecture(teacher.settings))
-        if settings.primary_init == "aux" and alike:
+        if settings.primary_init == "aux" and _are_alike(teacher, tracker, settings):
             links["start"], flags["primary_init"] = teacher, "aux"
     if settings.alpha in META_SCHEMES:
         flags |= set_flags(settings, "meta_learning_rate", "meta_batch_size")
     splits = ("train", "clean") if settings.train_on_clean else ("train",)
     schedule = (settings.primary_epochs, settings.primary_learning_rate)
     return _stage("primary", "primary", tracker, settings, *schedule, splits, flags, **links)
+
+
+def _next_round(aux: Stage, primary: Stage, number: int) -> tuple[Stage, Stage]:
+    """Returns the two stages that follow these two of round `number`, and that take over their names."""
+    if not _are_alike(aux, primary.tracker, primary.settings):
+        raise UserError(
+            "--rounds starts the auxiliary model from the primary one, so both need the same tracker, encoder and "
+            "input; a corrector counts as read_once"
+        )
+    teacher = replace(aux, name=f"aux_{number}", earlier_round=number)
+    start = teacher if primary.start is aux else primary.start
+    student = replace(primary, name=f"primary_{number}", earlier_round=number, teacher=teacher, start=start)
+    aux = replace(aux, start=student, flags={**aux.flags, "rounds": number + 1})
+    return aux, replace(primary, start=student, teacher=aux, flags={**primary.flags, "rounds": number + 1})
 
 
 def _finished(primary: Stage) -> Stage:
@@ -232,6 +255,11 @@ def _stage(
 def _plain(tracker: str) -> str:
     """Returns the kind of tracker whose weights this kind starts from, and can pass on."""
     return "read_once" if tracker == "corrector" else tracker
+
+
+def _are_alike(aux: Stage, tracker: str, settings: RunConfig) -> bool:
+    """Tells whether an auxiliary model and a tracker with these settings can start from each other."""
+    return (tracker, _architecture(settings)) == (_plain(aux.tracker), _architecture(aux.settings))
 
 
 def _architecture(settings: RunConfig) -> dict[str, Any]:

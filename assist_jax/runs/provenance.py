@@ -27,6 +27,7 @@ _FINGERPRINTS = {
     "schema": "other candidates",
     "baseline_id": "another baseline",
     "aux_id": "another auxiliary model",
+    "primary_id": "another earlier round",
     "init_model_id": "another --init_model",
     "pseudo_labels": "other pseudo labels",
 }

@@ -91,7 +91,8 @@ class Run:
 
     def labels_path(self, teacher: Stage) -> Path:
         """Returns where the pseudo labels of a stage's model are, or will be."""
-        return self.folder / "pseudo_labels.jsonl"
+        ending = f"_{teacher.earlier_round}" if teacher.earlier_round else ""
+        return self.folder / f"pseudo_labels{ending}.jsonl"
 
     def stage(self, name: str) -> Stage:
         """Returns the stage that a value of `--stage` names."""

@@ -45,7 +45,7 @@ def _status(run: Run, stage: Stage) -> str:
     folder = run.model_folder(stage)
     if not (folder.exists() or any(run.folder.glob(f"checkpoints/{stage.family}-*"))):
         return TO_DO  # This needs no encoder, which might have to be downloaded.
-    if any(_label_status(run, teacher) != DONE for teacher in stage.teachers):
+    if any(_label_status(run, teacher) != DONE for teacher in (*stage.earlier_teachers, *stage.teachers)):
         return "waits for new pseudo labels" if folder.exists() else TO_DO
     try:
         provenance = stage_provenance(run, stage)
