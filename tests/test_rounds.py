@@ -6,6 +6,7 @@ import pytest
 from support import small_config, small_run
 
 from assist_jax import UserError
+from assist_jax.auditing.models import audit_models
 from assist_jax.config import RunConfig
 from assist_jax.runs.assist import run_assist
 from assist_jax.runs.executor import train_stage
@@ -59,6 +60,8 @@ def test_two_rounds_run_stage_by_stage_and_are_then_done(data, tmp_path):
     results = run_assist(run)
     assert results["primary"]["trained_with"]["rounds"] == 2
     assert {path.name for path in tmp_path.glob("*.jsonl")} == {"pseudo_labels_1.jsonl", "pseudo_labels.jsonl"}
+    judges = [Model.load(tmp_path / name).params for name in ("primary", "aux", "aux_1")]
+    assert jax.tree.all(jax.tree.map(np.array_equal, [model.params for model in audit_models(run)[0]], judges))
     (tmp_path / "pseudo_labels_1.jsonl").unlink()
     assert train_stage(run, run.stages["primary"]) == results["primary"]["training"]
     with pytest.raises(UserError, match=r"--rounds=2 \(now 1\)"):

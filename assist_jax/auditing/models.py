@@ -9,8 +9,12 @@ from assist_jax.trackers.model import Model
 
 
 def audit_models(run: Run) -> tuple[list[Model], list[Dialogue]]:
-    """Returns the run's primary and auxiliary models, as far as it has them, and their held-out clean dialogues."""
-    stages = [run.stages[name] for name in ("primary", "aux") if run.model_folder(run.stages[name]).exists()]
+    """Returns the run's primary and auxiliary models, as far as it has them, and their held-out clean dialogues.
+
+    The auxiliary models of earlier rounds count too. They have another start than the last two, and so err elsewhere.
+    """
+    primary, aux = run.stages["primary"], run.stages["aux"]
+    stages = [stage for stage in (primary, aux, *primary.earlier_teachers) if run.model_folder(stage).exists()]
     if not stages:
         raise UserError(f"{run.folder} holds no trained model; run assist-jax pipeline with the same flags first")
     share = min(trained_settings(run, stage)["origin"]["heldout_share"] for stage in stages)
