@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from assist_jax import aliases
 from assist_jax.errors import UserError
 
 if TYPE_CHECKING:
@@ -91,8 +90,6 @@ _HOMES = {
     "scoring.in_memory": ("score_states",),
     "trackers.registry": ("register_tracker",),
 }
-
-aliases.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.intake import read_corpus
 from assist_jax.corpus.multiwoz_text import normalise_text
-from assist_jax.corpus.prepared import read_splits
 from assist_jax.corpus.readers import read_file
 from assist_jax.encoders.loading import load_encoder
 
@@ -30,7 +30,8 @@ def count_equal(encode: Callable[[Sequence[str]], list[list[int]]], ours: list[s
 
 def main() -> None:
     """Counts the raw utterances that equal their processed copies, and the processed ones that stay unchanged."""
-    processed = {d.id.removesuffix(".json"): d for split in read_splits(sys.argv[2], {}).values() for d in split}
+    parts = read_corpus(sys.argv[2], {}).values()
+    processed = {d.id.removesuffix(".json"): d for part in parts for d in part.dialogues}
     pairs = [(d, processed.get(d.id.removesuffix(".json"))) for d in read_file(Path(sys.argv[1]))]
     both = [(raw, done) for raw, done in pairs if done and len(raw.turns) == len(done.turns)]
     raw, wanted = (utterances(side) for side in zip(*both, strict=True))

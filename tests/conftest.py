@@ -31,10 +31,9 @@ elif hasattr(os, "sched_setaffinity") and len(os.sched_getaffinity(0)) == int(os
 import filelock
 import pytest
 from hypothesis import settings
-from support import optimised_stages, small_config, small_run
+from support import optimised_stages, read_splits, small_config, small_run, write_prepared
 
 from assist_jax.corpus import demo
-from assist_jax.corpus.prepared import read_splits, write_prepared
 from assist_jax.runs.assist import run_assist
 from assist_jax.runtime.devices import keep_compilations
 

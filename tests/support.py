@@ -22,15 +22,18 @@ from assist_jax.__main__ import main
 from assist_jax.commands import app
 from assist_jax.config import ModelConfig, RunConfig
 from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.corpus.intake import read_corpus
+from assist_jax.corpus.prepared import corpus_schema, save_prepared
 from assist_jax.corpus.schema import build_schema
 from assist_jax.encoders.cache import build_cache
 from assist_jax.encoders.loading import load_encoder
 from assist_jax.runs import executor
 from assist_jax.runs.evaluation import evaluate
-from assist_jax.runs.executor import slot_value_cache, train_stage
+from assist_jax.runs.executor import train_stage
 from assist_jax.runs.labelling import write_labels
 from assist_jax.runs.provenance import stage_provenance
 from assist_jax.runs.run import Run
+from assist_jax.runs.starting import slot_value_cache
 from assist_jax.runs.training_data import training_data
 from assist_jax.runtime.console import log
 from assist_jax.runtime.devices import Devices
@@ -67,6 +70,16 @@ def small_run(config, devices=1):
 
 def small_flags(data, run_dir):
     return [f"--{name}={value}" for name, value in {**SMALL, "data": data, "run_dir": run_dir}.items()]
+
+
+def read_splits(corpus, files):
+    return {split: part.dialogues for split, part in read_corpus(corpus, files).items()}
+
+
+def write_prepared(out, splits, candidates="train_dev", schema_file=None, overwrite=False):
+    schema = corpus_schema(splits, candidates, schema_file, 0.0)
+    save_prepared(out, splits, schema, overwrite, [schema_file])
+    return schema
 
 
 def command(*arguments, cwd=None, wait=True, output=subprocess.DEVNULL, **environment):

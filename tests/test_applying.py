@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import dialogue
+from support import dialogue, write_prepared
 
 from assist_jax import UserError
 from assist_jax.api.auditing import apply_review
@@ -14,7 +14,7 @@ from assist_jax.auditing.decisions import fingerprint
 from assist_jax.auditing.history import read_history, settled_in
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.prepared import Prepared, write_prepared
+from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file
 
 STORED = Path(__file__).parent / "stored" / "v1"

@@ -12,7 +12,7 @@ from support import SMALL, dialogue, invoke, one_device, small_flags
 from assist_jax import UserError
 from assist_jax.api.auditing import apply_review, find_label_errors
 from assist_jax.auditing.calibration import PRIOR, fit_weights, scores
-from assist_jax.auditing.decisions import read_decisions
+from assist_jax.auditing.decisions import read_review
 from assist_jax.auditing.disagreements import Disagreement, Evidence, disagreements_in
 from assist_jax.auditing.fixes import apply_fixes
 from assist_jax.auditing.predictions import Predictions
@@ -122,7 +122,8 @@ def test_labels_for_other_slots_are_refused(finished):
 def applied(tmp_path, labels, *lines):
     (tmp_path / "d.jsonl").write_text("\n".join(json.dumps({"id": "d", "slot": "area", **line}) for line in lines))
     return [
-        state.get("area") for state in apply_fixes([areas(*labels)], read_decisions(tmp_path / "d.jsonl"))[0][0].states
+        state.get("area")
+        for state in apply_fixes([areas(*labels)], read_review(tmp_path / "d.jsonl").decisions)[0][0].states
     ]
 
 

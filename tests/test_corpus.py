@@ -8,13 +8,13 @@ import zipfile
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import dialogue
+from support import dialogue, read_splits, write_prepared
 
 from assist_jax import UserError
 from assist_jax.corpus import demo, jsonl, sources
 from assist_jax.corpus.dialogue import Dialogue, Turn, count_turns
 from assist_jax.corpus.folds import run_schema, split_clean
-from assist_jax.corpus.prepared import Prepared, read_splits, write_prepared
+from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file, read_source
 
 TSV = (

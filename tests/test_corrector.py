@@ -5,13 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import invoke, random_model, small_config, small_flags, small_run, states_of, training_data_of
+from support import (
+    invoke,
+    random_model,
+    small_config,
+    small_flags,
+    small_run,
+    states_of,
+    training_data_of,
+    write_prepared,
+)
 
 from assist_jax import UserError
 from assist_jax.config import RunConfig
 from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.prepared import write_prepared
 from assist_jax.metrics.scores import score
 from assist_jax.reports.run_tables import scores_table
 from assist_jax.runs.assist import run_assist

@@ -12,7 +12,7 @@ from support import ROOT, command, one_device, optimised
 
 import assist_jax
 from assist_jax.corpus import demo
-from assist_jax.runs import executor, results
+from assist_jax.runs import executor
 from assist_jax.trackers.turn_by_turn import predictor
 
 EPOCHS = 2  # Half of the recipe's, for the baseline and the primary model, which take most of the demo's time.
@@ -46,7 +46,7 @@ def test_the_wheel_runs_the_demo_offline_and_assist_wins(home, printed):
     assert all(words in printed for words in ("generated", "auxiliary", "baseline (alpha=0)", "ASSIST is ahead"))
     stored = json.loads((home / "runs" / "demo" / "results.json").read_text())
     assert stored["primary"]["jga"] > max(85, stored["baseline"]["jga"] + 5)
-    assert all(stored[stage]["training"]["real_token_share"] >= 0.9 for stage in results.STAGES)
+    assert all(stored[stage]["training"]["real_token_share"] >= 0.9 for stage in ("aux", "baseline", "primary"))
     assert stored["label"]["real_token_share"] >= 0.9
     assert 1 <= len(list(home.glob("compiled/jit_step*"))) <= 2
 

@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import pytest
 from samples import LAYOUTS, OWN, convlab, lines, ours, pretty, raw, sgd, table
-from support import ROOT, command, dialogue
+from support import ROOT, command, dialogue, write_prepared
 
 from assist_jax import UserError
 from assist_jax.corpus import demo, downloads
 from assist_jax.corpus.intake import read_corpus
 from assist_jax.corpus.options import SplitOptions
-from assist_jax.corpus.prepared import Prepared, write_prepared
+from assist_jax.corpus.prepared import Prepared
 
 TEN = [dialogue(f"d{i}", {"Shop-Name": f"v{i % 3}"}) for i in range(10)]
 

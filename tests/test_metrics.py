@@ -7,11 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_metrics import harmonic, plain_scores, plain_traits
-from support import dialogue
+from support import dialogue, read_splits
 
 from assist_jax import score_states
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.prepared import read_splits
 from assist_jax.metrics.analysis import TRAITS, correlations, per_dialogue
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.scores import score

@@ -14,6 +14,7 @@ from support import (
     small_run,
     train,
     turn_tokens,
+    write_prepared,
 )
 
 from assist_jax import Tracker
@@ -21,7 +22,6 @@ from assist_jax.batching.examples import Context
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.multiwoz_text import normalise_text
-from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.schema import build_schema
 from assist_jax.corpus.swaps import choose_swaps, swapped
 from assist_jax.trackers.registry import TRACKERS

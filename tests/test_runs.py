@@ -16,12 +16,12 @@ from support import (
     states_of,
     train,
     training_data_of,
+    write_prepared,
 )
 
 from assist_jax import UserError
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn, count_turns
-from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.runs import executor, labelling, results, starting
 from assist_jax.runs.assist import run_assist

@@ -13,7 +13,7 @@ from assist_jax import UserError, score_states
 from assist_jax.config import METRICS, ScoringConfig
 from assist_jax.corpus import json_stream
 from assist_jax.corpus.sources import Source
-from assist_jax.scoring import json_items, layouts
+from assist_jax.scoring import layouts
 from assist_jax.scoring.leaderboard import leaderboard
 from assist_jax.scoring.systems import score_files
 
@@ -276,7 +276,7 @@ def test_any_json_streams_as_it_parses_and_is_read_or_refused(content, indent, c
     text = json.dumps(content, indent=indent)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_stream, "_CHUNK", chunk)
-        assert dict(json_items.json_items(source(text))) == content
+        assert dict(json_stream.json_items(source(text))) == content
     with contextlib.suppress(UserError):
         layouts._read_keyed(source(text))
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import invoke, one_device
+from support import invoke, one_device, write_prepared
 
 from assist_jax import UserError, fit, load_corpus, score_predictions, train_model
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.prepared import Prepared, write_prepared
+from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import About
 from assist_jax.metrics.frames import Services, frame_scores, similarity
 from assist_jax.metrics.states import States

@@ -14,12 +14,12 @@ from support import (
     small_run,
     states_of,
     train,
+    write_prepared,
 )
 
 from assist_jax import Tracker
 from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.prepared import write_prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.runs.pseudo_labels import PseudoLabels
 

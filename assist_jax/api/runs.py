@@ -7,7 +7,7 @@ from typing import Any
 from assist_jax.api.corpora import Corpus, load_corpus
 from assist_jax.config import RunConfig
 from assist_jax.errors import UserError
-from assist_jax.reports.run_tables import intake_table
+from assist_jax.reports.corpus_tables import intake_table
 from assist_jax.runtime.console import log
 from assist_jax.settings import Settings
 

@@ -107,8 +107,8 @@ def embed_schema(corpus: Any = None, *, recipe: Location | None = None, **flags:
         The cache's `path`, and its numbers of `slots` and distinct `values`.
     """
     config = run_config(Settings(recipe, **flags), corpus)
-    from assist_jax.runs.executor import slot_value_cache
     from assist_jax.runs.opening import open_run
+    from assist_jax.runs.starting import slot_value_cache
 
     with open_run(config) as run:
         cache = slot_value_cache(run, run.stages["primary"].settings)

@@ -130,16 +130,6 @@ def check_destination(audited: Audited, out: Path, overwrite: bool, inputs: Inpu
         _require_free(out, overwrite)
 
 
-def write_corrected(audited: Audited, out: Path, dialogues: list[Dialogue], overwrite: bool) -> None:
-    """Stores a copy of the `audited` corpus at `out`, with `dialogues` in place of those that were audited."""
-    check_destination(audited, out, overwrite, audited.inputs)
-    if audited.schema:
-        splits = corrected_splits(audited, dialogues)
-        save_folder(out, splits, corrected_schema(audited, splits), Review(), overwrite, audited.inputs)
-    else:
-        save_file(out, dialogues, [], Review(), overwrite, audited.inputs)
-
-
 def clean_ids_path(out: Path) -> Path:
     """Returns the file for `--clean_ids` that belongs to the corrected file `out`."""
     return out.with_name(f"{out.stem}.clean_ids.json")

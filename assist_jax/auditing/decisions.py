@@ -93,11 +93,6 @@ def review_of(records: Iterable[Any]) -> Review:
     return _review((f"decisions[{index}]", line) for index, line in enumerate(lines))
 
 
-def read_decisions(path: Path) -> list[Decision]:
-    """Returns the decisions on single labels that the file at `path` holds."""
-    return list(read_review(path).decisions)
-
-
 def _review(lines: Iterable[tuple[str, Any]]) -> Review:
     decisions, checked = dict[tuple[str, str, int, str], Decision](), dict[tuple[str, str], CheckedDialogue]()
     for where, line in label_studio.as_decision_lines(lines):

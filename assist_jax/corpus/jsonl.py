@@ -8,7 +8,6 @@ from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.fields import Fields, holds_text, names_for
-from assist_jax.corpus.json_stream import DECODER as DECODER
 from assist_jax.corpus.layouts.base import first_item, in_speaking_order, read_dialogues
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, part, read_records, text

@@ -14,8 +14,7 @@ from assist_jax.corpus.collection import Part
 from assist_jax.corpus.declared import for_multiwoz, read_declared
 from assist_jax.corpus.described import read_described, schema_files
 from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs, require_states
-from assist_jax.corpus.intake import SPLITS as SPLITS
-from assist_jax.corpus.intake import read_corpus
+from assist_jax.corpus.intake import SPLITS
 from assist_jax.corpus.multiwoz import SLOTS, are_its_ids
 from assist_jax.corpus.multiwoz_rules import usual_id
 from assist_jax.corpus.readers import only_source, read_file
@@ -30,25 +29,6 @@ Splits = dict[str, list[Dialogue]]
 NOISY_DEV = "noisy_dev"
 STORED_SPLITS = (*SPLITS, NOISY_DEV)
 """All that a prepared folder can hold."""
-
-
-def read_splits(corpus: str | None, files: Mapping[str, str]) -> Splits:
-    """Reads a corpus (a path, a name or `demo`), and takes any split that `files` names from there instead."""
-    return {split: part.dialogues for split, part in read_corpus(corpus, files).items()}
-
-
-def write_prepared(
-    out: Path,
-    splits: Splits,
-    candidates: str = "train_dev",
-    schema_file: str | None = None,
-    overwrite: bool = False,
-    label_noise: float = 0.0,
-) -> Schema:
-    """Writes `splits` as a prepared folder, as `corpus_schema` and `save_prepared` do, and returns its schema."""
-    schema = corpus_schema(splits, candidates, schema_file, label_noise)
-    save_prepared(out, splits, schema, overwrite, [schema_file])
-    return schema
 
 
 def corpus_schema(

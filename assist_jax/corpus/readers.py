@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from assist_jax.corpus import jsonl, star_tsv
+from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.discovery import by_name
 from assist_jax.corpus.in_memory import source_of
 from assist_jax.corpus.layouts import (
     camrest,
@@ -58,7 +57,7 @@ class Format(NamedTuple):
 _OURS = "id=id, system=system, user=user, state=state"
 _WOZ = "id=dialogue_idx, system=system_transcript, user=transcript, state="
 _SGD = "id=dialogue_id, speaker=speaker, text=utterance, state="
-_TABLE = Format("STAR TSV", star_tsv.recognises, table.read)
+_TABLE = Format("STAR TSV", table.recognises, table.read)
 _WORKBOOK = Format("workbook", lambda _: False, workbook.read)
 FORMATS = (
     Format("chat log", is_json, chat.read, chat.is_named),
@@ -194,15 +193,6 @@ def only_source(path: Path) -> Source:
     if len(sources) != 1:
         raise UserError(f"{path} holds {len(sources)} files; name the one to read")
     return sources[0]
-
-
-def find_splits(path: Path) -> dict[str, Source]:
-    """Returns the train, dev and test files of a folder or zip that has one file for each, found by their names."""
-    found = by_name(list_sources(path), path)
-    for split, sources in found.items():
-        if split and len(sources) > 1:
-            raise UserError(f"{path} holds several {split} files ({some(s.name for s in sources)}); name one")
-    return {split: sources[0] for split, sources in found.items() if split}
 
 
 def distinct(dialogues: Iterable[Dialogue], name: str, notes: Notes, keep_empty: bool = False) -> list[Dialogue]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from assist_jax.corpus.declared import declared_values
-from assist_jax.corpus.declared import read_declared as read_declared
 from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
 from assist_jax.errors import UserError
 from assist_jax.storage import digest, read_json, reading, write_json

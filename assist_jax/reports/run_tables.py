@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from assist_jax.reports.corpus_tables import corpus_table as corpus_table
-from assist_jax.reports.corpus_tables import intake_table as intake_table
-from assist_jax.reports.corpus_tables import noise_note as noise_note
+from assist_jax.reports.corpus_tables import noise_note
 from assist_jax.reports.score_tables import frames_line
 from assist_jax.reports.table import Cell, Table
 

@@ -11,7 +11,6 @@ from assist_jax.runs.plan import Plan, Stage, with_starts
 from assist_jax.runs.provenance import Provenance, outdated, stage_provenance
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
-from assist_jax.runs.starting import slot_value_cache as slot_value_cache
 from assist_jax.runs.starting import starting_model
 from assist_jax.runs.training_data import check_training_data, training_data
 from assist_jax.runs.validation import Validation

@@ -16,7 +16,6 @@ from assist_jax.storage import digest, read_json, write_json
 from assist_jax.storage.ownership import check_file
 from assist_jax.trackers.model import read_settings
 
-STAGES = ("aux", "baseline", "primary")
 GAINS = {"baseline": "assist_gain", "aux": "gain_over_aux", "finetuned": "gain_over_finetuned"}
 """The models that the primary one is compared with, and the key of each paired difference."""
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "transformers", "tokenizers")

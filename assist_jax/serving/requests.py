@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Turn
+from assist_jax.corpus.json_stream import DECODER
 from assist_jax.corpus.records import Malformed, each, part
 from assist_jax.inference.given import value_confidence_of
 from assist_jax.runtime.console import log
@@ -69,7 +70,7 @@ async def read_turns(request: Request) -> list[Turn]:
 async def read_request(request: Request) -> Asked:
     """Returns what a request asks. A bad one raises an `HTTPException` with a 4xx status."""
     try:
-        record = jsonl.DECODER.decode((await _body(request)).decode("utf-8-sig"))
+        record = DECODER.decode((await _body(request)).decode("utf-8-sig"))
         listed = part(record, "turns", list)
         if len(listed) > MOST_TURNS:
             raise HTTPException(413, f"the dialogue has {len(listed)} turns; send the last {MOST_TURNS} at most")

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from assist_jax.corpus import multiwoz
-from assist_jax.reports.run_tables import noise_note, trial_note
+from assist_jax.reports.corpus_tables import noise_note
+from assist_jax.reports.run_tables import trial_note
 from assist_jax.runs.evaluation import closing_split
 from assist_jax.runs.run import Run
 from assist_jax.storage.ownership import check_study_folder

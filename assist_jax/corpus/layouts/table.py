@@ -15,6 +15,7 @@ from assist_jax.corpus.layouts.table_roles import is_unspoken, with_roles_from_c
 from assist_jax.corpus.layouts.table_rows import Header, find_header, read_rows, turn_number
 from assist_jax.corpus.multiwoz import BOOLEANS, are_its_ids, standard_slot
 from assist_jax.corpus.multiwoz_rules import cleaned
+from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.records import Malformed, labelled_turn
 from assist_jax.corpus.sources import Source
 from assist_jax.corpus.state_forms import flat_state
@@ -23,6 +24,11 @@ from assist_jax.errors import UserError
 _ROW_NUMBERS = re.compile(r"Unnamed: \d+")
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _ROUNDED = "a spreadsheet has rounded the id, and may have given it to several dialogues; export the ids as text"
+
+
+def recognises(head: str) -> bool:
+    """Tells whether `head`, the start of a file, holds a table's header."""
+    return find_header(enumerate(head.splitlines(), start=1), TableOptions()) is not None
 
 
 def kind_of(header: Header | None) -> str | None:

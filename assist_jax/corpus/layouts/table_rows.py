@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from assist_jax.corpus.fields import names_for
-from assist_jax.corpus.fields import plain as plain
+from assist_jax.corpus.fields import names_for, plain
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.sources import MAX_LINE_CHARACTERS, Source
 from assist_jax.errors import UserError, some
