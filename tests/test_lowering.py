@@ -11,17 +11,19 @@ import optax
 import pytest
 from flax import nnx
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
-from support import ADDITIONS, labelled, random_model
+from support import ADDITIONS, ROOT, labelled, random_model
 
+from assist_jax import Tracker
 from assist_jax.config import ModelConfig, TrainingConfig
 from assist_jax.corpus import demo
 from assist_jax.encoders.bert import BertShape
 from assist_jax.encoders.loading import split_bert
+from assist_jax.inference import tracker
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.fused import has_pallas
 from assist_jax.nn.kernels import Execution, Kernel
 from assist_jax.runtime.devices import Devices
-from assist_jax.trackers.model import Architecture
+from assist_jax.trackers.model import Architecture, Model
 from assist_jax.trackers.turn_by_turn.predictor import predict_step
 from assist_jax.training.batches import Batches
 from assist_jax.training.meta import Meta, initial_meta_state, meta_step
@@ -134,6 +136,31 @@ def test_the_other_trackers_and_their_meta_step_lower_too(kind):
         (predict_step(model.architecture, jnp.bfloat16), (model.params, model.constants, batch)),
     ):
         assert "xbf16>" in jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).mlir_module()
+
+
+@pytest.mark.parametrize("model", ["v1/run/primary", "v2/stopped/rounds/primary_1", "v2/models/copying"])
+def test_what_a_tracker_compiles_on_a_gpu_lowers_for_cuda_and_tpu(model, monkeypatch):
+    """A GPU calls its platform `gpu`, while JAX lowers for it as `cuda`."""
+    gpu, programs, make = Devices(jax.devices()[:1]), [], Model.predictor
+    gpu.platform = "gpu"
+
+    def lowering_predictor(*arguments, **options):
+        predictor = make(*arguments, **options)
+        step = predictor._step
+
+        def lower(*arguments):
+            lowered = step.trace(*arguments).lower(lowering_platforms=("cuda", "tpu"))
+            programs.append(lowered.as_text())
+            return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)
+
+        predictor._step = lower
+        return predictor
+
+    monkeypatch.setattr(tracker, "Devices", lambda _: gpu)
+    monkeypatch.setattr(Model, "predictor", lowering_predictor)
+    Tracker.load(ROOT / "tests" / "stored" / model)
+    assert len(set(programs)) >= 2, "a shape for whole dialogues, and one for live turns"
+    assert all("stablehlo.dot_general" in program and "callback" not in program for program in programs)
 
 
 def test_float32_training_asks_for_true_float32_in_every_product():

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from assist_jax.corpus.catalogue import Catalogue, CatalogueLike
 from assist_jax.corpus.described import read_described, schema_files
 from assist_jax.corpus.dialogue import Turn
@@ -14,7 +12,6 @@ from assist_jax.corpus.in_memory import source_of
 from assist_jax.corpus.readers import only_source
 from assist_jax.corpus.schema import service_of
 from assist_jax.corpus.sources import Source
-from assist_jax.runtime.devices import keep_compilations
 from assist_jax.storage.buckets import local_model
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.new_slots import require_copying, with_slots
@@ -22,9 +19,7 @@ from assist_jax.trackers.new_slots import require_copying, with_slots
 SchemaLike = str | os.PathLike[str] | Source | Mapping[str, Any] | list[Any]
 
 
-def load_model(
-    location: str | os.PathLike[str], keep_programs: bool = False, schema: SchemaLike | None = None
-) -> Model:
+def load_model(location: str | os.PathLike[str], schema: SchemaLike | None = None) -> Model:
     """Reads a model folder from a disk or a bucket.
 
     Left to itself, JAX takes three quarters of a GPU's memory when it starts. Tracking needs far less, so if JAX has
@@ -32,15 +27,12 @@ def load_model(
 
     Args:
         location: The folder.
-        keep_programs: Whether to keep what is traced and compiled in the user's cache folder, for the next start.
         schema: Further slots and candidates: a JSON file, its content, or a corpus that holds schema.json files.
     """
     described = None if schema is None else read_described(_schema_sources(schema))
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if keep_programs and jax.config.values["jax_compilation_cache_dir"] is None:
-        keep_compilations()
     with local_model(os.fspath(location)) as folder:
-        model = Model.load(folder, keep_programs)
+        model = Model.load(folder)
     return model if described is None else with_slots(model, described)
 
 

@@ -18,7 +18,7 @@ from assist_jax.corpus.records import Malformed, each, part
 from assist_jax.errors import UserError, some
 from assist_jax.inference.given import known_states, value_confidence_of
 from assist_jax.inference.loading import SchemaLike, checked_catalogues, load_model, tokens_of, unknown_services
-from assist_jax.runtime.devices import Devices
+from assist_jax.runtime.devices import Devices, keep_compilations
 from assist_jax.runtime.pauses import pause
 from assist_jax.storage import FORMAT_VERSIONS, check_version
 from assist_jax.trackers.model import Model
@@ -52,7 +52,9 @@ class Tracker:
             catalogue: Values that join the candidates in every dialogue: a dict of lists, a JSON file or a `Catalogue`.
             schema: Further slots, which need not have been trained: a dict, or a JSON file.
         """
-        return cls(load_model(folder, keep_programs=True, schema=schema), catalogue)
+        if jax.config.values["jax_compilation_cache_dir"] is None:
+            keep_compilations()
+        return cls(load_model(folder, schema), catalogue)
 
     @property
     def slots(self) -> dict[str, tuple[str, ...]]:

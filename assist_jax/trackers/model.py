@@ -22,14 +22,13 @@ from assist_jax.errors import UserError
 from assist_jax.nn.kernels import PLAIN, Case, Execution
 from assist_jax.runtime.console import log
 from assist_jax.runtime.devices import Devices
-from assist_jax.runtime.programs import kept
 from assist_jax.storage import file_digest, read_json, reading, replacing, write_json
 from assist_jax.storage.arrays import load_arrays, save_arrays
 from assist_jax.storage.formats import require_model_folder
 from assist_jax.storage.ownership import MODEL_CARD, check_model_folder, copy_files
 from assist_jax.trackers.interface import Inputs, TrackerSpec
 from assist_jax.trackers.predictor import Predictor
-from assist_jax.trackers.registry import TRACKERS, is_built_in, spec_of
+from assist_jax.trackers.registry import TRACKERS, spec_of
 from assist_jax.trackers.value_confidence import Calibration
 
 _ADVICE = "copy the whole model folder again, or train it again with --overwrite"
@@ -105,8 +104,6 @@ class Model:
     schema: Schema
     cache: Cache
     calibration: Calibration = dataclasses.field(default_factory=Calibration)
-    keeps_programs: bool = False
-    """Whether its predictors keep their traced programs for later processes. They must then be on one device."""
 
     @classmethod
     def fresh(
@@ -181,14 +178,8 @@ class Model:
             copy_files(added, folder, draft)
 
     @classmethod
-    def load(cls, folder: Path, keep_programs: bool = False) -> "Model":
-        """Reads a model folder, whatever devices wrote it.
-
-        Args:
-            folder: The folder.
-            keep_programs: Whether to keep what is traced, for a quicker start next time. A registered tracker is
-                traced at every start, since a change to its code would go unnoticed.
-        """
+    def load(cls, folder: Path) -> "Model":
+        """Reads a model folder, whatever devices wrote it."""
         settings = read_settings(folder)
         with reading(folder / "settings.json", _ADVICE):
             stored = settings["architecture"]
@@ -205,12 +196,10 @@ class Model:
         cache = Cache.load(folder / "cache.safetensors", _ADVICE)
         if [len(values) + 1 for values in schema.values.values()] != (cache.rows >= 0).sum(axis=1).tolist():
             raise UserError(f"{folder / 'schema.json'} does not match the model's cache; {_ADVICE}")
-        keeps = keep_programs and is_built_in(architecture.kind)
-        shapes = kept(architecture.weight_shapes, "weights", architecture) if keeps else architecture.weight_shapes()
-        params = load_arrays(folder / "checkpoint", settings["checkpoint_files"], shapes, _ADVICE)
+        params = load_arrays(folder / "checkpoint", settings["checkpoint_files"], architecture.weight_shapes(), _ADVICE)
         if max_steps := settings["origin"].get("max_steps"):
             log.warning(f"{folder} is a trial of --max_steps={max_steps}, and not the recipe's full model")
-        return cls(architecture, params, tokenizer, schema, cache, calibration, keeps)
+        return cls(architecture, params, tokenizer, schema, cache, calibration)
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

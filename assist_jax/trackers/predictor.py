@@ -10,7 +10,6 @@ from assist_jax.encoders.loading import Params
 from assist_jax.runtime.console import log, progress_bar
 from assist_jax.runtime.devices import Devices
 from assist_jax.runtime.hosts import gather
-from assist_jax.runtime.programs import kept_program
 from assist_jax.trackers.interface import Tokens, tokenize
 
 if TYPE_CHECKING:
@@ -93,11 +92,6 @@ class Predictor(ABC):
         self.set_params(model.params)
         self.constants = self.devices.replicate(model.constants)
         self.real_tokens = self.computed_tokens = self.cut_turns = 0
-        self._keeps_programs = model.keeps_programs
-
-    def program(self, make: Callable[..., Any], *settings: Any) -> Any:
-        """Returns the jitted function `make(*settings)`. If the model keeps programs, a later start skips `make`."""
-        return kept_program(make, self.devices.platform, *settings) if self._keeps_programs else make(*settings)
 
     @abstractmethod
     def read(self, histories: Sequence[History], done: Callable[[int], Any] = int) -> list[list[Reading]]:

@@ -75,11 +75,6 @@ def register_tracker(name: str, spec: TrackerSpec) -> None:
     TRACKERS[name] = spec
 
 
-def is_built_in(name: str) -> bool:
-    """Tells whether a kind of tracker is this package's own, rather than a registered one."""
-    return name in _BUILT_IN
-
-
 def check_tracker(name: str, shown: str) -> None:
     """Refuses a name that is no kind of tracker. `shown` is how the message refers to it."""
     if name not in TRACKERS:

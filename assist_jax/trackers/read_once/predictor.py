@@ -141,9 +141,7 @@ class ReadOncePredictor(Predictor):
         self.kernel = choose_kernel(
             attention, self.devices, model.architecture.attention(self._live.tokens, self.dtype)
         )
-        self._step = self.program(
-            self._make_step, model.architecture, self.dtype, Execution(self.kernel), _RANKED if ranked else 1
-        )
+        self._step = self._make_step(model.architecture, self.dtype, Execution(self.kernel), _RANKED if ranked else 1)
 
     def read(self, histories: Sequence[History], done: Callable[[int], Any] = int) -> list[list[Reading]]:
         """Tracks a batch of dialogues. Most share packed rows; the other ways below give the same result."""

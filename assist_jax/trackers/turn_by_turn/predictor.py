@@ -86,7 +86,7 @@ class TurnPredictor(predictor.Predictor):
         halves = devices.platform == "cpu" and self._small.rows == 1 and tokens > 384
         self._short = replace(self._small, tokens=tokens // 2) if halves else self._small
         self.kernel = choose_kernel(attention, self.devices, model.architecture.attention(tokens, self.dtype))
-        self._step = self.program(predict_step, model.architecture, self.dtype, Execution(self.kernel), ranked)
+        self._step = predict_step(model.architecture, self.dtype, Execution(self.kernel), ranked)
 
     def read(self, histories: Sequence[History], done: Callable[[int], Any] = int) -> list[list[Reading]]:
         """Tracks a batch of dialogues in waves, each of which holds one turn of many dialogues."""
