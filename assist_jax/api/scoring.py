@@ -11,6 +11,7 @@ from assist_jax.corpus.in_memory import Data, is_in_memory, take_in_memory
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
+from assist_jax.reports.pages import collected_warnings
 from assist_jax.reports.score_tables import TABLES
 from assist_jax.reports.table import exporter
 from assist_jax.runtime.console import log, shows_progress
@@ -53,7 +54,7 @@ def score_predictions(
         raise UserError(f"--table={command.table} is not known; use one of {', '.join(TABLES)}")
     for path in exports:
         exporter(path)
-    with writing_outputs({"report": report, "export": exports}, [labels, *files]):
+    with writing_outputs({"report": report, "export": exports}, [labels, *files]), collected_warnings() as warnings:
         from assist_jax.runtime.devices import keep_compilations
         from assist_jax.scoring.leaderboard import leaderboard
         from assist_jax.scoring.systems import score_files
@@ -68,7 +69,7 @@ def score_predictions(
         if report:
             from assist_jax.reports.html import write_report
 
-            write_report(report, systems, board, config.report_dialogues)
+            write_report(report, systems, board, warnings, config.report_dialogues)
             log.info(f"wrote {report}")
     return board
 

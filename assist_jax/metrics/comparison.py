@@ -59,6 +59,7 @@ class Comparison:
             rename: Gives the schema's name for a slot.
         """
         self.gold, self.predicted, self.schema = gold, predicted, tuple(slots)
+        self.spelling = spelling
         self.lengths = np.asarray(gold.lengths)
         self.starts = np.concatenate([[0], np.cumsum(self.lengths)])
         self._rows = np.arange(len(gold.sizes)) if rows is None else rows

@@ -1,35 +1,86 @@
 """Collects what the dialogue browser of `score`'s report shows: each turn's text, and each change with its kind."""
 
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from assist_jax.metrics.comparison import Comparison
 from assist_jax.metrics.reductions import change_kinds
 from assist_jax.metrics.states import States
+from assist_jax.reports.score_tables import Board
 from assist_jax.scoring.systems import System
 
+_Mistake = Callable[[int, int], int]
+"""Numbers a wrong prediction from its slot's column and its pair. Systems that mean the same get the same number."""
 
-def browser_data(system: System, limit: int) -> dict[str, Any]:
-    """Returns the first `limit` dialogues of `system`, and those that the table of disagreements links to.
 
-    A turn is `[system text, user text, changes]`, and a change `[slot number, kind number, gold, predicted]`.
+def browser_data(systems: Sequence[System], board: Board, limit: int) -> list[dict[str, Any]]:
+    """Returns each system's dialogues, and the number on which it differs from each other system with the same gold.
+
+    The dialogues are the first `limit`, the first `limit` on which it differs from each of the others, and those that
+    the table of disagreements links to. A turn is `[system text, user text, changes]`, and a change is
+    `[slot number, kind number, gold, predicted, mistake number]`, whose last is 0 for a correct one.
     """
-    comparison = system.comparison
-    linked = [found["id"] for found in system.report["disagreements"]]
-    ids = comparison.gold.ids
-    dialogues = [_dialogue(system, number) for number, name in enumerate(ids) if number < limit or name in linked]
-    return {"name": system.name, "slots": comparison.slots, "dialogues": dialogues, "total": len(ids), "linked": linked}
+    numbers: dict[Any, int] = {}
+    mistakes = {system.name: _numbering(system.comparison, numbers) for system in systems}
+    marks = {s.name: _fingerprints(s.comparison, mistakes[s.name]) for s in systems} if board["paired"] else {}
+    differing: dict[str, dict[str, np.ndarray]] = {system.name: {} for system in systems}
+    for first, second in ((pair["first"], pair["second"]) for pair in board["paired"]):
+        differing[first][second] = differing[second][first] = np.flatnonzero(marks[first] != marks[second])
+    data = []
+    for system in systems:
+        ids, rivals = system.comparison.gold.ids, differing[system.name]
+        linked = [found["id"] for found in system.report["disagreements"]]
+        held = {number for own in rivals.values() for number in own[:limit].tolist()}
+        held |= {number for number, name in enumerate(ids) if number < limit or name in linked}
+        data.append(
+            {
+                "name": system.name,
+                "slots": system.comparison.slots,
+                "dialogues": [_dialogue(system.comparison, number, mistakes[system.name]) for number in sorted(held)],
+                "total": len(ids),
+                "linked": linked,
+                "rivals": [[name, len(own)] for name, own in rivals.items()],
+            }
+        )
+    return data
 
 
-def _dialogue(system: System, number: int) -> dict[str, Any]:
-    comparison, block = system.comparison, system.comparison.block(number, number + 1)
+def _numbering(comparison: Comparison, numbers: dict[Any, int]) -> _Mistake:
+    @cache
+    def mistake(column: int, pair: int) -> int:
+        slot, texts = comparison.slots[column], comparison.predicted.pairs[pair][1]
+        meant = frozenset(comparison.spelling.normalise(slot, text)[0] for text in texts)
+        return numbers.setdefault((slot, meant), len(numbers) + 1)
+
+    return mistake
+
+
+def _fingerprints(comparison: Comparison, mistake: _Mistake) -> np.ndarray:
+    """Returns a hash of each dialogue's mistakes. Two systems with the same mistakes have the same states."""
+    hashes = []
+    for block in comparison.blocks():
+        starts = np.cumsum(block.lengths)[:-1]
+        tables = np.split(block.gold != block.predicted, starts), np.split(block.predicted_pairs, starts)
+        for is_wrong, pairs in zip(*tables, strict=True):
+            turns, columns = np.nonzero(is_wrong)
+            made = map(mistake, columns.tolist(), pairs[is_wrong].tolist())
+            hashes.append(hash(frozenset(zip(turns.tolist(), made, strict=True))))
+    return np.array(hashes)
+
+
+def _dialogue(comparison: Comparison, number: int, mistake: _Mistake) -> dict[str, Any]:
+    block = comparison.block(number, number + 1)
     name, count = comparison.gold.ids[number], len(block.gold)
     texts = comparison.gold.texts.get(name) or comparison.predicted.texts.get(name) or []
     turns: list[list[Any]] = [[*(texts[turn] if turn < len(texts) else ("", "")), []] for turn in range(count)]
     kinds = np.stack(change_kinds(block.gold, block.predicted, np.arange(count) == 0), axis=-1)
     for turn, slot, kind in np.argwhere(kinds).tolist():
-        gold = _typed(comparison.gold, block.gold_pairs[turn, slot])
-        turns[turn][2].append([slot, kind, gold, _typed(comparison.predicted, block.predicted_pairs[turn, slot])])
+        pair = int(block.predicted_pairs[turn, slot])
+        gold, predicted = _typed(comparison.gold, block.gold_pairs[turn, slot]), _typed(comparison.predicted, pair)
+        turns[turn][2].append([slot, kind, gold, predicted, mistake(slot, pair) if kind else 0])
     return {"id": name, "turns": turns}
 
 

@@ -12,14 +12,17 @@ from assist_jax.reports.score_tables import TABLES, Board, compared, remarks, ti
 from assist_jax.scoring.systems import System
 
 
-def write_report(path: Path, systems: Sequence[System], board: Board, most_dialogues: int) -> None:
+def write_report(
+    path: Path, systems: Sequence[System], board: Board, warnings: Sequence[str], most_dialogues: int
+) -> None:
     """Writes the report.
 
     Args:
         path: The file to write.
         systems: The scored systems, with their texts.
         board: Their leaderboard.
-        most_dialogues: The most dialogues of each system that the report's browser holds.
+        warnings: What was logged as the files were read and scored.
+        most_dialogues: The number of dialogues that the report's browser holds, as `browser_data` counts them.
     """
     systems = sorted(systems, key=lambda system: list(board["systems"]).index(system.name))
     metrics, by_slot = compared(board), [system.report["by_slot"] for system in systems]
@@ -27,7 +30,6 @@ def write_report(path: Path, systems: Sequence[System], board: Board, most_dialo
         {
             "name": system.name,
             "notes": system.notes(),
-            "warnings": system.warnings(),
             "by_slot": _image(plots.errors_by_slot(system.report["by_slot"], by_slot)),
             "by_turn": _image(plots.errors_by_turn(system.report["by_turn"])),
             "correlations": _image(plots.correlations(system.per_dialogue, system.report["correlations"], metrics)),
@@ -38,12 +40,13 @@ def write_report(path: Path, systems: Sequence[System], board: Board, most_dialo
         path,
         "report.html",
         tables={name: make(board) for name, make in TABLES.items()},
+        warnings=list(dict.fromkeys(warnings)),
         remarks=remarks(board),
         metrics=list(map(title, metrics)),
         glossary={title(metric): entry for metric, entry in METRIC_NAMES.items()},
         sections=sections,
         most_slots=plots.MOST_SLOTS,
-        data=[browser_data(system, most_dialogues) for system in systems],
+        data=browser_data(systems, board, most_dialogues),
     )
 
 

@@ -4,9 +4,17 @@ const KINDS = ["Correct", "Wrong", "Missed", "Overshot"];
 const PAGE = 20;
 const byId = (id) => document.getElementById(id);
 const systems = JSON.parse(byId("data").textContent);
-const [systemFilter, slotFilter, kindFilter, search] = ["system-filter", "slot-filter", "kind-filter", "search"].map(byId);
+const filters = ["system-filter", "rival-filter", "slot-filter", "kind-filter", "search"].map(byId);
+const [systemFilter, rivalFilter, slotFilter, kindFilter, search] = filters;
 const chosenSystem = () => systems[systemFilter.selectedIndex];
+const chosenRival = () => systems.find(({ name }) => name === rivalFilter.value);
 let found = [];
+
+for (const { slots, dialogues } of systems) {
+  for (const turn of dialogues.flatMap(({ turns }) => turns)) {
+    turn[2] = turn[2].map(([slot, kind, gold, predicted, mistake]) => ({ slot: slots[slot], kind, gold, predicted, mistake }));
+  }
+}
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -15,22 +23,49 @@ function element(tag, className, ...children) {
   return node;
 }
 
-function listSlots() {
-  const chosen = slotFilter.value;
-  slotFilter.replaceChildren(new Option("any", ""), ...chosenSystem().slots.map((slot) => new Option(slot, slot)));
-  slotFilter.value = chosenSystem().slots.includes(chosen) ? chosen : "";
+function offer(filter, nothing, names) {
+  const chosen = filter.value;
+  filter.replaceChildren(new Option(nothing, ""), ...names.map((name) => new Option(name, name)));
+  filter.value = names.includes(chosen) ? chosen : "";
 }
 
-function wanted([slot, kind]) {
-  const slotFits = !slotFilter.value || chosenSystem().slots[slot] === slotFilter.value;
+function listChoices() {
+  offer(rivalFilter, "-", chosenSystem().rivals.map(([name]) => name));
+  offer(slotFilter, "any", [...new Set([...chosenSystem().slots, ...(chosenRival()?.slots ?? [])])]);
+}
+
+// Returns the dialogues that both systems have on this page and on which they differ, with differences for changes.
+function differences(system, rival) {
+  const theirs = new Map(rival.dialogues.map(({ id, turns }) => [id, turns]));
+  const compare = ({ id, turns }) => {
+    const states = [new Map(), new Map()];
+    const compared = turns.map(([systemText, userText, changes], number) => {
+      const [otherSystemText, otherUserText, otherChanges] = theirs.get(id)[number];
+      [changes, otherChanges].forEach((own, side) => own.forEach((change) => states[side].set(change.slot, change)));
+      const both = [...new Set([...changes, ...otherChanges].map(({ slot }) => slot))].map((slot) => {
+        const [first, second] = states.map((state) => state.get(slot) ?? { slot, kind: 0, gold: null, predicted: null, mistake: 0 });
+        return { ...first, rival: second };
+      });
+      return [systemText || otherSystemText, userText || otherUserText, both.filter(({ mistake, rival }) => mistake !== rival.mistake)];
+    });
+    return { id, turns: compared };
+  };
+  const shared = system.dialogues.filter(({ id }) => theirs.has(id));
+  return shared.map(compare).filter(({ turns }) => turns.some((turn) => turn[2].length));
+}
+
+function wanted({ slot, kind }) {
+  const slotFits = !slotFilter.value || slot === slotFilter.value;
   return slotFits && (!kindFilter.value || kindFilter.value === KINDS[kind] || (kindFilter.value === "mistake" && kind > 0));
 }
 
-function drawChange([slot, kind, gold, predicted]) {
+function drawChange(change) {
   const value = (text) => element("span", text === null ? "unfilled" : "value", text ?? "none");
-  const values = kind === 0 ? [value(predicted)] : ["gold ", value(gold), ", predicted ", value(predicted)];
-  const name = element("b", "slot", chosenSystem().slots[slot]);
-  return element("div", `change ${KINDS[kind]}`, element("span", "kind", KINDS[kind]), name, ": ", ...values);
+  const marked = ({ kind }, ...parts) => element("div", `change ${KINDS[kind]}`, element("span", "kind", KINDS[kind]), ...parts);
+  const slot = [element("b", "slot", change.slot), ": "], gold = ["gold ", value(change.gold)];
+  if (!change.rival) return marked(change, ...slot, ...(change.kind ? [...gold, ", predicted "] : []), value(change.predicted));
+  const side = (own, { name }) => marked(own, `${name}: `, value(own.predicted));
+  return element("div", "difference", ...slot, ...gold, side(change, chosenSystem()), side(change.rival, chosenRival()));
 }
 
 function drawDialogue({ id, turns }) {
@@ -55,7 +90,9 @@ function showMore() {
 }
 
 function refresh() {
-  const { dialogues, total } = chosenSystem();
+  const system = chosenSystem(), rival = chosenRival();
+  const dialogues = rival ? differences(system, rival) : system.dialogues;
+  const total = rival ? new Map(system.rivals).get(rival.name) : system.total;
   const words = search.value.trim().toLowerCase();
   const holds = (text) => text.toLowerCase().includes(words);
   const named = dialogues.filter(({ id }) => id === search.value);
@@ -66,20 +103,35 @@ function refresh() {
   found = slotFilter.value || kindFilter.value ? matching.filter(changes) : matching;
   const part = dialogues.length < total ? ` This page holds ${dialogues.length} of ${total}; --report_dialogues sets that.` : "";
   const count = found.reduce((sum, dialogue) => sum + changes(dialogue), 0);
-  byId("count").textContent = `${count} changes in ${found.length} of ${dialogues.length} dialogues.${part}`;
+  byId("count").textContent = rival
+    ? `${count} differences in ${found.length} of ${dialogues.length} dialogues on which the two differ.${part}`
+    : `${count} changes in ${found.length} of ${dialogues.length} dialogues.${part}`;
   byId("dialogues").replaceChildren();
   showMore();
+  remember();
+}
+
+// A browser would put back the filters after Back without telling the page. So they have autocomplete="off", and the
+// page keeps them in its entry of the history.
+function remember() {
+  history.replaceState(filters.map(({ value }) => value), "");
+}
+
+function choose(values) {
+  systemFilter.selectedIndex = Math.max(0, systems.findIndex(({ name }) => name === values[0]));
+  for (const [number, filter] of [...filters.entries()].slice(1)) {
+    listChoices(); // A filter's choices depend on the filters before it.
+    filter.value = values[number] ?? "";
+  }
+  refresh();
 }
 
 // The table of disagreements has a row for each system's `linked` dialogues, in order.
-const links = systems.flatMap(({ linked }, system) => linked.map((id) => [system, id]));
+const links = systems.flatMap(({ name, linked }) => linked.map((id) => [name, "", "", "", id]));
 document.querySelectorAll("#disagreements tbody td:nth-child(2)").forEach((cell, row) => {
   const link = element("button", "link", cell.textContent);
   link.addEventListener("click", () => {
-    [systemFilter.selectedIndex, search.value] = links[row];
-    slotFilter.value = kindFilter.value = "";
-    listSlots();
-    refresh();
+    choose(links[row]);
     byId("browser").scrollIntoView();
   });
   cell.replaceChildren(link);
@@ -87,8 +139,8 @@ document.querySelectorAll("#disagreements tbody td:nth-child(2)").forEach((cell,
 
 systemFilter.append(...systems.map(({ name }) => new Option(name, name)));
 kindFilter.append(new Option("any", ""), new Option("any mistake", "mistake"), ...KINDS.map((kind) => new Option(kind, kind)));
-systemFilter.addEventListener("input", listSlots);
-for (const filter of [systemFilter, slotFilter, kindFilter, search]) filter.addEventListener("input", refresh);
+for (const filter of [systemFilter, rivalFilter]) filter.addEventListener("input", listChoices);
+for (const filter of filters) filter.addEventListener("input", refresh);
 byId("more").addEventListener("click", showMore);
-listSlots();
-refresh();
+addEventListener("hashchange", remember);
+choose((performance.getEntriesByType("navigation")[0]?.type === "back_forward" && history.state) || []);
