@@ -9,7 +9,7 @@ import pytest
 from assist_jax import Dialogue, Tracker, Turn, predict_states
 from assist_jax.runs.calibration import calibrate, calibration_errors
 from assist_jax.trackers.model import Model, read_settings
-from assist_jax.trackers.value_confidence import Calibration, logit
+from assist_jax.trackers.value_confidence import Calibration, calibrated_runners_up, logit
 
 
 def tracked(*pairs):
@@ -20,6 +20,12 @@ def test_doubt_stays_with_a_value_until_it_changes():
     turns = Calibration().annotate(tracked(("a", 0.6), ("a", 1), ("a", 0.5), ("b", 0.9), (None, 1), ("b", 0.7))).turns
     found = [turn.value_confidence.get("s") for turn in turns]
     assert found == pytest.approx([0.6, 0.6, 0.3 / 0.7, 0.9, None, 0.7], abs=1e-3)
+
+
+def test_runners_up_share_the_chance_that_the_value_is_wrong():
+    others = {"s": [("b", 0.3), (None, 0.05)], "unfilled": [("c", 0.4)]}
+    found = calibrated_runners_up(others, {"s": 0.6, "sure": 1.0}, {"s": 0.92, "sure": 0.9})
+    assert found == {"s": [("b", pytest.approx(0.06)), (None, pytest.approx(0.01))]}
 
 
 def test_an_overconfident_tracker_is_calibrated_for_new_dialogues():

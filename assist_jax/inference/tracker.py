@@ -23,7 +23,7 @@ from assist_jax.runtime.pauses import pause
 from assist_jax.storage import FORMAT_VERSIONS, check_version
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.predictor import History, Predictor, Ranking, Reading
-from assist_jax.trackers.value_confidence import Calibration
+from assist_jax.trackers.value_confidence import Calibration, calibrated_runners_up
 
 _TURNS_BETWEEN_PAUSES = 16
 
@@ -161,7 +161,8 @@ class Tracker:
         if unknown := unknown_services(self._model, turns):
             raise UserError(f"this tracker has no slot of the service {some(name[:80] for name in unknown)}")
         for number, turn in enumerate(turns):
-            if unknown := sorted((turn.state or {}).keys() - self._model.schema.values.keys()):
+            named = {*(turn.state or ()), *(turn.value_confidence or ())}
+            if unknown := sorted(named - self._model.schema.values.keys()):
                 raise UserError(f"turn {number}: this tracker has no slot {some(s[:80] for s in unknown)}")
 
     def _with(self, catalogue: CatalogueLike | None) -> tuple[Catalogue, ...]:
@@ -217,8 +218,14 @@ class LiveDialogue:
 
     @property
     def runners_up(self) -> dict[str, Ranking]:
-        """For each slot in doubt, up to three other values with their probabilities. None is the empty slot."""
+        """For each slot in doubt, up to three other values, on the scale of `confidence`. None is the empty slot."""
         return self._reading.runners_up
+
+    @property
+    def calibrated_runners_up(self) -> dict[str, Ranking]:
+        """The `runners_up` of the filled slots, on the scale of `value_confidence`."""
+        reading = self._reading
+        return calibrated_runners_up(reading.runners_up, reading.confidence, reading.value_confidence)
 
     def update(self, system: str = "", user: str = "") -> State:
         """Reads what the system said and what the user replied, and returns the state so far."""

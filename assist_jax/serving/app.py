@@ -17,6 +17,7 @@ from assist_jax.corpus.catalogue import Catalogue
 from assist_jax.errors import UserError
 from assist_jax.serving.lanes import Lanes, unavailable
 from assist_jax.serving.requests import EXAMPLE, SCHEMA, Asked, read_request
+from assist_jax.trackers.value_confidence import calibrated_runners_up
 
 if TYPE_CHECKING:
     from assist_jax.inference.tracker import Tracker
@@ -27,7 +28,8 @@ class RunnerUp(BaseModel):
     """A value that a slot did not get."""
 
     value: str | None = Field(description="null is the empty slot.")
-    probability: float
+    probability: float = Field(description="On the scale of confidence.")
+    value_confidence: float | None = Field(description="On the scale of value_confidence; null if the slot is empty.")
 
 
 class Tracked(BaseModel):
@@ -61,7 +63,7 @@ def build_app(tracker: "Tracker") -> FastAPI:
     )
     lanes = Lanes(partial(_answers, tracker))
     page = (files("assist_jax.serving") / "page" / "index.html").read_text(encoding="utf-8")
-    reasons = {400: "Not JSON in UTF-8", 413: "Past a limit", 422: "Not a dialogue, or a slot that the tracker lacks"}
+    reasons = {400: "Not JSON in UTF-8", 413: "Past a limit", 422: "Not a dialogue, or an unknown key or slot"}
     reasons[503] = "Too many requests are waiting, or the server is stopping; see Retry-After"
     refusals: dict[int | str, Any] = {code: {"model": Refusal, "description": why} for code, why in reasons.items()}
     body = {"required": True, "content": {"application/json": {"schema": SCHEMA, "example": EXAMPLE}}}
@@ -90,13 +92,20 @@ def build_app(tracker: "Tracker") -> FastAPI:
     async def track(request: Request) -> Tracked:
         """The state after a dialogue's last turn. Send earlier turns with their states, and only it is tracked."""
         try:
-            reading = await lanes(request, await read_request(request))
+            asked = await read_request(request)
+            if any(turn.services for turn in asked.turns) and not tracker.takes_catalogue:
+                raise HTTPException(422, 'only a copying tracker reads "services", and this is none; leave them out')
+            reading = await lanes(request, asked)
         except asyncio.CancelledError:  # This is how uvicorn ends the requests that outlast its shutdown.
             raise unavailable("the server is stopping", 1) from None
         if isinstance(reading, UserError):
             raise HTTPException(422, f"{str(reading)[:400]}; GET /schema lists its slots")
+        calibrated = calibrated_runners_up(reading.runners_up, reading.confidence, reading.value_confidence)
         others = {
-            slot: [RunnerUp(value=value, probability=probability) for value, probability in ranking]
+            slot: [
+                RunnerUp(value=value, probability=share, value_confidence=dict(calibrated.get(slot, ())).get(value))
+                for value, share in ranking
+            ]
             for slot, ranking in reading.runners_up.items()
         }
         return Tracked(
@@ -116,7 +125,7 @@ def _answers(tracker: "Tracker", batch: Sequence[Asked]) -> list["Reading | User
     for number, (turns, values) in enumerate(batch):
         try:
             catalogue = None if values is None else Catalogue(values)
-            tracker.check([*turns[:-1], replace(turns[-1], state=None)], catalogue)
+            tracker.check([*turns[:-1], replace(turns[-1], state=None, value_confidence=None)], catalogue)
             accepted[number] = catalogue
         except UserError as error:
             answers[number] = error

@@ -10,7 +10,7 @@ So a turn needs only the last turn's state and probabilities, which is what lets
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from assist_jax.corpus.dialogue import Dialogue, State, Turn
@@ -50,6 +50,23 @@ class Calibration:
         for turn in dialogue.turns:
             turns.append(replace(turn, value_confidence=self.after(turns[-1], turn.state or {}, turn.confidence or {})))
         return replace(dialogue, turns=tuple(turns[1:]))
+
+
+def calibrated_runners_up(
+    runners_up: Mapping[str, Sequence[tuple[str | None, float]]],
+    confidence: Mapping[str, float],
+    value_confidence: Mapping[str, float],
+) -> dict[str, list[tuple[str | None, float]]]:
+    """Returns the runners-up of the filled slots on the scale of `value_confidence`.
+
+    They share the chance that the value is wrong, in the proportions in which they shared what its `confidence` left.
+    """
+    calibrated = {}
+    for slot, right in value_confidence.items():
+        if others := runners_up.get(slot):
+            left = max(1 - confidence.get(slot, 1.0), sum(share for _, share in others), _LEAST)
+            calibrated[slot] = [(value, (1 - right) * share / left) for value, share in others]
+    return calibrated
 
 
 def bounded(probability: float) -> float:
