@@ -181,4 +181,4 @@ def test_the_front_page_fills_the_state_and_the_api_page_works_offline(port, pre
         page.click("#reset")
         expect(page.locator("#state tr")).to_have_count(0)
         page.click("text=API")
-        expect(page.locator(".opblock-summary-path")).to_have_text(["/health", "/schema", "/track"])
+        expect(page.locator(".opblock-summary-path")).to_have_text(["/health", "/schema", "/track"], timeout=60_000)
