@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,8 +19,8 @@ from flax import nnx
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.encoders.bert import BertShape, check_settings
 from assist_jax.encoders.families import FAMILIES, build_encoder, family_of
-from assist_jax.encoders.hub import download
-from assist_jax.errors import UserError
+from assist_jax.encoders.hub import VOCABULARIES, download
+from assist_jax.errors import UserError, in_brief
 from assist_jax.storage import digest, reading
 
 Params = dict[Any, Any]
@@ -91,12 +91,17 @@ def load_encoder(name: str, texts: Callable[[], Iterable[str]] = tuple, revision
         return _untrained(name, texts)
     folder = Path(name).expanduser() if is_folder else download(name, revision, partial(_read_config, name))
     config, shape = _read_config(name, folder)
-    _require(name, folder, "*.safetensors")
-    _require(name, folder, "tokenizer.json", "vocab.txt", "vocab.json", "*.model")
-    with reading(folder, _ADVICE):
-        tokenizer = _read_tokenizer(name, folder, config)
-        tensors: dict[str, np.ndarray] = {}
-        for file in sorted(folder.glob("*.safetensors")):
+    if not any(folder.glob("*.safetensors")):
+        raise UserError(
+            f"--encoder={name} has no model.safetensors, and weights in other forms, such as pytorch_model.bin, are "
+            "not read; load the model and its tokenizer with transformers, store both with save_pretrained(FOLDER), "
+            "and give that folder"
+        )
+    _require(name, folder, *VOCABULARIES, "*.model")
+    tokenizer = _read_tokenizer(name, folder, config)
+    tensors: dict[str, np.ndarray] = {}
+    for file in sorted(folder.glob("*.safetensors")):
+        with reading(file, _ADVICE):
             tensors |= safetensors.numpy.load_file(file)
     if max(tokenizer.vocabulary) >= shape.vocab_size:
         raise UserError(f"--encoder={name} has more tokens than embeddings; give the tokenizer that belongs to it")
@@ -186,11 +191,38 @@ def _read_config(name: str, folder: Path) -> tuple[Any, BertShape]:
 def _read_tokenizer(name: str, folder: Path, config: Any) -> Tokenizer:
     import transformers
 
-    source = transformers.AutoTokenizer.from_pretrained(folder, config=config)
+    settings, whole = (_read_object(folder / file) for file in ("tokenizer_config.json", "tokenizer.json"))
+    kind = settings.get("tokenizer_class") or getattr(config, "tokenizer_class", None) or f"{config.model_type}'s"
+    unsupported = f"--encoder={name} has a tokenizer that is not supported ({kind}"
+    cure = "give a model whose tokenizer transformers can save as a tokenizer.json, with that file"
+    load = partial(transformers.AutoTokenizer.from_pretrained, folder, config=config, trust_remote_code=False)
+    try:
+        source = load()
+    except Exception as error:  # A missing library, the model's own code, or files that this class cannot read.
+        raise UserError(f"{unsupported}, which fails with {in_brief(error)}); {cure}") from error
+    if not hasattr(source, "backend_tokenizer"):
+        raise UserError(f"{unsupported}, which the tokenizers library cannot run); {cure}")
+    if not (words := source.get_vocab().keys() - set(source.all_special_tokens)):
+        raise UserError(f"{unsupported}, which finds no vocabulary among the model's files); {cure}")
+    # Unless tokenizer_config.json says otherwise, transformers lowers the case for every BERT.
+    if "do_lower_case" not in settings and getattr(source, "do_lower_case", False) and _is_cased(whole, words):
+        source = load(do_lower_case=False)
     markers = {key: getattr(source, f"{key}_id") for key in ("cls_token", "sep_token", "unk_token")}
     if missing := [key for key, number in markers.items() if number is None]:
         raise UserError(f"--encoder={name} has a tokenizer with no {missing[0]}; name one in its tokenizer_config.json")
     return Tokenizer.pretrained(source.backend_tokenizer, *markers.values())
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    with reading(path, _ADVICE):
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def _is_cased(stored: dict[str, Any], words: Collection[str]) -> bool:
+    """Tells whether a BERT keeps capitals: as its tokenizer.json says, or else if many of its words have them."""
+    lowers = (stored.get("normalizer") or {}).get("lowercase")
+    capitalised = sum(word.isalpha() and word != word.lower() for word in words)
+    return capitalised > len(words) / 100 if lowers is None else not lowers
 
 
 def _untrained(name: str, texts: Callable[[], Iterable[str]]) -> Encoder:
