@@ -2,9 +2,10 @@
 
 import itertools
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import fsspec
+import gcsfs
 import jax
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
@@ -15,7 +16,7 @@ from assist_jax.runs import opening
 from assist_jax.runs import run as run_module
 from assist_jax.runs.assist import run_assist
 from assist_jax.runtime.devices import Devices
-from assist_jax.storage import buckets, replacing
+from assist_jax.storage import leases, replacing
 from assist_jax.storage.buckets import Bucket, local_model
 from assist_jax.trackers.model import Model
 from assist_jax.training.loop import Monitor
@@ -91,13 +92,89 @@ def test_a_model_that_was_copied_into_a_bucket_by_hand_loads(finished, url):
         assert Model.load(folder).schema == Model.load(finished.folder / "primary").schema
 
 
-def test_a_live_lease_is_refused_and_a_dead_one_taken_over(url, tmp_path, monkeypatch):
-    monkeypatch.setattr(buckets, "LEASE_SECONDS", 0.6)
-    first, second = Bucket(url, tmp_path), Bucket(url, tmp_path)
-    with first.lease(), pytest.raises(UserError, match="another process"), second.lease():
-        pass
-    store, root = fsspec.core.url_to_fs(url)
-    store.pipe_file(f"{root}/.lease", b"of a process that was killed")
-    with second.lease():
-        assert b"killed" not in store.cat_file(f"{root}/.lease")
-    assert not store.exists(f"{root}/.lease")
+@pytest.fixture
+def writers(url, tmp_path, monkeypatch):
+    """Two buckets for one folder, each with a file of its own to upload. Their leases are short."""
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.3)
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "results.json").write_text(name)
+    return Bucket(url, tmp_path / "first"), Bucket(url, tmp_path / "second")
+
+
+@pytest.fixture
+def stalled(monkeypatch):
+    """No lease is renewed in the background, as if its process were suspended or cut off."""
+    monkeypatch.setattr(leases.Lease, "_keep", lambda _: None)
+
+
+def stored(url):
+    return fsspec.open(f"{url}/results.json", "rt").open().read()
+
+
+def test_a_live_lease_is_refused_and_a_released_one_is_taken_at_once(writers, url, monkeypatch, caplog):
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 3.0)
+    first, second = writers
+    with first.lease():
+        with pytest.raises(UserError, match="another process is using"), second.lease():
+            pass
+        first.push()
+    assert stored(url) == "first"
+    with caplog.at_level("INFO", "assist_jax"):
+        caplog.clear()
+        with second.lease():
+            second.push()
+    assert stored(url) == "second" and "left in use" not in caplog.text
+
+
+@pytest.mark.parametrize("has_finished", [False, True])
+def test_a_writer_whose_lease_was_taken_over_stores_nothing_more(writers, url, stalled, has_finished):
+    first, second = writers
+    with ExitStack() as old, ExitStack() as new:
+        old.enter_context(first.lease())
+        new.enter_context(second.lease())
+        second.push()
+        if has_finished:
+            new.close()
+        with pytest.raises(UserError, match="another process took over"):
+            first.push()
+        old.close()
+        assert stored(url) == "second"
+        if not has_finished:  # Neither the old writer's renewal nor its release has touched the new lease.
+            assert second._lease._renew() and second._lease._read(2) != b"released"
+
+
+def test_a_writer_that_stalled_goes_on_if_nobody_took_over(writers, url, stalled):
+    with writers[0].lease():
+        writers[0]._lease._renewed -= 3600
+        writers[0].push()
+    assert stored(url) == "first"
+
+
+@pytest.mark.parametrize("rival", ["the holder renews", "another takes over"])
+def test_a_takeover_that_is_beaten_at_the_last_moment_is_refused(writers, url, stalled, monkeypatch, rival):
+    (first, second), pipe_file = writers, MemoryFileSystem.pipe_file
+
+    def beaten(store, path, content, mode="overwrite"):
+        if mode == "create":
+            first._lease._renew() if rival == "the holder renews" else pipe_file(store, path, b"another's")
+        pipe_file(store, path, content, mode=mode)
+
+    with first.lease():
+        monkeypatch.setattr(MemoryFileSystem, "pipe_file", beaten)
+        with pytest.raises(UserError, match="another process is using"), second.lease():
+            pass
+        assert first._lease._renew() == (rival == "the holder renews")
+
+
+def test_a_lease_is_taken_though_the_answer_to_its_creation_was_lost(writers, url, monkeypatch):
+    pipe_file = MemoryFileSystem.pipe_file
+    monkeypatch.setattr(MemoryFileSystem, "pipe_file", lambda *a, **named: [pipe_file(*a, **named) for _ in range(2)])
+    with writers[0].lease():
+        writers[0].push()
+    assert stored(url) == "first"
+
+
+def test_a_lease_outlasts_the_retries_of_gcsfs():
+    pauses = sum(1 + 2**retry for retry in range(gcsfs.GCSFileSystem.retries - 1))
+    assert pauses + gcsfs.core.DEFAULT_REQUESTS_TIMEOUT.sock_read < leases.LEASE_SECONDS * 5 / 6

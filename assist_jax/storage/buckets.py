@@ -6,21 +6,19 @@ copy counts once its `.complete` marker is there, and the other copy is deleted 
 
 import tempfile
 import threading
-import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fsspec
 
 from assist_jax.errors import UserError, in_brief
-from assist_jax.runtime.console import log
 from assist_jax.storage import remove, replacing
+from assist_jax.storage.leases import Lease
 
-LEASE_SECONDS = 15.0
-_BEGUN, _COMPLETE, _LEASE, _ALT = ".begun", ".complete", ".lease", ".alt"
+_BEGUN, _COMPLETE, _LEASES, _ALT = ".begun", ".complete", ".leases", ".alt"
 _WHOLE = ("settings.json", "progress.json")
 """A folder that holds one of these is all or nothing."""
 
@@ -41,6 +39,7 @@ class Bucket:
         """Each local file or whole folder that the bucket has, with its stamp at that time."""
         self._fetched: dict[str, Any] = {}
         self._busy = threading.Lock()
+        self._lease: Lease | None = None
 
     def pull(self, only: str = "") -> None:
         """Fetches what is new in the bucket, or `only` one whole folder of it."""
@@ -84,36 +83,25 @@ class Bucket:
 
     @contextmanager
     def lease(self) -> Iterator[None]:
-        """Holds the folder by rewriting a file every few seconds. One that has stopped changing is taken over."""
-        path, stop = f"{self._root}/{_LEASE}", threading.Event()
-
-        def renew() -> None:
-            while not stop.wait(LEASE_SECONDS / 5):
-                with suppress(Exception):  # A passing fault of the network; the next upload reports a lasting one.
-                    self._fs.pipe_file(path, uuid.uuid4().bytes)
-
+        """Keeps other writers out during the block. If the lease is lost all the same, the next write is refused."""
+        lease = Lease(self._fs, f"{self._root}/{_LEASES}")
         with self._reaching():
-            if (seen := self._read(path)) is not None:
-                log.info(f"{self.url} was left in use; watching for {LEASE_SECONDS:.0f} s whether it still is")
-                for _ in range(15):
-                    time.sleep(LEASE_SECONDS / 15)
-                    if self._read(path) not in (seen, None):
-                        raise in_use(self.url)
-                self._delete(_LEASE)
-            try:
-                self._fs.makedirs(self._root, exist_ok=True)
-                self._fs.pipe_file(path, uuid.uuid4().bytes, mode="create")
-            except FileExistsError:
-                raise in_use(self.url) from None
-        keeper = threading.Thread(target=renew, daemon=True)
-        keeper.start()
+            if not lease.take(self.url):
+                raise in_use(self.url)
+        self._lease = lease
         try:
             yield
         finally:
-            stop.set()
-            keeper.join()
-            with suppress(Exception):  # It runs out by itself.
-                self._fs.rm_file(path)
+            self._lease = None
+            lease.release()
+
+    def _write(self, change: Callable[..., object], *arguments: Any) -> None:
+        if self._lease and not self._lease.is_held():
+            raise UserError(
+                f"another process took over {self.url} while this one was cut off from it, so nothing more is stored; "
+                "wait for that process, or name another --run_dir"
+            )
+        change(*arguments)
 
     def _put_folder(self, name: str, folder: Path) -> None:
         (_, target), (newest, current) = sorted((self._generation(copy), copy) for copy in (name, name + _ALT))
@@ -121,23 +109,24 @@ class Bucket:
             target, current = current, target
         self._delete(target)
         self._fs.makedirs(f"{self._root}/{target}", exist_ok=True)
-        self._fs.pipe_file(f"{self._root}/{target}/{_BEGUN}", b"")
+        self._write(self._fs.pipe_file, f"{self._root}/{target}/{_BEGUN}", b"")
         for file in folder.rglob("*"):
             if file.is_file():
                 self._put(f"{target}/{file.relative_to(folder).as_posix()}", file)
-        self._fs.pipe_file(f"{self._root}/{target}/{_COMPLETE}", f"{newest[0] + 1} {uuid.uuid4()}".encode())
+        generation = f"{newest[0] + 1} {uuid.uuid4()}".encode()
+        self._write(self._fs.pipe_file, f"{self._root}/{target}/{_COMPLETE}", generation)
         self._delete(current)
 
     def _put(self, name: str, file: Path) -> None:
         self._fs.makedirs(f"{self._root}/{name}".rpartition("/")[0], exist_ok=True)
-        self._fs.put_file(str(file), f"{self._root}/{name}")
+        self._write(self._fs.put_file, str(file), f"{self._root}/{name}")
 
     def _delete(self, name: str) -> None:
         """Deletes a file or a folder. The files that make a folder count as whole are deleted first."""
         self._fs.invalidate_cache()
         order = {_COMPLETE: -2, "settings.json": -1, _BEGUN: 1}
         for file in sorted(self._fs.find(f"{self._root}/{name}"), key=lambda f: order.get(f.rpartition("/")[2], 0)):
-            self._fs.rm_file(file)
+            self._write(self._fs.rm_file, file)
 
     def _generation(self, copy: str) -> tuple[int, str]:
         number, _, unique = (self._read(f"{self._root}/{copy}/{_COMPLETE}") or b"0").decode().partition(" ")
