@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs a command on a Slurm cluster, one task a GPU, with assist-jax on PATH and a folder that all nodes share:
+# Runs a command on all the GPUs of a Slurm job, with assist-jax on PATH and a folder that all nodes share:
 #   sbatch --nodes=2 --ntasks-per-node=8 --gpus-per-node=8 launch/slurm.sh pipeline --recipe=gpu --input=multiwoz24.zip
+# Each node needs the same number of GPUs. Without a task for each of them, one task a node drives them all.
 # Two minutes before its time is up the job saves; submit it again to go on. A preempted job saves and is requeued.
 # A command that cannot use several hosts, such as study or audit, runs as one task.
 # Compiled programs are kept in $JAX_COMPILATION_CACHE_DIR, or else in xla_cache/ in the current folder.
@@ -16,7 +17,20 @@ if [ $# -eq 0 ]; then
 fi
 options=(--cpus-per-task="${SLURM_CPUS_PER_TASK:-8}")
 case "$1" in
-  embed | train | label | evaluate | pipeline | predict) set -- "$@" --coordinator=auto ;;
+  embed | train | label | evaluate | pipeline | predict)
+    set -- "$@" --coordinator=auto
+    # On Slurm, JAX gives each task one GPU unless it is told otherwise, and sbatch's default is one task a node.
+    if ((gpus = ${SLURM_GPUS_ON_NODE:-0})); then
+      tasks=1
+      if [[ $SLURM_TASKS_PER_NODE =~ ^([0-9]+)(\(x[0-9]+\))?$ ]] && ((BASH_REMATCH[1] >= gpus)); then
+        tasks=$gpus
+      else
+        JAX_LOCAL_DEVICE_IDS="$(seq -s, 0 $((gpus - 1)))"
+        export JAX_LOCAL_DEVICE_IDS
+      fi
+      options+=(--ntasks-per-node="$tasks" --ntasks=$((tasks * SLURM_JOB_NUM_NODES)))
+    fi
+    ;;
   *) options+=(--nodes=1 --ntasks=1) ;;
 esac
 # Only the first task writes the cache, so it must be in a folder that all nodes read.
