@@ -2,17 +2,17 @@
 # Installs this checkout with the oldest and with the newest libraries that pyproject.toml allows, each in a new
 # environment, and runs the demo and loads a small pretrained encoder in both. It needs the network, so CI leaves it out.
 #   launch/check_versions.sh python3.11 python3.13
-# The first Python gets the oldest libraries, and each further one gets the newest, as a plain `pip install .` does.
+# Each Python gets both sets. The ranges of JAX and Flax differ between 3.11 and later Pythons, so name one of each.
 set -euo pipefail
-if [ $# -lt 2 ]; then
-  echo "error: name a Python for the oldest libraries and one for the newest, as in: $0 python3.11 python3.13" >&2
+if [ $# -eq 0 ]; then
+  echo "error: name the Pythons to check, as in: $0 python3.11 python3.13" >&2
   exit 2
 fi
 root="$(cd "$(dirname "$0")/.." && pwd)"
 work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT
 
-# check PYTHON [PIN ...]: it runs outside the checkout, so that only the installed package is found.
+# check PYTHON [PIP'S OPTION ...]: it runs outside the checkout, so that only the installed package is found.
 check() {
   "$1" -m venv --clear "$work/env"
   "$work/env/bin/pip" install --quiet --no-compile "$root" "${@:2}"
@@ -38,16 +38,18 @@ PYTHON
   )
 }
 
-oldest="$("$1" -c '
-import sys, tomllib
+# Each lower bound becomes a pin, which keeps its marker, so that pip passes over those for other Pythons.
+"$1" - "$root/pyproject.toml" >"$work/oldest.txt" <<'PYTHON'
+import re, sys, tomllib
+
 with open(sys.argv[1], "rb") as file:
-    print(*(need.split(",")[0].replace(">=", "==") for need in tomllib.load(file)["project"]["dependencies"]))
-' "$root/pyproject.toml")"
-read -ra pins <<<"$oldest"
-for python in "${@:2}"; do
+    for need in tomllib.load(file)["project"]["dependencies"]:
+        print(re.sub(r">=([^,;]+)[^;]*", r"==\1", need, count=1))
+PYTHON
+for python in "$@"; do
   echo "== the newest libraries"
   check "$python"
+  echo "== the oldest libraries"
+  check "$python" --requirement "$work/oldest.txt"
 done
-echo "== the oldest libraries"
-check "$1" "${pins[@]}"
 echo "== passed"

@@ -5,9 +5,11 @@ import signal
 import socket
 import subprocess
 import sys
+import tomllib
 
 import jax
 import pytest
+from packaging.requirements import Requirement
 from support import ROOT
 
 from assist_jax.__main__ import COMMANDS
@@ -54,6 +56,30 @@ def test_flags_pass_as_they_are_and_only_commands_for_several_hosts_get_a_coordi
 def test_slurm_tasks_share_a_compilation_cache_and_give_the_job_their_status(launch, tmp_path):
     process = launch("slurm.sh", "train", task='echo "$JAX_COMPILATION_CACHE_DIR"; exit 2')
     assert (process.communicate(timeout=60)[0], process.returncode) == (f"{tmp_path}/xla_cache\n", 2)
+
+
+@pytest.mark.parametrize(
+    ("allocated", "tasks", "devices"),
+    [("8(x2)", 8, ""), ("12(x2)", 8, ""), *((few, 1, "0,1,2,3,4,5,6,7") for few in ("1(x2)", "2(x2)", "9,7"))],
+)
+def test_slurm_uses_every_gpu_however_many_tasks_the_job_has(launch, tmp_path, allocated, tasks, devices):
+    job = {"SLURM_GPUS_ON_NODE": "8", "SLURM_JOB_NUM_NODES": "2", "SLURM_TASKS_PER_NODE": allocated}
+    process = launch("slurm.sh", "train", task='echo "$JAX_LOCAL_DEVICE_IDS"', **job)
+    assert (process.communicate(timeout=60)[0].strip(), process.returncode) == (devices, 0)
+    assert {f"--ntasks-per-node={tasks}", f"--ntasks={2 * tasks}"} <= set((tmp_path / "where").read_text().split())
+
+
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+def test_the_ranges_allow_no_pair_of_flax_and_jax_that_is_known_to_fail(python):
+    needs = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    ranges = {n.name: n.specifier for n in needs if not n.marker or n.marker.evaluate({"python_version": python})}
+
+    def allowed(*pairs):
+        return [pair for pair in pairs if pair[0] in ranges["flax"] and pair[1] in ranges["jax"]]
+
+    failing = [(flax, jax) for flax in ("0.12.8", "0.12.9") for jax in ("0.11.2", "0.12.1")]
+    assert allowed(*failing, ("0.12.8", "0.11.1"), ("0.12.12", "0.12.2")) == []
+    assert allowed(("0.12.8", "0.10.2") if python == "3.11" else ("0.12.12", "0.11.2"))
 
 
 def test_a_sigterm_to_the_slurm_script_reaches_the_tasks_and_lets_them_save(launch, tmp_path):
