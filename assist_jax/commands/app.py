@@ -14,7 +14,7 @@ from absl import app, flags
 from assist_jax.commands.flags import define_flags, given_flags, parse_flags
 from assist_jax.commands.help import STAGE_FLAGS, FlagGroups, help_text, ignored_flags
 from assist_jax.config import HostConfig
-from assist_jax.errors import Preempted, UserError
+from assist_jax.errors import Preempted, UserError, printable
 from assist_jax.runtime.allocator import keep_freed_memory
 from assist_jax.runtime.console import log, show_messages
 from assist_jax.runtime.termination import ending_on_sigterm, farewell
@@ -97,7 +97,7 @@ def _on_hosts(main: Callable[[], None], many_hosts: bool, has_dry_run: bool, com
 
 def fail(message: str) -> NoReturn:
     """Exits as a command does after a user's mistake."""
-    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    print("error:", printable(" ".join(message.splitlines())), file=sys.stderr)
     sys.exit(2)
 
 

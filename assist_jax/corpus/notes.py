@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from typing import Any
 
-from assist_jax.errors import some
+from assist_jax.errors import printable, some
 from assist_jax.runtime.console import log
 
 _EXAMPLES = 6
@@ -38,7 +38,7 @@ class Notes:
         """
         self._counts[what] += 1
         if len(examples := self._examples.setdefault(what, {})) < _EXAMPLES:
-            examples[example.encode(errors="backslashreplace").decode()] = None
+            examples[printable(example)] = None
         if routine:
             self._routine.add(what)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from assist_jax.config import METRICS
+from assist_jax.errors import printable
 from assist_jax.reports.table import Table
 
 Board = dict[str, Any]
@@ -133,7 +134,7 @@ def remarks(board: Board) -> list[str]:
     for pair in board["rank_disagreements"]:
         ahead, behind = (", ".join(map(title, pair[key])) for key in ("first_ahead", "second_ahead"))
         lines.append(f"{pair['first']} is ahead of {pair['second']} on {ahead}, but behind on {behind}.")
-    return lines
+    return list(map(printable, lines))
 
 
 def overview(board: Board) -> str:

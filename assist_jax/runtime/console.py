@@ -8,7 +8,16 @@ from typing import Any, ParamSpec, TypeVar
 
 from tqdm.auto import tqdm
 
+from assist_jax.errors import printable
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
+
+
 log = logging.getLogger("assist_jax")
+log.addFilter(_make_printable)  # On the logger, it also covers the handlers of a program that calls us.
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
