@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from assist_jax.corpus import lists
 from assist_jax.corpus.collection import Part
 from assist_jax.corpus.dialogue import NONE, Dialogue, labelled_pairs
 from assist_jax.corpus.fields import plain
@@ -44,9 +45,17 @@ def check_texts(part: Part) -> None:
             part.notes.add("dialogue(s) with text that a wrong encoding has garbled", f"{found[0]} in {dialogue.id}")
 
 
+def check_lists(parts: Collection[Part]) -> None:
+    """Refuses lists of several values that would be taken for spellings, of which training uses only the first."""
+    unsettled = [part for part in parts if not part.notes.lists]
+    if listed := lists.doubtful_list(lists.lists_in(dialogue for part in unsettled for dialogue in part.dialogues)):
+        name = next(p.name for p in unsettled if any(own == listed for own, _ in lists.lists_in(p.dialogues)))
+        raise lists.refusal(name, listed)
+
+
 def without_other_columns(parts: Mapping[str, Part], options: TableOptions) -> dict[str, Part]:
     """Returns the splits of one corpus without the columns that were taken for slots, but cannot be any."""
-    not_slots = {slot for part in parts.values() for slot in _not_slots(part, options)}
+    not_slots = {slot for part in parts.values() for slot in other_columns(part, options)}
     return {split: _without(part, not_slots) if part.notes.has_slot_columns else part for split, part in parts.items()}
 
 
@@ -58,7 +67,7 @@ def with_usual_spellings(parts: Mapping[str, Part], options: TableOptions) -> di
     return {split: _respelled(part, changes, options) for split, part in parts.items()}
 
 
-def _not_slots(part: Part, options: TableOptions) -> list[str]:
+def other_columns(part: Part, options: TableOptions) -> list[str]:
     """Returns the columns of a table that hold ids, times, texts or word tags. Other doubtful slots are only noted."""
     dialogues, is_table, found = part.dialogues[:_SAMPLE], part.notes.has_slot_columns, []
     turns = [turn for dialogue in dialogues for turn in dialogue.turns]

@@ -11,14 +11,17 @@ from assist_jax.corpus.downloads import locate
 from assist_jax.corpus.id_lists import read_ids, take
 from assist_jax.corpus.in_memory import Data, source_of
 from assist_jax.corpus.layouts import dstc2
+from assist_jax.corpus.lists import SPELLINGS, VALUES, with_lists_joined
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.readers import distinct, recognise, registered_format, required_format, uncollected
 from assist_jax.corpus.sources import Source, list_sources
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log
+from assist_jax.storage.ownership import stored_record
 
 UNSPLIT = ""
+_PREPARED_FILES = ("train.jsonl", "dev.jsonl", "test.jsonl")
 _USUAL_ENDINGS = (".parquet", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".gz")
 
 
@@ -140,8 +143,18 @@ class Collection:
                 layouts[layout.name] = layout.fields
                 dialogues += layout.read(source)
             dialogues = distinct(dialogues, name, notes, self._keep_empty)
+        if (lists := notes.lists or lists_of(sources[0])) == VALUES:
+            dialogues = list(map(with_lists_joined, dialogues))
+        notes.lists = lists
         fields = "; ".join(filter(None, [*layouts.values(), notes.named_fields]))
         return Part(dialogues, name, ", ".join(layouts), notes, fields)
+
+
+def lists_of(source: Source) -> str:
+    """Returns what `--lists` says that a file's lists hold. Without it, those of a prepared folder hold spellings."""
+    path = Path(source.name)
+    is_prepared = path.name in _PREPARED_FILES and stored_record(path.with_name("schema.json"), "schema")
+    return source.options.lists or (SPELLINGS if is_prepared else "")
 
 
 def _is_corpus(source: Source) -> bool:

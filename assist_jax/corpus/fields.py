@@ -8,7 +8,7 @@ from typing import Any
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
 
-_STATE = "state, belief state, dialogue state, dialog state, belief, bs, slot values, slots, dst"
+_STATE = "state, belief state, dialogue state, dialog state, belief, bs, slot values, slots, dst, final state"
 _TEXT = "content, utterance, transcript, text, message, parts, sentence, body, value"
 
 
@@ -39,6 +39,8 @@ _USUAL = {
 }
 """For each role, the names that can stand for it. Where a file has several, the earliest one here is taken."""
 
+_UNSPACED = r"\u0e00-\u0eff\u3040-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]{{1,3}}|[^\W{_UNSPACED}][^\s{_UNSPACED}]*")
 _SPEAKERS = {
     **dict.fromkeys(("user", "usr", "human", "customer", "client", "caller", "visitor", "guest", "用户"), True),
     **dict.fromkeys(("system", "sys", "assistant", "agent", "bot", "chatbot", "model", "ai", "gpt"), False),
@@ -97,6 +99,11 @@ class Fields:
         for key in sorted(item.keys() - set(read)):
             if holds_text(item[key], any_word) and plain(key) not in self._ignored:
                 self.notes.add_unread(key)
+
+
+def word_count(text: str) -> int:
+    """Returns about how many words a text has. In Chinese, Japanese and Thai, three characters count as one."""
+    return len(_WORD.findall(text))
 
 
 def holds_text(value: Any, any_word: bool = False) -> bool:

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.cells import json_value
+from assist_jax.corpus.cells import is_binary, json_value
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError
@@ -66,5 +68,14 @@ def _rows(frame: Any, name: str) -> Iterator[dict[str, Any]]:
     if repeated := [title for title in titles if titles.count(title) > 1]:
         raise UserError(f"{name}: the column {repeated[0]!r} comes twice; remove or rename one")
     levels = {str(level): frame.index.get_level_values(level) for level in frame.index.names if level is not None}
-    columns = levels | {title: frame.iloc[:, number].array for number, title in enumerate(titles)}
+    columns = levels | {title: _cells(frame.iloc[:, number]) for number, title in enumerate(titles)}
+    columns = {
+        t: cells for t, cells in columns.items() if cells.dtype.kind not in "OS" or not is_binary(cells, t, name)
+    }
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def _cells(column: Any) -> Any:
+    """Returns a column's cells. pandas would widen a float32 that is categorical or Arrow's, which adds digits."""
+    as_numpy = np.asarray(column)
+    return as_numpy if as_numpy.dtype in (np.float16, np.float32) else column.array

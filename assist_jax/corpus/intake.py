@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from assist_jax.corpus import demo
-from assist_jax.corpus.checks import check_texts, with_usual_spellings, without_other_columns
+from assist_jax.corpus.checks import check_lists, check_texts, with_usual_spellings, without_other_columns
 from assist_jax.corpus.collection import Collection, Part
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
 from assist_jax.corpus.id_lists import read_ids, share_of, take
@@ -41,6 +41,7 @@ def read_split(
     part = Collection(corpus, options, keep_empty).choose(split)
     check_texts(part)
     parts = without_other_columns({split: part}, options)
+    check_lists(parts.values() if uses_labels else ())
     part = (with_usual_spellings(parts, options) if uses_labels else parts)[split]
     log.info(f"{part.name}: read as {part.layout}" + (f" ({part.fields})" if part.fields else ""))
     part.notes.tell(part.name)
@@ -81,6 +82,7 @@ def read_corpus(
         check_texts(part)
     table = table or TableOptions()
     parts = with_usual_spellings(without_other_columns(_carved(parts, options, id_lists or {}), table), table)
+    check_lists(parts.values())
     for notes, name in {part.notes: part.name for part in parts.values()}.items():
         notes.tell(name)
     if "train" not in parts:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from assist_jax.corpus.dialogue import DONTCARE, NONE, Dialogue, Turn, canonical_value
 from assist_jax.corpus.multiwoz import BOOLEANS, DOMAINS, OTHER_DOMAINS, are_its_ids, standard_slot
-from assist_jax.corpus.notes import Notes
+from assist_jax.corpus.notes import Notes, Tidying
 
 UNFILLED_IN_CHINESE = "未提及"
 """What the Chinese translation writes for "not mentioned"."""
@@ -69,6 +69,7 @@ def cleaned(dialogue: Dialogue, notes: Notes) -> Dialogue:
 def _cleaned_label(name: str, typed: tuple[str, ...], notes: Notes) -> tuple[str, tuple[str, ...]]:
     """Returns a label's slot and spellings after the clean-up. It has no spellings if it is left out."""
     if slot := _slot(name):
+        notes.tidied.add(Tidying.MULTIWOZ)
         tidy = tuple(dict.fromkeys(tidy_value(slot, value) for value in typed))
         if tidy == (NONE,):
             notes.add("label(s) lost, as MultiWOZ's rules leave nothing of the value", f"{name}={typed[0]}")
@@ -78,6 +79,7 @@ def _cleaned_label(name: str, typed: tuple[str, ...], notes: Notes) -> tuple[str
     domain, hyphen, _ = name.lower().partition("-")
     if hyphen and domain not in DOMAINS:
         return name, tuple(value for value in typed if value != UNFILLED_IN_CHINESE)
+    notes.left_out_slots.add(name)
     if domain in OTHER_DOMAINS:
         notes.add("label(s) left out, of slots beyond MultiWOZ's usual 30", name, routine=True)
     else:
@@ -97,6 +99,13 @@ def tidy_value(slot: str, value: str) -> str:
         return value
     parts = (_tidy_part(slot, part.strip()) for part in re.split("[|<>]", value.lower()))
     return canonical_value("|".join(filter(None, parts)))
+
+
+def fully_tidied(name: str, value: str) -> str:
+    """Tidies a value until it stays the same, so that it does not matter whether a reader has tidied it already."""
+    while (slot := _slot(name)) and (tidy := tidy_value(slot, canonical_value(value))) != value:
+        value = tidy
+    return value
 
 
 def has_corrections(dialogues: Sequence[Dialogue]) -> bool | None:

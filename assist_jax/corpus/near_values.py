@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -29,11 +29,15 @@ def usual_spellings(learned_from: Sequence[Dialogue], others: Sequence[Dialogue]
     """
     uses = Counter(labelled_pairs(learned_from))
     pairs = sorted({*uses, *labelled_pairs(others)}, key=lambda pair: _rank(pair, uses))
-    slots, usual = _usual_slots(pairs, uses, [*learned_from, *others]), dict[Pair, str]()
+    totals, usual = Counter[str](), dict[Pair, str]()
+    for pair in pairs:
+        totals[pair[0]] += uses[pair]
+    states = (state for dialogue in chain(learned_from, others) for state in dialogue.states)
+    slots = usual_slots([slot for slot, _ in totals.most_common()], states)
     changes = {
         (slot, value): (
             slots[slot],
-            NONE if _MISSING.fullmatch(value) else usual.setdefault((slots[slot], _key(value)), value),
+            NONE if _MISSING.fullmatch(value) else usual.setdefault((slots[slot], usual_form(value)), value),
         )
         for slot, value in pairs
     }
@@ -69,25 +73,22 @@ def _rank(pair: Pair, uses: Counter[Pair]) -> tuple[object, ...]:
     )
 
 
-def _key(value: str) -> str:
-    """Returns what the spellings of one value have in common."""
-    value = unicodedata.normalize("NFKC", value).replace("\u2019", "'").removesuffix(".")
+def usual_form(value: str) -> str:
+    """Returns what the spellings of one value have in common, and none for the marker of a missing value."""
+    if _MISSING.fullmatch(value):
+        return NONE
+    value = unicodedata.normalize("NFKC", value).replace("\u2019", "'").removesuffix(".") or value
     if number := _NUMBER.fullmatch(value):
-        return f"{number[1]}.{number[2] or ''}"
+        return ".".join(filter(None, number.groups()))
     return time[1] if (time := _TIME.fullmatch(value)) else value.casefold()
 
 
-def _usual_slots(pairs: Sequence[Pair], uses: Counter[Pair], dialogues: Sequence[Dialogue]) -> dict[str, str]:
-    """Maps each slot to the commonest one of like name. Two slots that one turn fills together are different ones."""
-    totals = Counter[str]()
-    for pair in pairs:
-        totals[pair[0]] += uses[pair]
+def usual_slots(slots: Iterable[str], turns: Iterable[Collection[str]]) -> dict[str, str]:
+    """Maps each slot to the first one of like name. Two slots that one of the `turns` fills are different ones."""
     alike: dict[str, list[str]] = {}
-    for slot, _ in totals.most_common():
+    for slot in slots:
         alike.setdefault(re.sub(r"[\s_-]", "", slot.casefold()), []).append(slot)
-    usual: dict[str, str] = {}
-    for group in alike.values():
-        states = chain.from_iterable(dialogue.states for dialogue in dialogues)
-        are_one = len(group) > 1 and not any(len(state.keys() & group) > 1 for state in states)
-        usual |= {slot: group[0] if are_one else slot for slot in group}
-    return usual
+    groups = [group for group in alike.values() if len(group) > 1]
+    for filled in turns if groups else ():
+        groups = [group for group in groups if sum(slot in filled for slot in group) < 2]
+    return {slot: group[0] if group in groups else slot for group in alike.values() for slot in group}

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from enum import StrEnum
 from typing import Any
 
 from assist_jax.errors import printable, some
@@ -11,6 +12,17 @@ _EXAMPLES = 6
 _UNREAD = "turn(s) hold text under a key that is not read (--columns=user=KEY or --columns=system=KEY reads it)"
 
 
+class Tidying(StrEnum):
+    """What a reader may do to labels. Scoring does the same to the other side."""
+
+    NONE_AND_DONTCARE = "none and dontcare"
+    BOOLEANS = "true and false"
+    MULTIWOZ_BOOLEANS = "MultiWOZ's true and false"
+    MULTIWOZ = "MultiWOZ's clean-up"
+    BARRED_SPELLINGS = "the first spelling in a|b"
+    NEAR_VALUES = "near values"
+
+
 class Notes:
     """Counts each kind of event, and keeps its first few examples.
 
@@ -18,12 +30,18 @@ class Notes:
         fields: The column or key that was read for each role, such as `user`, where the reader had to find it.
         has_slot_columns: Whether the file is a user's table, in which any column without a role was taken for a slot.
         encoding: The file's encoding, if it is none of Unicode's and so had to be guessed.
+        lists: What a list in a state holds, if the layout or `--lists` says so.
+        tidied: What the reader did to the labels.
+        left_out_slots: The slots whose labels the reader dropped.
     """
 
     def __init__(self) -> None:
         self.fields: dict[str, str] = {}
         self.has_slot_columns = False
         self.encoding = ""
+        self.lists = ""
+        self.tidied = {Tidying.NONE_AND_DONTCARE}
+        self.left_out_slots: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, dict[str, None]] = {}
         self._routine: set[str] = set()

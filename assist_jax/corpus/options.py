@@ -30,6 +30,12 @@ class TableOptions(Checked):
         "with a warning. Unset: merge in tables, and keep in JSON dialogues.",
         choices=("merge", "keep"),
     )
+    lists: str | None = setting(
+        None,
+        "What a list in a state holds: spellings, of which any one is right, or values, which are all needed. "
+        "Unset: spellings, and lists that do not look like such are refused.",
+        choices=("spellings", "values"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

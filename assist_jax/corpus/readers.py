@@ -58,6 +58,9 @@ _OURS = "id=id, system=system, user=user, state=state"
 _WOZ = "id=dialogue_idx, system=system_transcript, user=transcript, state="
 _SGD = "id=dialogue_id, speaker=speaker, text=utterance, state="
 _TABLE = Format("STAR TSV", table.recognises, table.read)
+_RASA = Format(
+    "Rasa events", is_json, rasa.read, rasa.fits, "id=sender_id, text=user and bot events, state=slot events"
+)
 _WORKBOOK = Format("workbook", lambda _: False, workbook.read)
 FORMATS = (
     Format("chat log", is_json, chat.read, chat.is_named),
@@ -76,7 +79,7 @@ FORMATS = (
     Format("SGD", is_json, sgd.read, sgd.fits, f"{_SGD}frames"),
     Format("ConvLab-3", is_json, convlab.read, convlab.fits, f"{_SGD}state"),
     Format("CrossWOZ", is_json, crosswoz.read, crosswoz.fits, "text=content, state=the reply's sys_state_init"),
-    Format("Rasa events", is_json, rasa.read, rasa.fits, "id=sender_id, text=user and bot events, state=slot events"),
+    _RASA,
     Format("chat log", is_json, chat.read, chat.fits),
     Format("JSON turns", is_json, exchanges.read, exchanges.fits),
     Format("rows", is_json, rows.read, rows.fits),
@@ -116,13 +119,15 @@ def registered_format(source: Source) -> Format | None:
 def recognise(source: Source) -> Format | None:
     """Returns the file's format, or None if it is not a known one."""
     if source.is_workbook:
-        return _WORKBOOK
+        return _RASA if rasa.is_table(source) else _WORKBOOK
     head = source.text(2**16)
     if not head.strip():
         raise UserError(f"{source.name} is empty; give a file with dialogues")
     if own := registered_format(source):
         return own
     if not is_json(head):
+        if rasa.is_table(source):
+            return _RASA
         kind = table.kind_of(find_header(source.lines(), source.options))
         return _TABLE._replace(name=kind) if kind else None
     record = first_record(source)

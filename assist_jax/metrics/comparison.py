@@ -132,7 +132,7 @@ class Comparison:
         table = np.zeros((len(turns), max(1, len(self.slots))), np.int32)
         table[row, column] = pairs
         values = side.value[table]
-        # A turn that gives one slot two values (under two names, or twice in a list) holds neither of them.
+        # A turn that gives one slot two values under two names holds neither of them.
         clashes: dict[tuple[int, int], set[int]] = {}
         for at in np.flatnonzero(values[row, column] != value):
             cell = row[at], column[at]

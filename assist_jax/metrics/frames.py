@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assist_jax.corpus.dialogue import NONE
+from assist_jax.corpus.dialogue import NONE, canonical_value
 from assist_jax.corpus.schema import Schema, service_of
 from assist_jax.metrics.states import States
 
@@ -28,23 +28,26 @@ class Services(NamedTuple):
     """The services of the training split."""
 
     @classmethod
-    def of(cls, schema: Schema) -> "Services":
-        """Returns what a schema says of them."""
+    def of(cls, schema: Schema) -> "Services | None":
+        """Returns what a schema says of them, or None if it does not say which slots are categorical."""
+        if all(about.is_open is None for about in schema.about.values()):
+            return None
         return cls({slot for slot, about in schema.about.items() if about.is_open is False}, schema.seen_services)
 
 
 def frame_scores(
     gold: States,
     predicted: States,
-    services: Services,
+    services: Services | None,
     rows: np.ndarray | None = None,
     rename: Callable[[str], str] = str,
 ) -> dict[str, Any] | None:
     """Returns the `jga` in percent and the number of `frames`: for `all` services, and for `seen` and `unseen` ones.
 
-    It returns None if the gold's turns name no services. The last two arguments are as in `Comparison`.
+    It returns None if the gold's turns name no services, or nothing is known of those. The last two arguments are as
+    in `Comparison`.
     """
-    if not gold.services:
+    if not gold.services or services is None:
         return None
     truths, answers = list(_states(gold, str)), [*_states(predicted, rename), {}]
     scores: dict[str, list[float]] = {"all": [], "seen": [], "unseen": []}
@@ -69,12 +72,13 @@ def similarity(first: str, second: str) -> float:
 def _slot_score(truth: tuple[str, ...] | None, answer: tuple[str, ...] | None, is_categorical: bool) -> float:
     if not truth or not answer:
         return 0.0
+    value = canonical_value(answer[0])
     if is_categorical:
-        return float(truth[0].lower() == answer[0].lower())
-    return max(similarity(spelling, answer[0]) for spelling in truth)
+        return float(canonical_value(truth[0]).lower() == value.lower())
+    return max(similarity(canonical_value(spelling), value) for spelling in truth)
 
 
 def _states(states: States, rename: Callable[[str], str]) -> Iterator[dict[str, tuple[str, ...]]]:
-    pairs = [(rename(slot), own) if own and own[0].lower() not in ("", NONE) else None for slot, own in states.pairs]
-    for end, size in zip(np.cumsum(states.sizes).tolist(), states.sizes, strict=True):
-        yield dict(filter(None, (pairs[cell] for cell in states.cells[end - size : end])))
+    names = {slot: rename(slot) for slot in states.slots}
+    for pairs in states.turns():
+        yield {names[slot]: own for slot, own in pairs if own and canonical_value(own[0]) != NONE}

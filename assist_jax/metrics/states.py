@@ -1,11 +1,14 @@
 """The states of many dialogues in little memory: each distinct (slot, value) is stored once, and turns list numbers."""
 
+import copy
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, repeat
 from typing import Any
 
-from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.dialogue import NONE, Dialogue, canonical_value
+from assist_jax.corpus.records import Malformed
+from assist_jax.corpus.state_forms import flat_state, nested_pairs
 
 Pair = tuple[str, tuple[str, ...]]
 """A slot and its spellings, as typed."""
@@ -50,15 +53,17 @@ class States:
         """For a report: what the system and the user said, by dialogue."""
         self.services: dict[int, Sequence[str]] = {}
         """For each turn that names them, by its number among all turns: the services that it is about."""
+        self.has_lists = False
+        """Whether some pair has more than one text."""
         self._flat = _Memo(lambda item: self._number(str(item[0]), item[1])).__getitem__
         self._domains = _Memo(
             lambda domain: _Memo(lambda item: self._flat((f"{domain}-{item[0]}", item[1]))).__getitem__
         )
-        self._listed = _Memo(self._number_listed).__getitem__
+        self._listed = _Memo(_listed_pair).__getitem__
 
     @classmethod
     def of(cls, dialogues: Iterable[Dialogue], keep_text: bool = False) -> "States":
-        """Returns the states of dialogues, and with `keep_text` also what was said in them."""
+        """Returns the states of dialogues, and what was said in all with `keep_text`, or else in those with lists."""
         states = cls()
         for dialogue in dialogues:
             turns = dialogue.turns
@@ -66,7 +71,7 @@ class States:
             states.add(
                 dialogue.id, [{**t.state, **t.alternatives} if t.state and t.alternatives else t.state for t in turns]
             )
-            if keep_text:
+            if keep_text or any(turn.alternatives for turn in turns):
                 states.texts[dialogue.id] = [(turn.system, turn.user) for turn in turns]
         return states
 
@@ -84,7 +89,7 @@ class States:
             if state != before:
                 try:
                     before, numbers = state, self._numbers(state)
-                except (TypeError, ValueError, RecursionError) as error:
+                except (TypeError, ValueError, RecursionError, Malformed) as error:
                     raise BadState(key, str(error)) from None
             self.cells.fromlist(numbers)
             self.sizes.append(len(numbers))
@@ -102,22 +107,71 @@ class States:
         self.ids = [name for name, length in zip(self.ids, self.lengths, strict=True) if length]
         self.lengths = array("i", filter(None, self.lengths))
 
+    @property
+    def slots(self) -> list[str]:
+        """The slots that some turn names."""
+        return list(dict.fromkeys(slot for slot, _ in self.pairs[1:]))
+
+    def turns(self) -> Iterator[list[Pair]]:
+        """Yields the pairs of each turn."""
+        for end, size in zip(accumulate(self.sizes), self.sizes, strict=True):
+            yield [self.pairs[cell] for cell in self.cells[end - size : end]]
+
+    def without(self, slots: Collection[str]) -> "States":
+        """Returns the states with these slots unfilled."""
+        return self._with(pairs=[(s, () if s in slots else texts) for s, texts in self.pairs]) if slots else self
+
+    def with_lists_joined(self) -> "States":
+        """Returns the states with each list as the one label `a|b`, which names several values."""
+
+        def joined(texts: tuple[str, ...]) -> tuple[str, ...]:
+            return ("|".join(text for text in texts if canonical_value(text) != NONE),) if texts[1:] else texts
+
+        return self._with(pairs=[(s, joined(t)) for s, t in self.pairs], has_lists=False) if self.has_lists else self
+
+    def regrouped(self, ids: Sequence[str], lengths: Sequence[int]) -> "States":
+        """Returns the same turns, divided into other dialogues."""
+        keys = array("i", (key for length in lengths for key in range(length)))
+        return self._with(ids=list(ids), lengths=array("i", lengths), keys=keys, texts={})
+
+    def last_turns(self) -> "States":
+        """Returns the last turn of each dialogue."""
+        last = [end - 1 for end, length in zip(accumulate(self.lengths), self.lengths, strict=True) if length]
+        starts = list(accumulate(self.sizes, initial=0))
+        return self.regrouped(self.ids, [min(length, 1) for length in self.lengths])._with(
+            sizes=array("i", (self.sizes[turn] for turn in last)),
+            cells=array("i", (cell for turn in last for cell in self.cells[starts[turn] : starts[turn + 1]])),
+            texts={name: texts[-1:] for name, texts in self.texts.items()},
+            services={new: self.services[old] for new, old in enumerate(last) if old in self.services},
+        )
+
+    def _with(self, **changes: Any) -> "States":
+        """Returns a copy that shares all other attributes, and so must not be added to."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
     def _numbers(self, state: Any) -> list[int]:
         if type(state) is not dict and not isinstance(state, Mapping):  # The first test is the quick one.
             if not isinstance(state, _LISTS):
                 raise ValueError('the state is not an object; write it as {"hotel-area": "east"}')
             if not all(map(isinstance, state, repeat(str))):
                 raise ValueError('a state that is a list must hold texts like "hotel-area-east"')
-            return list(map(self._listed, state))
+            pairs = list(map(self._listed, state))
+            state = flat if len(flat := dict(pairs)) == len(pairs) else flat_state(list(map(list, pairs)))
         try:
             if type(next(iter(state.values()), None)) is not dict:
                 return list(map(self._flat, state.items()))
             numbers: list[int] = []
             for domain, slots in state.items():
+                if "value" in slots:  # It may be no domain, but a slot's value with its relation or confidence.
+                    break
                 numbers += map(self._domains[domain], slots.items())
-            return numbers
-        except (TypeError, AttributeError):  # Lists of spellings, or deeper nesting.
-            return list(map(self._flat, _flattened(state, "")))
+            else:
+                return numbers
+        except (TypeError, AttributeError):  # Lists, or deeper nesting.
+            pass
+        return list(map(self._flat, _flattened(state)))
 
     def _number(self, slot: str, value: Any) -> int:
         values = value if isinstance(value, tuple) else (value,)
@@ -125,22 +179,22 @@ class States:
         # Half a surrogate pair could be neither printed nor stored.
         slot, *texts = (text.encode(errors="backslashreplace").decode() for text in (slot, *spellings))
         self.pairs.append((slot, tuple(texts)))
+        self.has_lists |= len(texts) > 1
         return len(self.pairs) - 1
 
-    def _number_listed(self, text: str) -> int:
-        parts = text.split("-", 2)
-        if len(parts) < 3:
-            raise ValueError(f'{text!r} is not domain-slot-value; write it like "hotel-area-east"')
-        return self._number(f"{parts[0]}-{parts[1]}", parts[2])
+
+def _listed_pair(text: str) -> tuple[str, str]:
+    parts = text.split("-", 2)
+    if len(parts) < 3:
+        raise ValueError(f'{text!r} is not domain-slot-value; write it like "hotel-area-east"')
+    return f"{parts[0]}-{parts[1]}", parts[2]
 
 
-def _flattened(state: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for slot, value in state.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{slot}-")
-        elif not isinstance(value, list | set):
-            yield f"{prefix}{slot}", value
+def _flattened(state: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for slot, value in nested_pairs(state):
+        if not isinstance(value, list | set):
+            yield slot, value
         elif any(isinstance(spelling, list | dict) for spelling in value):
-            raise ValueError(f"the value of {prefix}{slot} is nested; give text, a number, or a list of spellings")
+            raise ValueError(f"the value of {slot} is nested; give text, a number, or a list of spellings")
         else:
-            yield f"{prefix}{slot}", tuple(value)
+            yield slot, tuple(value)

@@ -126,6 +126,8 @@ def remarks(board: Board) -> list[str]:
     """Returns lines on the flags that changed the scores, on ties, and on metrics that rank systems differently."""
     report = next(iter(board["systems"].values()))
     lines = [f"Scored with --{flag}." for flag in ("as_typed", "lenient", "missing_as_empty") if report[flag]]
+    final = [system for system, own in board["systems"].items() if own["only_last_turns"]]
+    lines += [f"{system}: only the last turn of each dialogue is scored, as one side has no other." for system in final]
     lines += [f"{system}: {line}" for system, own in board["systems"].items() for line in frames_line(own)]
     for pair in board["paired"]:
         ties = [title(m) for m in METRICS if pair[m]["low"] is None or pair[m]["low"] <= 0 <= pair[m]["high"]]

@@ -5,6 +5,7 @@ from typing import Any
 
 from assist_jax.config import RunConfig, ScoringConfig
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.options import TableOptions
 from assist_jax.errors import UserError
 from assist_jax.metrics.states import BadState, States
 from assist_jax.runtime.console import log
@@ -22,6 +23,7 @@ def score_states(
     as_typed: bool = False,
     lenient: bool = False,
     missing_as_empty: bool = False,
+    lists: str | None = None,
 ) -> dict[str, Any]:
     """Scores states that are already in memory, and returns what `score --json` prints.
 
@@ -35,18 +37,19 @@ def score_states(
         as_typed: Whether to compare values exactly as they are written.
         lenient: Whether to also forgive articles, plurals, punctuation, number words and time formats.
         missing_as_empty: Whether to score a dialogue or turn that the predictions lack as an empty state.
+        lists: What a list in a state holds: `spellings`, of which any one is right, or `values`, which are all needed.
 
     >>> score_states([[{"area": "east"}, {"area": "west"}]], [[{"area": "east"}, {"area": "east"}]])["jga"]
     50.0
     """
     RunConfig(fga_lambda=fga_lambda)  # Checks its range.
     config = ScoringConfig(num_slots, as_typed, lenient, missing_as_empty)
-    labels = gold_of(StateFile("gold", states=_states(gold, "gold"), slots=None if slots is None else tuple(slots)))
+    lists, schema = TableOptions(lists=lists).lists or "", None if slots is None else tuple(slots)
+    labels = gold_of(StateFile("gold", states=_states(gold, "gold"), slots=schema, lists=lists))
     if not labels.states.ids:
         raise UserError("gold holds no turns; give at least one state")
-    system = System(
-        "predicted", StateFile("predicted", "Python", _states(predicted, "predicted")), labels, config, fga_lambda
-    )
+    answers = StateFile("predicted", "Python", _states(predicted, "predicted"), lists=lists)
+    system = System("predicted", answers, labels, config, fga_lambda)
     for warning in system.warnings():
         log.warning(warning)
     return system.report

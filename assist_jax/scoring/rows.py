@@ -2,35 +2,43 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice, repeat
+from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from assist_jax.corpus.discovery import split_named
-from assist_jax.corpus.fields import Fields, names_for
+from assist_jax.corpus.fields import Fields, holds_text, names_for, plain
 from assist_jax.corpus.json_stream import json_items
-from assist_jax.corpus.layouts import workbook
 from assist_jax.corpus.layouts.base import first_turns, turns_of
-from assist_jax.corpus.layouts.table_rows import MOST_LINES_ABOVE, Header, find_header, read_rows, turn_number
+from assist_jax.corpus.layouts.rows import table_rows
+from assist_jax.corpus.layouts.table_rows import Header, turn_number
+from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.records import Malformed, container_of, is_json, read_records
 from assist_jax.corpus.sources import Source
+from assist_jax.corpus.state_forms import flat_state
 from assist_jax.errors import UserError
 from assist_jax.scoring.sides import Sides, note_other_states, sides_of, slot_columns, state_in
 
 ADVICE = "name a row's fields with --columns=id=NAME,turn=NAME,predicted=NAME,gold=NAME"
 _ID_AND_TURN = re.compile(r"(.+?)[-_#:/](?:turn[-_]?)?(\d{1,4})")
+_SAMPLE = 20
 _NO_TURN = re.compile(r"totals?|sum|mean|average|\W+", re.IGNORECASE)
 """The first cell of a row in a table that holds no turn."""
 
 
 class Row(NamedTuple):
-    """One turn. Its `id` is empty and its `turn` None where the file does not give them."""
+    """One turn. Its `id` is empty and its `turn` None where the file does not give them.
+
+    If both were made of an id like `d1_3`, that is its `whole_id`.
+    """
 
     where: str
     id: str
     turn: int | None
     sides: Sides
     texts: tuple[str, str] | None
+    whole_id: str = ""
 
 
 def marks_predictions(source: Source) -> bool:
@@ -47,8 +55,15 @@ def first_keys(source: Source) -> list[str]:
     return next((list(item) for _, _, item in islice(_items(source), 1) if isinstance(item, dict)), [])
 
 
+def has_a_row_for_each_id(source: Source) -> bool:
+    """Tells whether the rows are flat and their ids all differ, as in a table of final states."""
+    fields, items = Fields(source.options), [item for _, _, item in _items(replace(source, notes=Notes()))]
+    is_flat = all(isinstance(item, dict) and dict not in map(type, item.values()) for item in items)
+    return is_flat and len({_id(item, fields) for item in items}) == len(items)
+
+
 def read_dialogues(source: Source, keep_text: bool = False) -> dict[str, dict[int, Row]]:
-    """Returns each dialogue's rows under their turn numbers, in order. They hold texts only with `keep_text`."""
+    """Returns each dialogue's rows under their turn numbers, in order. They hold texts with `keep_text` or a list."""
     fields, dialogues = Fields(source.options, source.notes), dict[str, dict[int, Row]]()
     rows, one_side = [], _gold_only if marks_predictions(source) else _unmarked
     for where, name, item in _items(source):
@@ -56,7 +71,8 @@ def read_dialogues(source: Source, keep_text: bool = False) -> dict[str, dict[in
             if not isinstance(item, dict):
                 raise Malformed("the row is not an object; write every row like the first")
             sides = sides_of(item, fields) or one_side(item, fields)
-            texts = (fields.get(item, "system", str) or "", fields.get(item, "user", str) or "") if keep_text else None
+            has_list = any(list in map(type, side.values()) for side in sides if side)
+            texts = _texts(item, fields) if keep_text or has_list else None
             rows.append(Row(where, name or _id(item, fields), _turn(item, fields), sides, texts))
         except Malformed as error:
             raise UserError(f"{where}: {error}") from None
@@ -67,6 +83,10 @@ def read_dialogues(source: Source, keep_text: bool = False) -> dict[str, dict[in
                 f"{row.where}: turn {row.turn} of dialogue {row.id} comes twice; keep one row for each turn"
             )
     return {name: dict(sorted(turns.items())) for name, turns in dialogues.items()}
+
+
+def _texts(item: dict[str, Any], fields: Fields) -> tuple[str, str]:
+    return fields.get(item, "system", str) or "", fields.get(item, "user", str) or ""
 
 
 def _id(item: dict[str, Any], fields: Fields) -> str:
@@ -94,10 +114,14 @@ def _unmarked(item: dict[str, Any], fields: Fields) -> Sides:
         if key := fields.key(item, role, kinds):
             note_other_states(item, key, fields.notes)
             return state_in(fields.get(item, role, kinds), fields), None
-    left_out = {fields.key(item, role) for role in ("id", "turn", "system", "user")} | {"", *fields.options.ignored}
-    fields.notes.fields.setdefault("slots", "the other columns")
-    slots = (slot for slot in fields.options.slots or item if slot in item and slot not in left_out)
-    return {slot: item[slot] or None for slot in slots}, None
+    named, ignored = (set(map(plain, titles)) for titles in (fields.options.slots, fields.options.ignored))
+    roles = {role: key for role in ("id", "turn", "system", "user") if (key := fields.key(item, role))}
+    roles = {role: key for role, key in roles.items() if plain(key) not in named}
+    fields.notes.fields |= roles | {"slots": "the other columns"}
+    others = [title for title in item if title and title not in roles.values()]
+    slots = [title for title in others if plain(title) not in ignored and (not named or plain(title) in named)]
+    fields.notes.left_out_slots |= {*others} - {*slots}
+    return {slot: None if item[slot] == "" else item[slot] for slot in slots}, None
 
 
 def _with_ids(rows: list[Row], source: Source) -> list[Row]:
@@ -106,7 +130,8 @@ def _with_ids(rows: list[Row], source: Source) -> list[Row]:
     if "" not in names and len(names) < len(rows):
         return rows
     parts = [_ID_AND_TURN.fullmatch(row.id) for row in rows]
-    split = [row._replace(id=part[1], turn=int(part[2])) for row, part in zip(rows, parts, strict=True) if part]
+    pairs = zip(rows, parts, strict=True)
+    split = [row._replace(id=part[1], turn=int(part[2]), whole_id=row.id) for row, part in pairs if part]
     if len(split) == len(rows) and all(old.turn in (None, new.turn) for old, new in zip(rows, split, strict=True)):
         source.notes.fields.setdefault("turn", "the number at the end of the id")
         return split
@@ -126,8 +151,10 @@ def _items(source: Source) -> Iterator[tuple[str, str, Any]]:
     """Yields each row with its position for messages, and with its id if that stands outside the row."""
     if source.is_workbook or not is_json(source.text(2**16)):
         yield from ((f"{source.name}, line {line}", "", item) for line, item in _table_items(source))
-    elif is_keyed_by_turn(source):
-        yield from ((f"{source.name}, {key!r}", key, item) for key, item in json_items(source))
+    elif is_keyed_by_row(source):
+        fields = Fields(source.options)
+        for key, item in json_items(source):
+            yield f"{source.name}, {key!r}", key.strip(), item if _is_row(item, fields) else {"state": item}
     else:
         for number, record in enumerate(read_records(source), start=1):
             where, fields = f"{source.name}, line {record.line}", Fields(source.options)
@@ -143,43 +170,87 @@ def _items(source: Source) -> Iterator[tuple[str, str, Any]]:
 def is_keyed_by_dialogue(source: Source) -> bool:
     """Tells whether a file is one JSON object with an entry for each dialogue."""
     is_object = not source.is_workbook and is_json(source.text(2**16))
-    return is_object and container_of(source) == "keyed" and not is_keyed_by_turn(source)
+    return is_object and container_of(source) == "keyed" and not is_keyed_by_row(source)
 
 
-def is_keyed_by_turn(source: Source) -> bool:
-    """Tells whether a file is one object of rows under keys like `MUL0001.json_3`."""
-    if container_of(source) in ("array", "wrapped"):
+def is_keyed_by_row(source: Source) -> bool:
+    """Tells whether a file is one object of rows or states, under keys like `MUL0001.json_3` or dialogues' ids."""
+    if source.is_workbook or not is_json(source.text(2**16)) or (wrap := container_of(source)) in ("array", "wrapped"):
         return False
-    for key, item in islice(json_items(source), 1):
-        holds_turns = not isinstance(item, dict) or "turns" in item or any(map(str.isdigit, item))
-        return not holds_turns and _ID_AND_TURN.fullmatch(key) is not None
-    return False
+    fields = Fields(source.options)
+    if wrap != "keyed":
+        first, *others = islice(read_records(source), 2)
+        if others or any(fields.key(first.content, role) for role in ("id", "turn", "turns", "predicted", "gold")):
+            return False
+    items = [item for _, item in islice(json_items(source), _SAMPLE)]
+    return any(item or item == {} for item in items) and not any(_holds_turns(item, fields) for item in items)
+
+
+def bare_states(source: Source) -> list[dict[str, Any]] | None:
+    """Returns the states of a file that has nothing else, as DSTC10's has, or None if it is not such a file."""
+    if source.is_workbook or not is_json(source.text(2**16)) or container_of(source) == "keyed":
+        return None
+    states = []
+    for record in read_records(source):
+        kinds = {isinstance(value, dict) for value in record.content.values()} if type(record.content) is dict else {}
+        if len(kinds) > 1 or record.content is None:  # A row has a state beside other fields.
+            return None
+        try:
+            states.append(flat_state(record.content))
+        except Malformed:
+            return None
+    return states
+
+
+def _is_row(item: Any, fields: Fields) -> bool:
+    """Tells a row from a bare state, which may have a slot called `state` or `label`."""
+    if not isinstance(item, dict):
+        return False
+    if any(fields.key(item, role) for role in ("predicted", "turn")) or slot_columns(tuple(item)):
+        return True
+    if item and all(fields.key(cell, "predicted", str | None) for cell in item.values()):
+        return True
+    if not fields.key(item, "gold"):
+        return "user" in item and holds_text(item["user"])
+    gold = fields.get(item, "gold")
+    return isinstance(gold, dict | list) or (_is_state(gold) if gold else len(item) == 1)
+
+
+def _is_state(item: Any) -> bool:
+    try:
+        flat_state(item)
+    except Malformed:
+        return False
+    return True
+
+
+def _holds_turns(item: Any, fields: Fields) -> bool:
+    """Tells whether an entry of a file is a dialogue's turns, or anything else that is no row and no state."""
+    if isinstance(item, dict):
+        if "turns" in item or any(key.strip().isdigit() for key in item):
+            return True
+        inner = (_is_row(v, fields) or (isinstance(v, list) and dict in map(type, v)) for v in item.values())
+        return not _is_row(item, fields) and any(inner)
+    has_two_states = isinstance(item, list) and list in map(type, item)  # As in SOM-DST's files.
+    return has_two_states or not (item is None or _is_state(item))
 
 
 def _table_items(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
-    header, rows = (
-        _sheet(source) if source.is_workbook else (find_header(source.lines(), source.options, _header), None)
-    )
-    if header is None:
-        return
-    for line, cells in rows or read_rows(source, header):
-        if any(cells[len(header.titles) :]):
-            raise UserError(f"{source.name}, line {line}: more cells than titles; put text with separators in quotes")
-        if _NO_TURN.fullmatch(next(filter(None, cells))):
+    # Only a table with no better header may have one with ids alone, which a title above the header can resemble.
+    has_usual_header = next(table_rows(source, _header), None) is not None
+    for line, item in table_rows(source, _header if has_usual_header else _header_of_ids):
+        if _NO_TURN.fullmatch(next(filter(None, item.values()), "-")):
             source.notes.add("row(s) left out that look like totals or units", f"line {line}")
-        elif cells != header.titles:
-            yield line, dict(zip(header.titles, chain(cells, repeat("")), strict=False))
-
-
-def _sheet(source: Source) -> tuple[Header | None, workbook.Rows | None]:
-    """Returns the header of the first sheet that has one, and the rows under it."""
-    for _, rows in workbook.sheets(source):
-        for _, cells in islice(rows, MOST_LINES_ABOVE):
-            if header := _header(cells, source.options):
-                return header, rows
-    return None, None
+        else:
+            yield line, item
 
 
 def _header(titles: list[str], options: TableOptions) -> Header | None:
-    found = {role for role in ("id", "turn", "predicted", "gold") if names_for(role, tuple(titles), options)}
-    return Header(1, "", titles, {}) if len(found) + bool(slot_columns(tuple(titles))) > 1 else None
+    roles = ("id", "turn", "predicted", "gold")
+    found = {role: titles.index(names[0]) for role in roles if (names := names_for(role, tuple(titles), options))}
+    return Header(1, "", titles, found) if len(found) + bool(slot_columns(tuple(titles))) > 1 else None
+
+
+def _header_of_ids(titles: list[str], options: TableOptions) -> Header | None:
+    names = names_for("id", tuple(titles), options)
+    return Header(1, "", titles, {"id": titles.index(names[0])}) if names and sum(map(bool, titles)) > 1 else None

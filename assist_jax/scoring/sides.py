@@ -8,7 +8,7 @@ from typing import Any
 from assist_jax.corpus.fields import Fields, names_for
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.records import Malformed
-from assist_jax.corpus.state_forms import state_pairs
+from assist_jax.corpus.state_forms import flat_state
 
 _COLUMN = re.compile(
     r"(?:slot_)?(?P<before>pred|predicted|prediction|gold|gt|true|groundtruth|label)[_:. ](?P<slot>.+)"
@@ -48,13 +48,7 @@ def state_in(value: Any, fields: Fields) -> Any:
     """Returns a field's value in a form that `States.add` takes. ConvLab-3 wraps it as `{"state": {...}}`."""
     if isinstance(value, dict) and (inner := names_for("state", tuple(value), fields.options)):
         value = value[inner[0]] if isinstance(value[inner[0]], dict | list) else value
-    if value is None:
-        return None
-    state: dict[str, Any] = {}
-    for slot, item in state_pairs(value):
-        # A slot that is given two values holds neither of them.
-        state[slot] = item if state.get(slot, item) == item else f"{state[slot]} / {item}"
-    return state
+    return None if value is None else flat_state(value)
 
 
 def note_other_states(turn: Mapping[str, Any], read: str | None, notes: Notes) -> None:

@@ -1,61 +1,79 @@
 """One tracker's predictions, matched with the gold and scored."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from assist_jax.config import ScoringConfig
-from assist_jax.corpus import multiwoz
+from assist_jax.corpus import lists, multiwoz
 from assist_jax.corpus.dialogue import NONE
+from assist_jax.corpus.near_values import usual_slots
+from assist_jax.corpus.notes import Tidying
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError, some
 from assist_jax.metrics import analysis
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.comparison import Comparison
-from assist_jax.metrics.frames import Services, frame_scores
+from assist_jax.metrics.frames import frame_scores
 from assist_jax.metrics.reductions import Sums
-from assist_jax.metrics.scores import breakdowns, measure
+from assist_jax.metrics.scores import Scores, breakdowns, measure
 from assist_jax.metrics.states import States
 from assist_jax.metrics.values import Spelling
 from assist_jax.runtime.console import log
+from assist_jax.scoring.footing import Footing
 from assist_jax.scoring.layouts import StateFile, read_states
 from assist_jax.scoring.matching import SlotNames, align, index_ids
 
 _NOTICEABLE_JGA = 1.0
 
 
-@dataclass(frozen=True)
-class Gold:
-    """The labels to score against."""
-
-    name: str
-    states: States
-    slots: Sequence[str] | None = None
-    """The schema, if one is known."""
-    services: Services | None = None
-
-
 class System:
-    """One tracker's scores, with an account of all that was done to the files to get them."""
+    """One tracker's scores, with an account of all that was done to the files to get them.
 
-    def __init__(self, name: str, file: StateFile, gold: Gold, config: ScoringConfig, fga_lambda: float = 0.5) -> None:
-        self.name, self.gold, self._file, self._config, self._fga_lambda = name, gold, file, config, fga_lambda
-        is_multiwoz = multiwoz.is_its_corpus(gold.states.ids, (slot for slot, _ in gold.states.pairs[1:]))
-        self._spelling = spelling = Spelling(config.as_typed, config.lenient, is_multiwoz)
-        schema = gold.slots or _infer_schema(gold.states, spelling)
-        self._names = SlotNames(schema, is_multiwoz)
-        self._alignment = align(gold.states, file.states, file.name, config.missing_as_empty)
-        self.comparison = Comparison(gold.states, file.states, schema, spelling, self._alignment.rows, self._names)
-        self.scores = measure(self.comparison, config.num_slots or len(schema), fga_lambda)
-        self.bootstrap = Bootstrap(self.scores)
-        self._unknown = [
-            slot
-            for column, slot in enumerate(self.comparison.slots)
-            if column >= len(schema) and self.scores.by_slot["predicted_pairs"][column]
-        ]
+    Args:
+        name: What the tables call it.
+        file: Its predictions.
+        gold: What `gold_of` returns for the file with the true states.
+        config: The flags that say how states are compared.
+        fga_lambda: The lambda of flexible goal accuracy.
+    """
+
+    def __init__(
+        self, name: str, file: StateFile, gold: StateFile, config: ScoringConfig, fga_lambda: float = 0.5
+    ) -> None:
+        self._footing = footing = Footing(gold, file, config)
+        self.gold, self._file = replace(gold, states=footing.gold), replace(file, states=footing.predicted)
+        self.name, self._config, self._fga_lambda, self._spelling = name, config, fga_lambda, footing.spelling
+        schema = gold.slots or _infer_schema(footing.gold, footing.spelling)
+        self._names = SlotNames(schema, footing.spelling.multiwoz or Tidying.MULTIWOZ in footing.spelling.rules)
+        self._alignment = align(footing.gold, footing.predicted, file.name, config.missing_as_empty)
+        rows = self._alignment.rows
+        self.comparison = Comparison(footing.gold, footing.predicted, schema, footing.spelling, rows, self._names)
+        if footing.doubt:
+            other = Comparison(*footing.as_spellings, schema, footing.spelling, rows, self._names)
+            if not all(map(np.array_equal, _right_cells(other), _right_cells(self.comparison))):
+                raise lists.refusal(*footing.doubt)
+
+    @cached_property
+    def scores(self) -> Scores:
+        """The sums from which every score follows."""
+        return measure(self.comparison, self._config.num_slots or len(self.comparison.schema), self._fga_lambda)
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        """The scores of resampled dialogues."""
+        return Bootstrap(self.scores)
+
+    @cached_property
+    def _unknown(self) -> list[str]:
+        """The slots outside the schema that the tracker fills."""
+        counts, known = self.scores.by_slot["predicted_pairs"], len(self.comparison.schema)
+        return [slot for column, slot in enumerate(self.comparison.slots) if column >= known and counts[column]]
 
     @cached_property
     def per_dialogue(self) -> Sums:
@@ -66,8 +84,8 @@ class System:
     def report(self) -> dict[str, Any]:
         """All scores and findings, as `score --json` prints them."""
         first, second = self._config.compared
-        comparison, services = self.comparison, self.gold.services or Services((), ())
-        frames = frame_scores(self.gold.states, self._file.states, services, self._alignment.rows, self._names)
+        comparison, services, rows = self.comparison, self.gold.services, self._alignment.rows
+        frames = frame_scores(self.gold.states, self._file.states, services, rows, self._names)
         return {
             **self.scores.summary(),
             "intervals": self.bootstrap.intervals(),
@@ -77,6 +95,7 @@ class System:
             "num_slots": self.scores.num_slots,
             "fga_lambda": self._fga_lambda,
             **{flag: getattr(self._config, flag) for flag in ("as_typed", "lenient", "missing_as_empty")},
+            "only_last_turns": self._footing.only_last_turns,
             "normalised": {
                 "values": {
                     rule: {"cells": cells, "example": list(comparison.examples[rule])}
@@ -84,6 +103,7 @@ class System:
                 },
                 "slots": self._names.renamed,
                 "ids": self._alignment.respelled_ids,
+                "left_out_slots": self._footing.left_out,
             },
             "fields": self._file.fields,
             "unknown_slots": self._unknown,
@@ -117,10 +137,16 @@ class System:
             "predicted dialogue(s) that the gold lacks are left out": self._alignment.left_out,
             "missing dialogue(s) or turn(s) are scored as empty": self._alignment.missing,
             "predicted slot(s) that the schema lacks count as errors": self._unknown,
+            "slot(s) or column(s) that reading leaves out are scored on neither side": self._footing.left_out,
         }
         warnings = [f"{len(names)} {finding}: {some(names)}" for finding, names in findings.items() if names]
         if not self.scores.by_dialogue["gold_pairs"].any():
             warnings.append(f"{self.gold.name} fills no slot in any turn, so the scores say nothing about tracking")
+        if self.gold.states.services and not self.gold.services:
+            warnings.append(
+                f"the accuracy by frames is not given, since no schema.json beside {self.gold.name} says which slots "
+                "are categorical"
+            )
         return warnings + self._lenient_hint()
 
     def _lenient_hint(self) -> list[str]:
@@ -156,9 +182,9 @@ def score_files(
         keep_text: Whether to keep what was said too, for a report.
         options: The flags that say how files are read.
     """
-    files = [read_states(path, split, keep_text, options) for path in paths]
+    files = [read_states(path, split, keep_text, options, merges=False) for path in paths]
     own = [gold_of(file) if file.gold and not gold_path else None for file in files]
-    given = gold_of(read_states(gold_path, split, keep_text, options)) if gold_path else None
+    given = gold_of(read_states(gold_path, split, keep_text, options, merges=False)) if gold_path else None
     systems = []
     for name, file, own_gold in zip(_short_names(paths), files, own, strict=True):
         gold = given or own_gold or next(filter(None, own), None)
@@ -174,19 +200,26 @@ def score_files(
     return systems
 
 
-def gold_of(file: StateFile) -> Gold:
-    """Returns a file's gold states, or its only states, without the dialogues that have no turns."""
+def gold_of(file: StateFile) -> StateFile:
+    """Returns a file with its gold for its `states`, if it has both, and without the dialogues that have no turns."""
     states = file.gold or file.states
     index_ids(states, file.name)
     if hollow := [dialogue for dialogue, length in zip(states.ids, states.lengths, strict=True) if not length]:
         log.warning(f"{file.name}: {len(hollow)} dialogue(s) without gold states are left out: {some(hollow)}")
         states.drop_empty()
-    return Gold(file.name, states, file.slots, file.services)
+    states.texts = states.texts or file.states.texts
+    return replace(file, states=states)
+
+
+def _right_cells(comparison: Comparison) -> Iterator[np.ndarray]:
+    return (block.gold == block.predicted for block in comparison.blocks())
 
 
 def _infer_schema(gold: States, spelling: Spelling) -> list[str]:
     """Returns the slots that the gold fills, and for MultiWOZ all of its 30 under their usual names."""
     filled = {slot for slot, texts in gold.pairs if any(spelling.normalise(slot, text)[0] != NONE for text in texts)}
+    if Tidying.NEAR_VALUES in spelling.rules:
+        filled = set(usual_slots(sorted(filled), ({slot for slot, _ in turn} for turn in gold.turns())).values())
     if not spelling.multiwoz:
         return sorted(filled)
     return [*multiwoz.SLOTS, *sorted(slot for slot in filled if multiwoz.standard_slot(slot) is None)]

@@ -1,12 +1,13 @@
 """What the readers of JSON layouts share."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.fields import Fields
+from assist_jax.corpus.fields import Fields, holds_text
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, read_records, text
 from assist_jax.corpus.sources import Source
@@ -14,6 +15,13 @@ from assist_jax.errors import UserError
 
 PUBLISHED = "the file differs from the published layout, so get it again or name its fields with --columns"
 """The advice for a malformed file of a public corpus."""
+TOOLS = re.compile(r"tool|function|observation|reasoning|_call|^mcp_", re.IGNORECASE)
+"""Matches the roles, and the types of items and blocks, under which the chat APIs log a tool's call or result."""
+_REASONING = re.compile(r"reasoning|thinking|thought", re.IGNORECASE)
+_MEDIA = re.compile(r"image|audio|video|file|document|attachment|result")
+_KIND_KEYS = ("type", "content_type", "kind")
+_TEXT_KINDS = re.compile(r"text|markdown|paragraph|message|refusal")
+_TEXT_KEYS = ("text", "value", "content", "parts", "body", "message", "refusal", "transcript")
 
 
 class Message(NamedTuple):
@@ -140,11 +148,47 @@ def by_user(speaker: str) -> bool:
 
 
 def spoken_text(content: Any) -> str:
-    """Returns the words in a text, in an object with a `text`, or in a list of such blocks."""
-    if isinstance(content, list):
-        return " ".join(filter(None, (spoken_text(block) for block in content if not isinstance(block, list))))
-    if isinstance(content, dict):
-        content = content.get("text")
-    if not isinstance(content, str | None):
-        raise Malformed(f"{str(content)[:40]} is not text")
-    return content or ""
+    """Returns the words in a text, in a block that holds one, in a list of such, or in a text followed by its spans."""
+    match content:
+        case None | str():
+            return content or ""
+        case [str(said), dict() | list() as spans] if "text" not in _kind(spans):
+            return said
+        case list():
+            texts = (spoken_text(block) for block in content if not isinstance(block, list))
+            joined = " ".join(filter(None, texts))
+            if not joined and (kind := next(filter(None, map(_unknown_kind, content)), "")):
+                raise Malformed(f'the only text is in a block of the unknown type {kind!r}; call it "text"')
+            return joined
+        case dict():
+            return _block_text(content)
+    raise Malformed(f"{str(content)[:40]} is not text")
+
+
+def is_reasoning(item: Any) -> bool:
+    """Tells whether a message or a block is a model's reasoning, which the user never saw."""
+    is_marked = isinstance(item, dict) and (item.get("thought") is True or item.get("channel") == "analysis")
+    return is_marked or _REASONING.search(_kind(item)) is not None
+
+
+def _block_text(block: dict[str, Any]) -> str:
+    if is_reasoning(block) or TOOLS.search(kind := _kind(block)):
+        return ""
+    is_text = not kind or _TEXT_KINDS.search(kind)
+    for key in _TEXT_KEYS if is_text else ("text", "transcript"):  # The `value` of an image is its address.
+        if block.get(key) is not None:
+            return spoken_text(block[key])
+    others = (key for key in block if key not in _KIND_KEYS and not _REASONING.search(key))
+    if is_text and (unread := [key for key in others if holds_text(block[key], any_word=bool(kind))]):
+        raise Malformed(f'a block has its text under {unread[0]!r}, and not under "text"')
+    return ""
+
+
+def _unknown_kind(block: Any) -> str:
+    """Returns the type of a block that holds a phrase, unless that type is known not to be speech."""
+    is_known = not (kind := _kind(block)) or is_reasoning(block) or TOOLS.search(kind) or _MEDIA.search(kind)
+    return "" if is_known or not any(holds_text(block.get(key)) for key in _TEXT_KEYS) else kind
+
+
+def _kind(block: Any) -> str:
+    return next((str(block[key]).lower() for key in _KIND_KEYS if key in block), "") if isinstance(block, dict) else ""

@@ -23,7 +23,7 @@ def read(source: Source) -> Iterator[Dialogue]:
 
         def turn(entry: Any) -> Turn:
             user, reply = part(entry, "usr", dict), part(entry, "sys", dict, {})
-            state.update(flat_state(part(user, "slu", list)))
+            state.update(flat_state(part(user, "slu", list), last_wins=True))
             return labelled_turn(part(reply, "sent", str, ""), part(user, "transcript", str), state)
 
         return with_replies_moved(Dialogue(record.id, tuple(each("turn", part(record.content, "dial", list), turn))))

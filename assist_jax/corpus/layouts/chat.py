@@ -6,7 +6,7 @@ from itertools import count, dropwhile
 from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.fields import Fields, is_user
+from assist_jax.corpus.fields import Fields, holds_text, is_user
 from assist_jax.corpus.layouts import base
 from assist_jax.corpus.layouts.base import Message
 from assist_jax.corpus.records import Malformed, Record, each, read_records
@@ -15,8 +15,8 @@ from assist_jax.corpus.state_forms import flat_state
 from assist_jax.errors import some
 
 _PROMPTS = ("system", "developer")
-_TOOLS = re.compile(r"tool|function|observation|reasoning|_call|^mcp_", re.IGNORECASE)
-"""Matches the roles, and the types of items and blocks, under which the chat APIs log a tool's call or result."""
+_THOUGHTS = re.compile(r"\A\s*<(think|thinking|thought|reasoning)>.*?</\1>\s*", re.DOTALL)
+"""Open models write their reasoning into the text, before the answer."""
 _SHAPE = (
     'a log looks like {"id": "d1", "messages": [{"role": "user", "content": "...", "state": {}}]}, '
     "and --columns=turns=KEY,speaker=KEY,text=KEY,state=KEY names other keys"
@@ -43,15 +43,19 @@ def read(source: Source) -> Iterator[Dialogue]:
 
     def dialogue(record: Record) -> Dialogue:
         number = next(numbers)
-        name = record.id or f"{source.stem}-{number}"
+        name, items = record.id or f"{source.stem}-{number}", base.turns_of(record, fields)
 
         def message(item: Any) -> Message | None:
             if _is_tool_traffic(item, fields) or _speaker(item, fields) in prompts:
                 notes.add("instruction(s) and tool message(s) left out", name, routine=True)
                 return None
+            if _is_silent_event(item, items, fields):
+                notes.add("event(s) without text left out", name, routine=True)
+                fields.note_unread(item, [fields.key(item, "speaker")])
+                return None
             return _message(item, fields)
 
-        messages = list(filter(None, each("message", base.turns_of(record, fields), message)))
+        messages = list(filter(None, each("message", items, message)))
         if any(not message.by_user and message.state for message in messages):
             if any(message.by_user and message.state is not None for message in messages):
                 notes.add("dialogue(s) with states on the system's messages too, which are left out", name)
@@ -68,13 +72,14 @@ def _message(item: Any, fields: Fields) -> Message:
         raise Malformed('"role" is missing or not text')
     if (by_user := is_user(speaker, fields.options)) is None:
         raise Malformed(f"the role {speaker!r} is not known; use user or assistant, or pass --user_speaker=NAME")
-    if not (key := fields.key(item, "text")) and not any(map(_TOOLS.search, item)):
+    is_explained = any(map(base.TOOLS.search, item)) or (not by_user and fields.key(item, "state"))
+    if not (key := fields.key(item, "text")) and not is_explained:
         raise Malformed(f'"content" is missing from its keys ({some(item, 10)})')
     said, state = base.spoken_text(fields.get(item, "text")), fields.get(item, "state")
     fields.note_unread(
         item, [key, fields.key(item, "speaker"), fields.key(item, "state")], any_word=by_user and not said
     )
-    return Message(by_user, said, None if state is None else flat_state(state))
+    return Message(by_user, said if by_user else _THOUGHTS.sub("", said), None if state is None else flat_state(state))
 
 
 def _speaker(item: Any, fields: Fields) -> str:
@@ -85,12 +90,28 @@ def _speaker(item: Any, fields: Fields) -> str:
 
 
 def _is_tool_traffic(item: Any, fields: Fields) -> bool:
-    """Tells whether an item is a tool's call or result. Some APIs send the result back as a message from the user."""
-    if not isinstance(item, dict) or _TOOLS.search(_speaker(item, fields) or str(item.get("type"))):
+    """Tells whether an item is reasoning, or a tool's call or result. Some APIs send the result back as the user's."""
+    if not isinstance(item, dict) or base.TOOLS.search(_speaker(item, fields) or str(item.get("type"))):
         return isinstance(item, dict)
+    if base.is_reasoning(item) and fields.get(item, "state") is None:
+        return True
     blocks = fields.get(item, "text", list) or []
     kinds = (str(block.get("type", list(block))) if isinstance(block, dict) else "" for block in blocks)
-    return bool(blocks) and all(map(_TOOLS.search, kinds)) and fields.get(item, "state") is None
+    return bool(blocks) and all(map(base.TOOLS.search, kinds)) and fields.get(item, "state") is None
+
+
+def _is_silent_event(item: Any, items: list[Any], fields: Fields) -> bool:
+    """Tells whether an item is an event in which nobody speaks, such as a query to a database or its answer.
+
+    It is not if its side never has a text, or if it is the user's and holds a phrase, since a key may be misnamed.
+    """
+    if fields.key(item, "text") or fields.key(item, "state") or not (speaker := _speaker(item, fields)):
+        return False
+    if (by_user := is_user(speaker, fields.options)) is not None and any(map(base.TOOLS.search, item)):
+        return False
+    has_phrase = any(map(holds_text, item.values()))
+    speakers = {_speaker(other, fields) for other in items if fields.key(other, "text")}
+    return not (has_phrase and by_user) and (speaker in speakers or (bool(speakers) and not has_phrase and not by_user))
 
 
 def _system_speaks(source: Source) -> bool:

@@ -8,7 +8,9 @@ from assist_jax.corpus import multiwoz
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.layouts.base import PUBLISHED, Message, by_user, first_item, paired, read_dialogues
 from assist_jax.corpus.layouts.sgd import steady
+from assist_jax.corpus.lists import SPELLINGS
 from assist_jax.corpus.multiwoz_rules import cleaned
+from assist_jax.corpus.notes import Tidying
 from assist_jax.corpus.records import Record, each, part
 from assist_jax.corpus.sources import Source
 from assist_jax.corpus.state_forms import flat_state
@@ -35,6 +37,8 @@ def read(source: Source) -> Iterator[Dialogue]:
                 return Message(user, utterance)
             state = flat_state(part(turn, "state", dict))
             if lists_spellings:
+                source.notes.lists = SPELLINGS
+                source.notes.tidied.add(Tidying.BARRED_SPELLINGS)
                 listed = {slot: value.split("|") for slot, value in state.items() if isinstance(value, str)}
                 before = state = state | {slot: steady(value, before.get(slot)) for slot, value in listed.items()}
             return Message(True, utterance, state)

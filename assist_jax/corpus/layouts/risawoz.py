@@ -1,11 +1,14 @@
-"""RiSAWOZ: a turn holds the user's text, the system's reply, and the state beside the turn's own acts."""
+"""RiSAWOZ: a turn holds the user's text, the system's reply, and the state beside the turn's own acts.
+
+Its translation X-RiSAWOZ gives each text together with the spans of its values.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.layouts.base import PUBLISHED, first_item, read_dialogues, with_replies_moved
-from assist_jax.corpus.records import Record, each, labelled_turn, part
+from assist_jax.corpus.layouts.base import PUBLISHED, first_item, read_dialogues, spoken_text, with_replies_moved
+from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, part
 from assist_jax.corpus.sources import Source
 
 _STATE = "inform slot-values"
@@ -29,4 +32,6 @@ def read(source: Source) -> Iterator[Dialogue]:
 
 def _turn(entry: Any) -> Turn:
     state = part(part(entry, "belief_state", dict), _STATE, dict, {})
-    return labelled_turn(part(entry, "system_utterance", str, ""), part(entry, "user_utterance", str), state)
+    if entry.get("user_utterance") is None:
+        raise Malformed('"user_utterance" is missing')
+    return labelled_turn(spoken_text(entry.get("system_utterance")), spoken_text(entry["user_utterance"]), state)

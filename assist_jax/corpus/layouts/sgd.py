@@ -7,6 +7,7 @@ from typing import Any
 from assist_jax.corpus import multiwoz
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.layouts.base import PUBLISHED, Message, by_user, first_item, paired, read_dialogues
+from assist_jax.corpus.lists import SPELLINGS
 from assist_jax.corpus.multiwoz_rules import cleaned
 from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.records import Record, each, part
@@ -34,6 +35,7 @@ def from_frames(name: str, turns: list[Any], notes: Notes) -> Dialogue:
     """Makes a dialogue of SGD's turns. A slot is named `SERVICE-SLOT`, and an inactive service keeps its state."""
     services: dict[str, dict[str, Any]] = {}
     framed: list[tuple[str, ...]] = []
+    notes.lists = SPELLINGS
 
     def message(turn: Any) -> Message:
         if not by_user(part(turn, "speaker", str)):

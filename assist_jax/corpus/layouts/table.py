@@ -12,9 +12,10 @@ from assist_jax.corpus.dialogue import NONE, Dialogue, Turn, canonical_value
 from assist_jax.corpus.fields import is_user, plain
 from assist_jax.corpus.layouts.base import Message, in_speaking_order, labelled_by_replies, paired
 from assist_jax.corpus.layouts.table_roles import is_unspoken, with_roles_from_cells
-from assist_jax.corpus.layouts.table_rows import Header, find_header, read_rows, turn_number
+from assist_jax.corpus.layouts.table_rows import Header, ListCell, find_header, read_rows, turn_number
 from assist_jax.corpus.multiwoz import BOOLEANS, are_its_ids, standard_slot
 from assist_jax.corpus.multiwoz_rules import cleaned
+from assist_jax.corpus.notes import Tidying
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.records import Malformed, labelled_turn
 from assist_jax.corpus.sources import Source
@@ -87,6 +88,9 @@ class _Table:
             source.notes.fields["text" if role == "user" and "speaker" in self._roles else role] = header.titles[column]
         source.notes.fields |= {"slots": "the other columns"} if self._slots else {}
         source.notes.has_slot_columns = kind_of(header) == "spreadsheet"
+        source.notes.tidied |= {Tidying.BOOLEANS, *[Tidying.MULTIWOZ_BOOLEANS] * self._is_star}
+        unread = {*header.titles} - self._slots.keys() - {header.titles[column] for column in self._roles.values()}
+        source.notes.left_out_slots |= unread - {""}
 
     def add(self, line: int, row: list[str]) -> None:
         """Adds a row to its dialogue, unless it is a repeated header or holds no turn."""
@@ -176,8 +180,10 @@ class _Table:
         passed_over = ("",) if keeps_none else ("", NONE)  # Most cells are these, so this saves much time.
         filled = [(slot, row[column]) for slot, column in self._slots.items() if row[column] not in passed_over]
         state = {slot: value for slot, cell in filled if (value := self._value(slot, cell)) != NONE or keeps_none}
-        if "state" in cells:
-            written = flat_state(cells["state"])
+        written: dict[str, Any] = {slot: cell.items for slot, cell in filled if isinstance(cell, ListCell)}
+        if written or "state" in cells:
+            state = {slot: value for slot, value in state.items() if slot not in written}
+            written |= flat_state(cells.get("state", ""))
             turn = labelled_turn("", "", written)
             state |= dict.fromkeys(written if keeps_none else (), NONE) | (turn.state or {})
             alternatives = turn.alternatives
@@ -188,7 +194,7 @@ class _Table:
             return []
         if (by_user := is_user(cells["speaker"], self._source.options)) is None:
             raise Malformed(f"the speaker {cells['speaker']!r} is not known; name the user with --user_speaker=NAME")
-        return [Message(by_user, cells["user"], state)]
+        return [Message(by_user, cells["user"], state | {s: list(own) for s, own in (alternatives or {}).items()})]
 
     def _read_value(self, slot: str, cell: str) -> str:
         if cell.lower() in ("true", "false"):  # Spreadsheets write them in capitals.
@@ -221,7 +227,7 @@ def _from_messages(name: str, messages: list[Message], source: Source) -> Dialog
     """Makes a dialogue of a row for each speaker. The labels may stand on the user's rows or on the system's."""
 
     def filled(message: Message) -> set[tuple[str, Any]]:
-        return {pair for pair in (message.state or {}).items() if pair[1] != NONE}
+        return {(slot, str(value)) for slot, value in (message.state or {}).items() if value != NONE}
 
     labels = {side: set().union(*(filled(m) for m in messages if m.by_user == side)) for side in (True, False)}
     if labels[False] and not labels[True]:
@@ -238,7 +244,7 @@ def _from_messages(name: str, messages: list[Message], source: Source) -> Dialog
 
 
 def _carried(turns: list[Turn]) -> Iterator[Turn]:
-    state: dict[str, str] = {}
+    held: dict[str, Any] = {}
     for turn in turns:
-        state = {slot: value for slot, value in (state | (turn.state or {})).items() if value != NONE}
-        yield Turn(turn.system, turn.user, state)
+        held |= (turn.state or {}) | {slot: list(own) for slot, own in (turn.alternatives or {}).items()}
+        yield labelled_turn(turn.system, turn.user, held)

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from assist_jax.corpus.fields import names_for, plain
 from assist_jax.corpus.options import TableOptions
@@ -15,6 +15,9 @@ MOST_LINES_ABOVE = 200
 _SEPARATORS = "\t,;|"
 _ROLES = ("id", "turn", "last", "system", "user")
 _TURN_NUMBER = re.compile(r"(\d{1,9})([.,]0+)?(E\+0+)?")
+
+Rows = Iterator[tuple[int, list[str]]]
+"""The cells of each row, with the number of the line that it starts on."""
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
 
@@ -35,16 +38,24 @@ class Header(NamedTuple):
     roles: dict[str, int]
 
 
+class ListCell(str):
+    """A cell that holds a list, as one of a DataFrame can. Its text is the list's, and `items` is the list itself."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+
 def header_of(titles: list[str], options: TableOptions) -> Header | None:
     """Returns the header that these titles make, if they name a column of ids and one of user text."""
     named = {"user" if role == "text" else role: plain(title) for role, title in options.titles.items()}
     keys = list(map(plain, titles))
     taken = {role: keys.index(key) for role, key in named.items() if key in keys}
+    no_texts = set(map(plain, (*options.ignored, *options.slots)))
     for role in _ROLES:
         free = [
             column
             for column in map(titles.index, names_for(role, tuple(titles), options))
-            if column not in taken.values()
+            if column not in taken.values() and not (role in ("system", "user") and keys[column] in no_texts)
         ]
         if free and role not in taken:
             taken[role] = free[0]
@@ -91,14 +102,14 @@ def turn_number(cell: str) -> int | None:
     return int(number[1]) if (number := _TURN_NUMBER.fullmatch(cell)) else None
 
 
-def read_rows(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
+def read_rows(source: Source, header: Header) -> Rows:
     """Yields the rows under the header, each with the line that it starts on. Cells are trimmed, blank rows skipped."""
 
     def lines() -> Iterator[str]:
         with source.open() as file:
             yield from (line.lstrip("\ufeff").rstrip("\x1a") for line in islice(file, header.line, None))
 
-    def parsed() -> Iterator[tuple[int, list[str]]]:
+    def parsed() -> Rows:
         reader, line = csv.reader(lines(), delimiter=header.separator, skipinitialspace=True), header.line + 1
         try:
             for cells in reader:

@@ -42,7 +42,7 @@ def read(source: Source) -> Iterator[Dialogue]:
                 return labelled_turn(system.strip(), user.strip(), None)
             if not only_changes:
                 state.clear()
-            state.update(flat_state(labels))
+            state.update(flat_state(labels, last_wins=True))
             state.pop("request", None)
             return labelled_turn(system.strip(), user.strip(), state)
 
