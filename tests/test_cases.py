@@ -1,5 +1,6 @@
 """Made-up files in the structure of those that users hold. `NAME.expected.jsonl` is the right reading of `NAME.*`."""
 
+import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from assist_jax import UserError
 from assist_jax.api.corpora import load_corpus
 from assist_jax.api.scoring import score_predictions
 from assist_jax.corpus.intake import read_split
+from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.readers import read_file
 from assist_jax.reports.corpus_tables import intake_table
 
@@ -32,6 +34,21 @@ CORPORA = {
     "workbook.xlsx": "workbook",
     "unknown_key.jsonl": "JSON turns",
     "near_values.csv": "spreadsheet",
+    "merged_cells.xlsx": "workbook",
+    "typed_columns.parquet": "rows",
+    "customer_slot.csv": "spreadsheet",
+    "system_slot.csv": "spreadsheet",
+    "thought_parts.jsonl": "chat log",
+    "value_blocks.jsonl": "chat log",
+    "rasa_reset.jsonl": "Rasa events",
+    "rasa_table.csv": "Rasa events",
+    "text_with_spans.json": "RiSAWOZ",
+    "relation_events.json": "chat log",
+    "several_values.jsonl": "JSON Lines",
+}
+FLAGS = {
+    "relation_events.json": {"columns": "id=Dialogue_id,turns=Events,speaker=Agent,text=Text,state=state"},
+    "several_values.jsonl": {"lists": "values"},
 }
 
 
@@ -50,13 +67,14 @@ def scores(predictions, gold=None, **flags):
 
 @pytest.mark.parametrize("name", CORPORA)
 def test_a_corpus_is_read_as_expected_and_scores_100_against_that(name):
-    corpus, right = prepared(name), read_file(expected(name))
+    flags = FLAGS.get(name, {})
+    corpus, right = prepared(name, **flags), read_file(expected(name))
     assert (corpus.summary["splits"]["train"]["format"], corpus.splits["train"]) == (CORPORA[name], right)
-    unlabelled = read_split(CASES / name, "test", uses_labels=False).dialogues
+    unlabelled = read_split(CASES / name, "test", TableOptions(**flags), uses_labels=False).dialogues
     assert [[replace(turn, state=None, alternatives=None) for turn in d.turns] for d in unlabelled] == [
         [replace(turn, state=None, alternatives=None) for turn in d.turns] for d in right
     ]
-    for report in (scores(expected(name), name), scores(name, name)):
+    for report in (scores(expected(name), name, **flags), scores(name, name, **flags)):
         assert (report["jga"], report["gca"]) == (100, 100)
 
 
@@ -117,3 +135,49 @@ def test_lenient_is_suggested_only_where_it_matters(caplog):
     assert "--lenient" not in caplog.text
     assert scores("loose_spellings.predicted.jsonl", "gold.jsonl")["jga"] == 20
     assert "with --lenient it would be 100.00" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("predictions", "gold", "flags", "jga"),
+    [
+        ("raw_gold.predicted.jsonl", "raw_gold.json", {}, 100),
+        ("raw_gold.predicted.jsonl", "raw_gold.json", {"as_typed": True}, 100),
+        ("raw_gold.json", "raw_gold.predicted.jsonl", {}, 100),
+        ("sheet_gold.predicted.jsonl", "sheet_gold.csv", {}, 100),
+        ("sheet_gold.predicted.jsonl", "sheet_gold.csv", {"as_typed": True}, 100),
+        ("decimal_zero.jsonl", None, {"lenient": True}, 100),
+        ("signs.jsonl", None, {"lenient": True}, 0),
+        ("vowel_signs.jsonl", None, {"lenient": True}, 0),
+        ("final_states.csv", "final_states.gold.jsonl", {}, 100),
+        ("final_states.json", "final_states.gold.jsonl", {}, 100),
+        ("bare_states.json", "bare_states.gold.json", {}, 50),
+        ("several_values.predicted.jsonl", "several_values.jsonl", {"lists": "values"}, 0),
+        ("several_values.predicted.jsonl", "several_values.jsonl", {"lists": "spellings"}, 100),
+    ],
+)
+def test_a_pair_of_files_gets_its_score(predictions, gold, flags, jga):
+    assert scores(predictions, gold, **flags)["jga"] == jga
+
+
+@pytest.mark.parametrize("name", ["decimal_zero.jsonl", "signs.jsonl", "vowel_signs.jsonl"])
+def test_lenient_is_suggested_for_equal_numbers_and_not_for_different_values(name, caplog):
+    assert scores(name)["jga"] == 0
+    assert ("--lenient" in caplog.text) == (name == "decimal_zero.jsonl")
+
+
+def test_lists_of_several_values_are_refused_with_the_flag_that_reads_them():
+    message = r"several_values.jsonl: toppings holds the list \['leek', 'corn'\].*--lists=values"
+    with pytest.raises(UserError, match=message):
+        prepared("several_values.jsonl")
+    with pytest.raises(UserError, match=message):
+        scores("several_values.predicted.jsonl", "several_values.jsonl")
+
+
+def test_a_formula_without_a_result_is_refused_by_its_cell():
+    with pytest.raises(UserError, match=r"formula.xlsx, sheet Sheet, cell D3: .* formula but not its result"):
+        prepared("formula.xlsx")
+
+
+def test_rasas_dialogues_end_without_what_was_taken_back():
+    last = {dialogue.id: dialogue.states[-1] for dialogue in prepared("rasa_back.jsonl").splits["train"]}
+    assert last == json.loads((CASES / "rasa_back.last_states.json").read_text())

@@ -262,3 +262,89 @@ def test_parquet_holds_rows_or_dialogues_and_a_column_may_give_the_split(tmp_pat
 def test_woz_has_its_three_slots(real_data, language):
     corpus = load_corpus(real_data / f"woz2_{language}.zip")
     assert ([len(split) for split in corpus.splits.values()], len(corpus.schema.slots)) == ([600, 200, 400], 3)
+
+
+HIDDEN = "They may mean the north."
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        [{"type": "thinking", "thinking": HIDDEN}, {"type": "text", "text": ASK}],
+        [{"type": "reasoning", "text": HIDDEN}, {"type": "output_text", "text": ASK}],
+        [{"reasoningContent": {"reasoningText": {"text": HIDDEN}}}, {"text": ASK}],
+        [{"type": "text", "text": {"value": ASK, "annotations": []}}],
+        [{"type": "image", "value": "a photo.png"}, {"type": "text", "content": ASK}],
+        [{"type": "tool_result", "content": HIDDEN}, ASK],
+        {"content_type": "text", "parts": [ASK]},
+        f"<think>\n{HIDDEN}\n</think>\n\n{ASK}",
+        [ASK, {"text": "when", "start": 5}],
+        [ASK, [[1, 2]]],
+    ],
+)
+def test_only_what_the_user_saw_is_the_systems_text(content):
+    messages = [
+        {"role": "user", "content": ONE, "state": FIRST},
+        {"role": "assistant", "channel": "analysis", "content": HIDDEN},
+        {"role": "assistant", "action": "query"},
+        {"role": "database", "rows": [{"name": "an inn"}]},
+        {"role": "assistant", "content": content},
+        {"role": "user", "content": TWO, "state": SECOND},
+    ]
+    assert read_split([{"id": "d", "messages": messages}], "test").dialogues == RIGHT
+
+
+@pytest.mark.parametrize(
+    ("message", "problem"),
+    [
+        ({"role": "user", "content": [{"type": "text", "words": "yes"}]}, "its text under 'words'"),
+        ({"role": "user", "content": [{"type": "said", "value": "the east"}]}, "unknown type 'said'"),
+        ({"role": "user", "words": "Yes, the east."}, '"content" is missing'),
+        ({"role": "assistant", "words": "Which area?"}, '"content" is missing'),
+    ],
+)
+def test_a_text_under_an_unknown_key_is_refused(message, problem):
+    with pytest.raises(UserError, match=f"message 1: .*{problem}"):
+        read_split([{"id": "d", "messages": [{"role": "user", "content": ONE, "state": {}}, message]}], "test")
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        lambda system, user: {"user": "u17", "text": user, "system": system},
+        lambda system, user: {"user": [user, {"inn-day": [[0, 1]]}], "system": [system, {}]},
+    ],
+)
+def test_a_turns_text_is_found_beside_a_users_name_and_before_its_spans(turn):
+    turns = [turn(system, user) | {"state": state} for system, user, _, state in TURNS]
+    assert read_split([{"id": "d", "turns": turns}], "test").dialogues == RIGHT
+
+
+@pytest.mark.parametrize(
+    ("state", "flat"),
+    [
+        ({"inn": {"stars": {"relation": "at_least", "value": [4]}}}, {"inn-stars": "at least 4"}),
+        ({"food": {"relation": "not", "value": ["thai", "greek"]}}, {"food": "not thai|not greek"}),
+        ({"food": {"relation": "等于", "value": ["川菜"]}}, {"food": "川菜"}),
+        ([{"slot": "price", "operator": "<", "value": "20"}], {"price": "< 20"}),
+        ({"area": {"value": "east", "confidence": "0.9"}}, {"area": "east"}),
+        ({"transfer": {"value": "20", "to": "Ann"}}, {"transfer-value": "20", "transfer-to": "Ann"}),
+        ("topping=leek, topping=corn", {"topping": "leek|corn"}),
+        ("time=9:00|10:00|town=ely, stoke-on-trent", {"time": "9:00|10:00", "town": "ely, stoke-on-trent"}),
+        ("film=Tom & Jerry: The Movie", {"film": "Tom & Jerry: The Movie"}),
+        ("link=https://a.example/?b=1&c=2", {"link": "https://a.example/?b=1&c=2"}),
+    ],
+)
+def test_no_part_of_a_value_is_lost_or_taken_for_a_slot(state, flat):
+    assert flat_state(state) == flat
+
+
+def test_the_users_text_is_not_given_up_for_a_history_that_holds_it():
+    said = "i need a room in the north"
+    turn = {"user": said, "text": f"system: hello user: {said}", "state": {}}
+    assert read_split([{"id": "d", "turns": [turn]}], "test").dialogues[0].turns[0].user == said
+
+
+def test_a_relation_is_kept_in_our_own_format_too():
+    turn = {"user": "no waffles", "state": {"food": {"relation": "not", "value": ["waffles"]}}}
+    assert read_split([{"id": "d", "turns": [turn]}], "test").dialogues[0].states == [{"food": "not waffles"}]

@@ -50,6 +50,8 @@ WITH_GOLD = {
 }
 WITHOUT_GOLD = {
     "states": lines({"id": d, "turn": 2 * t, "state": p} for d, t, _, p in TURNS),
+    "keyed slots": json.dumps({f"{d}_{t}": {"user": "good day", **p} for d, t, _, p in TURNS}),
+    "keyed texts": json.dumps({f"{d}_{t}": {"state": written(p)} for d, t, _, p in TURNS}),
     "a column a slot": pd.DataFrame({"id": d, "turn": t + 1, **p} for d, t, _, p in TURNS).to_csv(),
 }
 

@@ -126,3 +126,14 @@ def test_a_flag_that_a_command_ignores_gets_a_warning_unless_a_recipe_set_it(sgd
     arguments = ("prepare", "--recipe=sgd", f"--input={sgd}", f"--out={tmp_path / 'data'}")
     assert "ignores" not in invoke(*arguments).stderr
     assert "this command ignores --port, --lenient;" in invoke(*arguments, "--port=1", "--nolenient").stderr
+
+
+def test_one_file_of_a_corpus_is_scored_by_the_schema_beside_it(sgd, tmp_path, caplog):
+    data = load_corpus(sgd, out=tmp_path / "data")
+    wrong = [d.relabelled(state | {"Trains_1-seats": "22"} for state in d.states) for d in data.splits["test"]]
+    right = {"all": {"jga": 50, "frames": 16}, "seen": {"jga": 100, "frames": 8}, "unseen": {"jga": 0, "frames": 8}}
+    for gold in (sgd, sgd / "test", sgd / "test" / "dialogues_001.json", data.folder / "test.jsonl"):
+        assert score_predictions(wrong, gold)["systems"]["predictions"]["frames"] == right
+    (tmp_path / "alone.json").write_bytes((sgd / "test" / "dialogues_001.json").read_bytes())
+    assert "frames" not in score_predictions(wrong, tmp_path / "alone.json")["systems"]["predictions"]
+    assert "no schema.json beside" in caplog.text
