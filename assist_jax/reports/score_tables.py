@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from assist_jax.config import METRICS
+from assist_jax.errors import printable
 from assist_jax.reports.table import Table
 
 Board = dict[str, Any]
@@ -125,6 +126,8 @@ def remarks(board: Board) -> list[str]:
     """Returns lines on the flags that changed the scores, on ties, and on metrics that rank systems differently."""
     report = next(iter(board["systems"].values()))
     lines = [f"Scored with --{flag}." for flag in ("as_typed", "lenient", "missing_as_empty") if report[flag]]
+    final = [system for system, own in board["systems"].items() if own["only_last_turns"]]
+    lines += [f"{system}: only the last turn of each dialogue is scored, as one side has no other." for system in final]
     lines += [f"{system}: {line}" for system, own in board["systems"].items() for line in frames_line(own)]
     for pair in board["paired"]:
         ties = [title(m) for m in METRICS if pair[m]["low"] is None or pair[m]["low"] <= 0 <= pair[m]["high"]]
@@ -133,7 +136,7 @@ def remarks(board: Board) -> list[str]:
     for pair in board["rank_disagreements"]:
         ahead, behind = (", ".join(map(title, pair[key])) for key in ("first_ahead", "second_ahead"))
         lines.append(f"{pair['first']} is ahead of {pair['second']} on {ahead}, but behind on {behind}.")
-    return lines
+    return list(map(printable, lines))
 
 
 def overview(board: Board) -> str:
