@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from assist_jax.auditing.decisions import review_of
-from assist_jax.auditing.fixes import apply_fixes
+from assist_jax.auditing.fixes import apply_fixes, fitted
 from assist_jax.auditing.predictions import Predictions, compared, predictions_of
 from assist_jax.auditing.suspects import Suspect
 from assist_jax.corpus import demo
@@ -82,7 +82,8 @@ def cleanlab_suspects(
 
 def label_jga(noisy: Sequence[Dialogue], true: Sequence[Dialogue], accepted: Sequence[Suspect]) -> float | None:
     """Returns the JGA of the noisy labels once some suspects are accepted, as `audit --apply` would write them."""
-    fixed = {d.id: d for d in apply_fixes(noisy, review_of(s._asdict() for s in accepted).decisions)[0]}
+    review = fitted(review_of(suspect._asdict() for suspect in accepted), noisy)
+    fixed = {dialogue.id: dialogue for dialogue in apply_fixes(noisy, review.decisions)}
     slots = sorted({slot for slot, _ in labelled_pairs([*true, *fixed.values()])})
     return score(true, [fixed[dialogue.id] for dialogue in true], slots).summary()["jga"]
 
@@ -95,7 +96,7 @@ def main() -> None:
         for corpus, is_noisy in ((noisy_corpus, True), (true_corpus, False))
     )
     errors = errors_of(noisy, {dialogue.id: dialogue for dialogue in true})
-    ours = [Suspect(**loads(line)) for line in Path(file).read_bytes().splitlines()]
+    ours = [Suspect(*map(loads(line).get, Suspect._fields)) for line in Path(file).read_bytes().splitlines()]
     rankings = {"audit": ours}
     if run:
         keep_compilations()

@@ -45,7 +45,7 @@ def write_large_page(path: Path, noisy_corpus: str, true_corpus: str) -> None:
     suspects.sort(key=lambda suspect: -suspect.score)
     audited = Audited(Path(noisy_corpus), "", [replace(dialogue, id=name) for name, dialogue in copies])
     summary = {"corpus": audited.title, "suspects": len(suspects), "calibrated": False, "clean_next": []}
-    write_review(path, summary, suspects, audited.dialogues, audited.values, DIALOGUES)
+    write_review(path, summary, suspects, audited, DIALOGUES)
     print(f"{DIALOGUES} dialogues, {len(suspects)} suspects, {path.stat().st_size / 1e6:.1f} MB")
 
 

@@ -81,8 +81,8 @@ def test_a_files_checked_ids_add_up_over_reviews_and_make_a_clean_set(file):
     second = apply_review([{"id": "3", "decision": "checked"}], first["out"], save=True).summary
     corpus = load_corpus(second["out"], clean_ids=second["clean_ids"], test_share=0)
     assert [[d.id for d in corpus.splits[split]] for split in ("train", "dev")] == [["2"], ["1", "3"]]
-    apply_review([FIX], file, save=True, overwrite=True)
-    assert not Path(first["clean_ids"]).exists(), "the ids of a review that was replaced must not outlive it"
+    apply_review([FIX | {"decision": "reject"}], file, save=True, overwrite=True)
+    assert not Path(first["clean_ids"]).exists(), "a mark that was overruled must not be listed"
 
 
 def test_a_mark_made_on_other_labels_is_refused(folder):
@@ -102,7 +102,7 @@ def test_a_rejection_holds_for_the_original_and_for_every_later_copy(kind, reque
     twice = apply_review([FIX], once, save=True).summary["out"]
     assert all(is_settled(audited(path), KEEP) for path in (original, once, twice))
     assert not is_settled(audited(twice), FIX | {"label": "west"}), "nobody looked at a suspect applied as it stood"
-    apply_review([], original, save=True, overwrite=True)
+    apply_review([], original, save=True)
     assert is_settled(audited(original), KEEP), "a second review of the original was not asked about it"
 
 
@@ -158,13 +158,3 @@ def test_no_output_replaces_a_file_of_the_users_or_an_input(folder, file, tmp_pa
         with pytest.raises(UserError, match=r"did not write|something other|one of the inputs"):
             apply_review(tmp_path / "d.jsonl", corpus, out=tmp_path / out, overwrite=True)
     assert snapshot(tmp_path) == before
-
-
-@pytest.mark.parametrize("kind", ["folder", "file"])
-def test_only_overwrite_replaces_a_corrected_copy(kind, request):
-    corpus = request.getfixturevalue(kind)
-    apply_review([KEEP, CHECK], corpus, save=True)
-    with pytest.raises(UserError, match="exists; name another"):
-        apply_review([FIX], corpus, save=True)
-    out = Path(apply_review([FIX], corpus, save=True, overwrite=True).summary["out"])
-    assert read_file(out / "train.jsonl" if out.is_dir() else out)[0].states[1] == {"area": "west"}

@@ -12,9 +12,9 @@ from support import SMALL, dialogue, invoke, one_device, small_flags
 from assist_jax import UserError
 from assist_jax.api.auditing import apply_review, find_label_errors
 from assist_jax.auditing.calibration import PRIOR, fit_weights, scores
-from assist_jax.auditing.decisions import read_review
+from assist_jax.auditing.decisions import read_review, text_digest
 from assist_jax.auditing.disagreements import Disagreement, Evidence, disagreements_in
-from assist_jax.auditing.fixes import apply_fixes
+from assist_jax.auditing.fixes import apply_fixes, fitted
 from assist_jax.auditing.predictions import Predictions
 from assist_jax.auditing.suspects import Suspect, find_suspects
 from assist_jax.corpus import jsonl
@@ -72,11 +72,11 @@ def test_the_command_finds_a_planted_error_and_apply_undoes_it(finished, data, t
     found = invoke("audit", *flags, f"--model={finished.folder / 'primary'}", "--out=s.jsonl", "--json", cwd=tmp_path)
     assert found.returncode == 0, found.stderr
     [line] = map(json.loads, (tmp_path / "s.jsonl").read_text().splitlines())
-    assert line == Suspect(victim.id, 0, slot, None, victim.states[0][slot], line["score"])._asdict()
+    suspect = Suspect(victim.id, 0, slot, None, victim.states[0][slot], line["score"])
+    assert line == suspect._asdict() | {"split": "", "text_digest": text_digest(victim)}
     assert json.loads(found.stdout)["clean_next"][0]["id"] == victim.id
     assert "1 fix(es)" in invoke("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stdout
     assert [d.states for d in read_file(tmp_path / "mine.corrected.jsonl")] == [d.states for d in own]
-    assert "exists; name another" in invoke("audit", *flags, "--apply=s.jsonl", cwd=tmp_path).stderr
 
 
 def test_a_runs_training_set_is_audited_and_a_rejected_suspect_does_not_return(finished, data, tmp_path):
@@ -121,13 +121,11 @@ def test_labels_for_other_slots_are_refused(finished):
 
 def applied(tmp_path, labels, *lines):
     (tmp_path / "d.jsonl").write_text("\n".join(json.dumps({"id": "d", "slot": "area", **line}) for line in lines))
-    return [
-        state.get("area")
-        for state in apply_fixes([areas(*labels)], read_review(tmp_path / "d.jsonl").decisions)[0][0].states
-    ]
+    review = fitted(read_review(tmp_path / "d.jsonl"), [areas(*labels)])
+    return [state.get("area") for state in apply_fixes([areas(*labels)], review.decisions)[0].states]
 
 
-def test_a_fix_lasts_until_the_label_changes_or_another_decision(tmp_path):
+def test_a_fix_without_a_last_turn_lasts_until_the_label_changes_or_another_decision(tmp_path):
     labels, fix = (None, None, None, "west", None), {"turn": 0, "label": None, "suggestion": "east"}
     assert applied(tmp_path, labels, fix) == ["east", "east", "east", "west", None]
     reject, clear = (
@@ -135,6 +133,7 @@ def test_a_fix_lasts_until_the_label_changes_or_another_decision(tmp_path):
         {"turn": 3, "label": "west", "decision": "edit", "value": ""},
     )
     assert applied(tmp_path, labels, clear, reject, fix) == ["east", "east", None, None, None]
+    assert applied(tmp_path, labels, fix | {"last_turn": 0}) == ["east", None, None, "west", None]
 
 
 @pytest.mark.parametrize(
@@ -143,10 +142,13 @@ def test_a_fix_lasts_until_the_label_changes_or_another_decision(tmp_path):
         ({"label": "west"}, "line 2: dialogue d, turn 1 has area=east, not west"),
         ({"turn": 7}, "no turn 7 in dialogue d"),
         ({"turn": -1}, '"turn" must be a number'),
+        ({"last_turn": 2}, "no turn 2 in dialogue d"),
+        ({"last_turn": 0}, '"last_turn" comes before'),
+        ({"turn": 0, "last_turn": 1, "decision": "reject"}, "contradicts .*line 1 on area in dialogue d, turn 0"),
         ({"decision": "maybe"}, "not accept, reject or edit"),
         ({"decision": "edit"}, '"value" is missing'),
         ({"turn": 0, "suggestion": "south"}, "line 2 contradicts"),
-        ({"format_version": 3}, "upgrade assist-jax"),
+        ({"format_version": 4}, "upgrade assist-jax"),
     ],
 )
 def test_a_bad_decision_is_refused_by_its_line(tmp_path, change, message):

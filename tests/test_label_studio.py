@@ -1,6 +1,7 @@
 """Suspects as Label Studio tasks, and that tool's two JSON exports as a review."""
 
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -8,8 +9,9 @@ from support import dialogue
 
 from assist_jax import UserError
 from assist_jax.api.auditing import apply_review
+from assist_jax.auditing.corpora import Audited
 from assist_jax.auditing.label_studio import config_path, write_tasks
-from assist_jax.auditing.suspects import Suspect
+from assist_jax.auditing.suspects import Suspect, suspect_records
 
 CORPUS = [dialogue(str(n), {"area": "north"}, {"area": "east"}) for n in range(6)] + [dialogue("x", {"area": "west"})]
 SUSPECTS = [Suspect(str(n), 1, "area", "east", "west", 0.9) for n in range(6)]
@@ -18,7 +20,7 @@ ANSWERS = [("Accept", None), ("Reject", None), ("Edit", "north"), ("Accept", "no
 
 @pytest.fixture
 def tasks(tmp_path):
-    write_tasks(tmp_path / "tasks.json", SUSPECTS, CORPUS)
+    write_tasks(tmp_path / "tasks.json", suspect_records(SUSPECTS, Audited(tmp_path, "", CORPUS)), CORPUS)
     return [task | {"id": 100 + n} for n, task in enumerate(json.loads((tmp_path / "tasks.json").read_text()))]
 
 
@@ -77,6 +79,11 @@ def test_the_ground_truth_settles_a_disagreement(tasks, tmp_path):
 def test_an_unclear_answer_is_refused_by_its_task(tasks, tmp_path, annotations, message):
     with pytest.raises(UserError, match=message):
         areas(tmp_path, [tasks[0] | {"annotations": annotations}])
+
+
+def test_a_task_applies_only_to_the_text_that_it_showed(tasks):
+    with pytest.raises(UserError, match="task 100, annotation 0: it was made on a dialogue 0 with another text"):
+        apply_review([tasks[0] | {"annotations": [annotation("Accept")]}], [replace(CORPUS[1], id="0"), CORPUS[-1]])
 
 
 def test_another_export_format_is_refused_by_name(tmp_path):

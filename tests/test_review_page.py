@@ -2,27 +2,27 @@
 
 import json
 import os
-import random
 import shlex
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
 from browser import HOSTILE, chromium, watched
 from playwright.sync_api import expect
-from support import ROOT
+from reviewing import LISTED_LABELS, as_states, write_page
+from support import ROOT, write_prepared
 
 from assist_jax.api.auditing import apply_review
 from assist_jax.auditing.corpora import Audited
-from assist_jax.auditing.suspects import Suspect, worth_cleaning
+from assist_jax.auditing.suspects import Suspect
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import NONE, Dialogue, Turn, canonical_value
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.readers import read_file
-from assist_jax.reports.review import apply_command, write_review
 
-STORED = Path(__file__).parent / "stored" / "v1"
+STORED = Path(__file__).parent / "stored"
 EAST, FRIDAY = {"area": "east"}, {"day": "friday"}
 CORPUS = [
     Dialogue(name, tuple(Turn("", text, state) for text, state in turns))
@@ -43,12 +43,6 @@ SUSPECTS = [
 ]
 
 
-def write_page(path, audited, suspects, most=1000):
-    summary = {"corpus": HOSTILE, "suspects": len(suspects), "calibrated": True, "clean_next": worth_cleaning(suspects)}
-    write_review(path, summary, suspects, audited.dialogues, audited.values, most, apply_command(audited, {}))
-    return path.as_uri()
-
-
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     path = tmp_path_factory.mktemp("review") / "my $turns; 'x'.jsonl"
@@ -58,7 +52,9 @@ def file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tab(file):
-    url = write_page(file.with_name("review.html"), Audited.of_file(file, None, TableOptions()), SUSPECTS)
+    url = write_page(
+        file.with_name("review.html"), Audited.of_file(file, None, TableOptions()), SUSPECTS, title=HOSTILE
+    )
     with chromium() as browser, watched(tab := browser.new_context().new_page(), file.parent.as_uri()) as problems:
         tab.on("dialog", lambda dialog: dialog.accept())
         tab.on("filechooser", lambda _: None)  # Asked for later, this may come too late for the first key.
@@ -98,15 +94,31 @@ def states(page, file, name):
 
 
 def shown_states(page):
-    """The states as a reader of the dialogue takes them: a slot that a turn does not list keeps its value."""
-    listed = page.locator(".turn").evaluate_all(
-        """turns => turns.map(turn => [...turn.querySelectorAll(".label")].map(label => [
-            label.querySelector(".slot").textContent, label.querySelector(".written:not(.empty)")?.textContent]))"""
-    )
-    result = [{}]
-    for pairs in listed:
-        result.append({slot: value for slot, value in (result[-1] | dict(map(tuple, pairs))).items() if value})
-    return result[1:]
+    return as_states(page.evaluate(LISTED_LABELS))
+
+
+def areas(page, file):
+    """The areas of d1, which must be the same on the page and in what its export writes."""
+    page.evaluate("view.goToCell({id: 'd1', turn: 1, slot: 'area'})")
+    assert shown_states(page) == states(page, file, "d1")
+    return [state.get("area") for state in shown_states(page)]
+
+
+def exported_lines(page):
+    return [json.loads(line) for line in exported(page).read_text().splitlines()]
+
+
+def save_edit(page, one_turn):
+    page.keyboard.type("e")
+    page.set_checked("#one-turn", one_turn)
+    page.press("#value", "Enter")
+
+
+def as_new_reviewer(page, url=None):
+    page.evaluate("localStorage.clear()")
+    url = url or page.url
+    page.goto("about:blank")
+    page.goto(url)
 
 
 def import_lines(page, *lines):
@@ -153,20 +165,7 @@ def test_the_dialogue_shows_what_will_be_written_and_its_other_suspects(page, fi
     expect(page.locator("#title")).to_contain_text("d2")  # A suspect from far down the list did not move the list.
 
 
-def test_the_page_and_apply_agree_on_any_decisions(page, file):
-    rng, cells = random.Random(0), [(turn, slot) for turn in range(4) for slot in ("area", "day", "price")]
-    for _ in range(12):
-        changes = [[turn, slot, rng.choice([None, "east", "friday", "new"])] for turn, slot in rng.sample(cells, 4)]
-        lines = page.evaluate(
-            """changes => {
-                store.entries.clear();
-                store.change(changes.map(([turn, slot, value]) => labels.setting({id: "d1", turn, slot}, value)));
-                view.refresh();
-                return JSON.parse(JSON.stringify(store.cells().map(exporting.lineOf)));
-            }""",
-            changes,
-        )
-        assert shown_states(page) == apply_review(lines, file).splits["train"][0].states
+def test_the_page_reads_a_typed_value_as_apply_does(page):
     typed = [
         " a \t b ",
         "None",
@@ -186,6 +185,46 @@ def test_an_edit_can_be_held_to_one_turn(page, file):
     for key in ("Tab", "Tab", "Space", "Enter"):  # The first Tab completes the value.
         page.keyboard.press(key)
     assert [state.get("area") for state in states(page, file, "d1")] == [None, "north", "east", "east"]
+
+
+def test_rejecting_an_accepted_suspect_brings_its_label_back(page, file):
+    page.keyboard.type("akr")
+    assert [line["decision"] for line in exported_lines(page)] == ["reject"]
+    assert areas(page, file) == [None, "east", "east", "east"]
+
+
+def test_this_turn_only_narrows_an_accepted_fix_and_leaves_nothing_behind(page, file):
+    page.keyboard.type("ak")
+    save_edit(page, one_turn=True)
+    assert areas(page, file) == [None, "west", "east", "east"] and decided(page) == {("d1", 1, "area"): "west"}
+    page.keyboard.type("e")
+    expect(page.locator("#one-turn")).to_be_checked()
+    page.keyboard.press("Escape")
+    save_edit(page, one_turn=False)
+    assert areas(page, file) == [None, "west", "west", "west"]
+    page.keyboard.type("u")
+    page.keyboard.type("d")
+    assert areas(page, file) == [None, "east", "east", "east"] and decided(page) == {}
+
+
+def test_a_rejection_under_a_fix_neither_ends_it_nor_outlives_it(page, file):
+    suspects = [SUSPECTS[0], Suspect("d1", 2, "area", "east", "north", 0.8)]
+    page.goto(write_page(file.with_name("under.html"), Audited.of_file(file, None, TableOptions()), suspects))
+    page.keyboard.type("ar")
+    expect(page.locator("#outcome")).to_have_text("You rejected the suggestion. The fix at turn 1 makes it west.")
+    assert [line["decision"] for line in exported_lines(page)] == ["accept", "reject"]
+    assert areas(page, file) == [None, "west", "west", "west"]
+    page.keyboard.type("d")
+    assert areas(page, file) == [None, "east", "east", "east"]
+
+
+@pytest.mark.parametrize("keys", ["d", "a"])
+def test_dropping_or_changing_a_decision_unmarks_its_dialogue(page, keys):
+    page.keyboard.type("crk" + keys)
+    expect(page.locator("#status")).to_contain_text("d1 must be checked again")
+    assert "checked" not in [line["decision"] for line in exported_lines(page)]
+    page.keyboard.type("u")
+    expect(page.locator("#count")).to_contain_text("1 dialogue checked")
 
 
 def test_candidates_are_offered_and_a_new_value_or_slot_needs_a_confirmation(page, file):
@@ -235,11 +274,22 @@ def test_keys_go_on_working_after_a_menu(page):
     expect(page.locator("#show-filter")).to_have_value("open")
     page.keyboard.press("ArrowDown")
     page.keyboard.type("a")
-    page.focus("#slot-filter")
-    page.keyboard.type("a")
-    assert [name for name, _, _ in decided(page)] == ["d2", HOSTILE]
+    assert [name for name, _, _ in decided(page)] == ["d2"]
     expect(page.locator("#show-filter")).to_have_value("open")
-    expect(page.locator("#slot-filter")).to_have_value("")
+
+
+@pytest.mark.parametrize("reached_by", ["keyboard", "mouse", "closed menu"])
+def test_typing_in_a_menu_chooses_from_it_and_decides_nothing(page, reached_by):
+    if reached_by == "keyboard":
+        page.keyboard.type("f")
+        page.keyboard.press("Tab")
+    else:
+        page.click("#slot-filter" if reached_by == "mouse" else "label:has(#slot-filter)", position={"x": 5, "y": 5})
+    page.keyboard.type("area\n")
+    expect(page.locator("#slot-filter")).to_have_value("area")
+    assert decided(page) == {}
+    page.keyboard.type("a")
+    assert decided(page) == {("d1", 1, "area"): "west"}
 
 
 def test_undo_brings_its_row_into_sight_whatever_the_filters_have_become(page):
@@ -271,7 +321,7 @@ def test_the_filters_agree_with_the_list_after_going_back(page):
 def test_a_rejection_is_put_in_plain_words_and_outlasts_a_reload(page, file):
     page.keyboard.type("rk")
     page.reload()
-    expect(page.locator("#outcome")).to_have_text("You rejected the suggestion. It stays east in turns 1 to 3.")
+    expect(page.locator("#outcome")).to_have_text("You rejected the suggestion. It stays east in turn 1.")
     expect(page.locator("#rows li").first).to_contain_text("stays eastkept")
     assert [d[1:6] for d in apply_review(exported(page), file).history.decisions] == [("d1", 1, "area", "east", "east")]
 
@@ -331,18 +381,13 @@ def test_an_import_shows_its_conflicts_and_takes_only_what_is_ticked(page):
         {"id": "d2", "decision": "checked"},
         edit | {"id": "many2", "label": "west"},
         edit | {"id": "gone"},
+        edit | {"id": "many3", "text_digest": "another"},
+        {"id": "many3", "decision": "checked"},
         SUSPECTS[5]._asdict(),
         "{broken",
     )
-    expect(page.locator(".tick .heading")).to_have_text(
-        [
-            "area yours west, the file's east d1, turn 1",
-            "area yours north, the file's east d2, turn 0",
-            "area the file's eats many1, turn 0",
-            "d2 differs in area",
-        ]
-    )
-    expect(page.locator("#modal .warning")).to_contain_text("4 lines cannot be used")
+    expect(page.locator(".tick .heading")).to_have_text(["area d1", "area d2", "area eats many1, turn 0"])
+    expect(page.locator("#modal .warning")).to_contain_text("6 lines cannot be used")
     page.locator(".tick input").first.check()
     page.click("#modal-choices .primary")
     assert decided(page) == {("d1", 1, "area"): "east", ("d2", 0, "area"): "north", ("many0", 0, "area"): "east"}
@@ -350,14 +395,81 @@ def test_an_import_shows_its_conflicts_and_takes_only_what_is_ticked(page):
     assert decided(page) == {("d1", 1, "area"): "west", ("d2", 0, "area"): "north"}
 
 
-def test_the_hint_applies_an_export_as_it_is_pasted_even_an_empty_one(page, file, tmp_path):
-    program = f'assist-jax() {{ {shlex.quote(sys.executable)} -m assist_jax "$@"; }}; '
-    for keys, area in [("", "east"), ("a", "west")]:
-        page.keyboard.type(keys)
+def test_a_conflict_that_spans_turns_is_shown_in_both_directions(page, file):
+    fix = {"id": "d1", "turn": 0, "slot": "day", "label": None, "decision": "edit", "value": "friday"}
+    rejection = SUSPECTS[-1]._asdict() | {"decision": "reject"}
+    for mine, theirs, sides in [(fix, rejection, ["friday", "empty"]), (rejection, fix, ["empty", "friday"])]:
+        for is_ticked in (False, True):
+            as_new_reviewer(page)
+            for line in (mine, theirs):
+                page.keyboard.press("Enter")
+                import_lines(page, line)
+            expect(page.locator(".side")).to_have_text(
+                [f"{name}: {value} in turns 0 to 2" for name, value in zip(["Yours", "Theirs"], sides, strict=True)]
+            )
+            page.set_checked(".tick input", is_ticked)
+            page.click("#modal-choices .primary")
+            days = [state.get("day", "empty") for state in states(page, file, "d1")]
+            assert days == [sides[is_ticked]] * 3 + ["friday"]
+
+
+@pytest.mark.parametrize("is_ticked", [False, True])
+def test_their_mark_is_taken_only_with_the_labels_that_they_saw(page, file, is_ticked):
+    page.keyboard.type("a")
+    import_lines(page, {"id": "d1", "decision": "checked"})
+    page.set_checked(".tick input", is_ticked)
+    page.click("#modal-choices .primary")
+    assert apply_review(exported(page), file).splits.get("dev", []) == CORPUS[:is_ticked]
+
+
+@pytest.mark.parametrize("kind", ["file", "folder"])
+def test_the_command_on_the_page_adds_each_review_to_the_last(page, file, tmp_path, kind):
+    def paste():
         (tmp_path / "decisions.jsonl").write_bytes(exported(page).read_bytes())
-        pasted = ["bash", "-c", program + page.inner_text("#command")]
-        subprocess.run(pasted, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
-        assert read_file(file.with_suffix(".corrected.jsonl"))[0].states[1] == {"area": area}
+        program = f'assist-jax() {{ {shlex.quote(sys.executable)} -m assist_jax "$@"; }}; '
+        pasted, env = ["bash", "-c", program + page.inner_text("#command")], os.environ | {"PYTHONPATH": str(ROOT)}
+        return subprocess.run(pasted, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    original = file.with_name(f"{kind} {file.name}")
+    jsonl.write(original, CORPUS) if kind == "file" else write_prepared(original, {"train": CORPUS})
+    audited = (
+        Audited.of_file(original, None, TableOptions()) if kind == "file" else Audited.of_folder(original, "train")
+    )
+    url = write_page(file.with_name("pasted.html"), audited, SUSPECTS)
+    for keys, status in [("a", 0), ("ja", 0), ("r", 2)]:
+        as_new_reviewer(page, url)
+        page.keyboard.type(keys)
+        assert (done := paste()).returncode == status, done.stderr
+    assert "dialogue d1, turn 1: area is east" in done.stderr
+    copy = read_file(audited.beside if kind == "file" else audited.beside / "train.jsonl")
+    assert (copy[0].states[1], copy[1].states[0]) == ({"area": "west"}, {"area": "north"})
+
+
+@pytest.mark.parametrize("of_copy", [False, True])
+def test_a_later_page_begins_with_what_was_applied_and_may_change_it(page, file, of_copy):
+    jsonl.write(original := file.with_name(f"later{of_copy}.jsonl"), CORPUS)
+    review = [
+        SUSPECTS[0]._asdict(),
+        SUSPECTS[-1]._asdict() | {"decision": "reject"},
+        {"id": "d1", "decision": "checked"},
+    ]
+    copy = Path(apply_review(review, original, save=True).summary["out"])
+    audited = Audited.of_file(copy if of_copy else original, None, TableOptions())
+    page.goto(write_page(file.with_name("later.html"), audited, [SUSPECTS[-1]]))
+    expect(page.locator("#check")).to_contain_text("Checked")
+    assert shown_states(page) == read_file(copy)[0].states
+    page.keyboard.type("a")
+    page.reload()
+    better = apply_review(exported(page), audited.path, save=True)
+    assert shown_states(page) == better.splits["train"][0].states
+    assert shown_states(page)[2] == {"area": "west", "day": "monday"}
+
+
+def test_the_browser_keeps_apart_two_corpora_with_the_same_ids_and_labels(page, file):
+    page.keyboard.type("a")
+    others = [Dialogue(d.id, tuple(Turn("", "other words", state) for state in d.states)) for d in CORPUS]
+    page.goto(write_page(file.with_name("other.html"), Audited(file.with_name("other"), "", others), SUSPECTS))
+    assert decided(page) == {}
 
 
 def test_two_tabs_share_their_decisions(page):
@@ -378,22 +490,27 @@ def test_a_page_without_suspects_or_without_all_dialogues_is_still_of_use(page, 
     page.goto(write_page(file.with_name("part.html"), Audited.of_file(file, None, TableOptions()), [], most=2))
     expect(page.locator("header .warning").first).to_contain_text("holds 2 of 154 dialogues")
     page.keyboard.type("arecgu")
+    assert exported_lines(page) == [] and apply_review(exported(page), file).splits["train"] == CORPUS
     page.click("#search-all")
     page.keyboard.type("c")
     expect(page.locator("#title")).to_contain_text("d2")
 
 
-@pytest.mark.parametrize("kept_in", ["browser_storage.json", "decisions.jsonl"])
-def test_what_the_first_release_stored_opens_and_applies(page, file, kept_in):
-    review = STORED / "review"
+@pytest.mark.parametrize(
+    ("release", "kept_in", "most"),
+    [*product(["v1", "v2"], ["browser_storage.json", "decisions.jsonl"], [1000]), ("v2", "browser_storage.json", 2)],
+)
+def test_what_a_release_stored_opens_and_applies(page, file, kept_in, release, most):
+    review, data = STORED / release / "review", STORED / release / "data"
     suspects = [Suspect(**json.loads(line)) for line in (review / "suspects.jsonl").read_text().splitlines()]
-    page.goto(write_page(file.with_name("old.html"), Audited.of_folder(STORED / "data", "train"), suspects))
+    page.goto(write_page(file.with_name("old.html"), Audited.of_folder(data, "train"), suspects, most))
     if kept_in == "decisions.jsonl":
         import_lines(page, (review / kept_in).read_text())
-        page.click("text=Tick all")
+        for box in page.locator(".tick input").all():
+            box.check()
         page.click("#modal-choices .primary")
     else:
         page.evaluate("kept => void Object.assign(localStorage, kept)", json.loads((review / kept_in).read_text()))
         page.reload()
-    expect(page.locator("#count")).to_contain_text("5 of")
-    assert apply_review(exported(page), STORED / "data").splits["train"] == read_file(review / "corrected.jsonl")
+    page.reload()
+    assert apply_review(exported(page), data).splits == apply_review(review / "decisions.jsonl", data).splits

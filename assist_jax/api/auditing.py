@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from assist_jax.api.corpora import Corpus, Location, load_corpus
 from assist_jax.api.runs import run_config
 from assist_jax.auditing import corrected, label_studio
+from assist_jax.auditing.adding import add_review
 from assist_jax.auditing.corpora import Audited, is_prepared
 from assist_jax.auditing.decisions import Review, read_review, review_of
-from assist_jax.auditing.fixes import apply_fixes, require_checked
-from assist_jax.auditing.history import History, checked_ids, read_history, settled_in, updated_history
+from assist_jax.auditing.fixes import fitted
+from assist_jax.auditing.history import Applied, History, read_applied, read_history, settled_in, standing
 from assist_jax.auditing.new_values import check_new_values
 from assist_jax.auditing.options import AuditOptions
 from assist_jax.corpus import jsonl
@@ -45,10 +46,12 @@ class CorrectedCorpus(Corpus):
     Attributes:
         dialogues: The audited dialogues with their fixes, as dicts in our file format.
         history: The labels and dialogues that reviews have found right. A later audit does not list them.
+        original: The labels that the first of those reviews was made on, with their own history.
     """
 
     dialogues: list[dict[str, Any]] = field(default_factory=list)
     history: Review = field(default_factory=Review)
+    original: tuple[Audited, History] | None = None
 
     def save(self, folder: Location, overwrite: bool = False) -> "CorrectedCorpus":
         """Writes the corpus as a prepared folder, with the record of its reviews, and returns it with that `folder`.
@@ -87,7 +90,7 @@ def find_label_errors(
     Returns:
         A dict for each suspect, with the likeliest error first. It has the dialogue's `id`, the `turn` at which the
         error begins, the `slot`, its `label`, the trackers' `suggestion` and a `score` from 0 to 1. None stands for
-        an empty slot.
+        an empty slot. `split` and `text_digest` keep it from being applied to another dialogue with the same id.
     """
     return audit_labels(corpus, recipe=recipe, **flags)[0]
 
@@ -110,7 +113,7 @@ def audit_labels(
     history = _history(settings, audited, corpus)
     inputs = [*audited.inputs, *history.files, command.model, settings.run.pseudo_labels]
     with writing_outputs(outputs, [*inputs, *(corpus.inputs if corpus else ())]):
-        from assist_jax.auditing.suspects import worth_cleaning, write_suspects
+        from assist_jax.auditing.suspects import suspect_records, worth_cleaning, write_suspects
 
         found, calibrated = (_own_audit if _lacks_clean_set(settings, audited, corpus) else _run_audit)(
             settings, audited
@@ -128,17 +131,19 @@ def audit_labels(
             "top": [suspect._asdict() for suspect in suspects[:10]],
             "clean_next": worth_cleaning(suspects),
         }
+        records = suspect_records(suspects, audited)
         if out:
-            write_suspects(out, suspects)
+            write_suspects(out, records)
         if tasks:
-            label_studio.write_tasks(tasks, suspects, audited.dialogues)
+            label_studio.write_tasks(tasks, records, audited.dialogues)
         if report:
             most = settings.given.get("report_dialogues", MOST_DIALOGUES)
-            hint, checked = apply_command(audited, settings.given), checked_ids(history.own, audited.dialogues)
-            write_review(report, summary, suspects, audited.dialogues, audited.values, most, hint, checked)
+            applied = read_applied(audited, audited.beside, history.own) if audited.on_disk else Applied()
+            earlier = standing(audited, history.own, applied.review)
+            write_review(report, summary, suspects, audited, most, apply_command(audited, settings.given), earlier)
     if written := [str(path) for path in (out, report, *task_files) if path]:
         log.info(f"wrote {' and '.join(written)}")
-    return [suspect._asdict() for suspect in suspects], summary
+    return records, summary
 
 
 @shows_progress
@@ -155,6 +160,9 @@ def apply_review(
         better = apply_review([suspect for suspect in suspects if suspect["score"] > 0.8], corpus)
         fit(better, recipe="demo", run_dir="runs/better")
 
+    Reviews add up. A copy that is written keeps the reviews that made it, and in memory you give the result of one
+    call as the `corpus` of the next. A conflict with an earlier review is refused, unless `overwrite` is set.
+
     Args:
         decisions: The file that the review page or Label Studio exported, or its records as a list of dicts or a
             DataFrame. The records of `find_label_errors` count as accepted.
@@ -168,44 +176,72 @@ def apply_review(
     """
     settings, corpus, source = _arguments(corpus, recipe, flags)
     audited, review = _audited(settings, corpus, source), _review(decisions)
-    if not (review.decisions or review.checked):
-        log.warning("the review holds no decision, so the corrected copy has the same labels as the original")
-    dialogues, labels = apply_fixes(audited.dialogues, review.decisions)
-    require_checked(audited.dialogues, review.checked)
-    check_new_values(audited, review.decisions, settings.of(AuditOptions).allow_new)
-    earlier = _history(settings, audited, corpus)
-    history = updated_history(earlier, review, audited, dialogues)
-    checked = checked_ids(history, dialogues)
-    unchecked = corrected.before_check(audited, checked, checked_ids(earlier.own, audited.dialogues))
-    splits = corrected.corrected_splits(audited, dialogues, checked, unchecked)
+    if not (review.lines or review.withdrawn):
+        log.warning("the review holds no decision, so it changes no label")
     out, overwrite = _path(settings.command.out) or (audited.beside if save else None), settings.run.overwrite
+    history, applied = _history(settings, audited, corpus), Applied()
+    original = (audited, history)
+    if isinstance(corpus, CorrectedCorpus) and corpus.original and source is None:
+        original = corpus.original
+        if not out and _was_made_on(original[0], review, audited, corpus.history):
+            (audited, history), applied = original, Applied(corpus.history)
+    review = fitted(review, audited.dialogues, audited.split)
+    read = [decisions] if isinstance(decisions, str | os.PathLike) else []
+    inputs = (*audited.inputs, *history.files, *read, *(corpus.inputs if corpus else ()))
+    if out:
+        corrected.check_destination(audited, out, inputs)
+        applied = read_applied(audited, out, history.own)
+    if applied.unexplained and not overwrite:
+        raise UserError(
+            f"{out} exists, and holds {applied.unexplained}, which neither {audited.title} nor a recorded review "
+            "accounts for; name another with --out, or add --overwrite to give that up"
+        )
+    check_new_values(audited, review.decisions, applied.review, settings.of(AuditOptions).allow_new)
+    total = add_review(audited, review, history, applied, overwrite)
+    dialogues, checked = total.splits[audited.home], total.checked[audited.home]
+    unchecked = corrected.before_check(audited, total.checked["train"], history.own)
+    splits = corrected.with_clean_set(total.splits, total.checked["train"], unchecked)
+    fixes = [decision for decision in review.decisions if decision.is_fix]
     summary = {
         "out": out and str(out),
-        "fixes": sum(decision.value != decision.label for decision in review.decisions),
-        "labels": labels,
-        "kept": sum(decision.value == decision.label for decision in review.decisions),
+        "fixes": len({(fix.id, fix.slot, fix.turn) for fix in fixes}),
+        "labels": len({(fix.id, fix.slot, turn) for fix in fixes for turn in fix.turns}),
+        "kept": len({(d.id, d.slot, d.turn) for d in review.decisions if not d.is_fix}),
+        "earlier": total.earlier,
         "checked": len(checked),
         "moved_to_dev": len(audited.splits["train"]) - len(splits["train"]) if audited.schema else 0,
         "clean_ids": str(corrected.clean_ids_path(out)) if out and checked and not audited.schema else None,
         "noisy_dev": str(corrected.noisy_dev_path(out)) if out and unchecked and not audited.schema else None,
     }
-    read = [decisions] if isinstance(decisions, str | os.PathLike) else []
-    inputs = (*audited.inputs, *earlier.files, *read, *(corpus.inputs if corpus else ()))
     result = CorrectedCorpus(
         splits,
         corrected.corrected_schema(audited, splits),
         summary,
         inputs=inputs,
         dialogues=list(map(jsonl.dialogue_record, dialogues)),
-        history=history,
+        history=total.record,
+        original=original,
     )
     if out and audited.schema:
-        corrected.check_destination(audited, out, overwrite, inputs)
-        return result.save(out, overwrite)
+        return result.save(out, overwrite=True)  # It holds all that the copy there does.
     if out:
         ids = [dialogue.id for dialogue in dialogues if dialogue.id in checked]
-        corrected.save_file(out, dialogues, ids, history, overwrite, inputs, unchecked)
+        corrected.save_file(out, dialogues, ids, total.record, inputs, unchecked)
     return result
+
+
+def _was_made_on(original: Audited, review: Review, copy: Audited, record: Review) -> bool:
+    """Tells whether a review that is given a corrected `copy` was made on its original, as a second reviewer's is."""
+
+    def fits(audited: Audited) -> bool:
+        try:
+            fitted(review, audited.dialogues, audited.split)
+        except UserError:
+            return False
+        return True
+
+    takes_back = any(line.serial in review.withdrawn for line in record.lines)
+    return original.home == copy.home and (takes_back or not fits(copy)) and fits(original)
 
 
 def _arguments(corpus: Any, recipe: Location | None, flags: dict[str, Any]) -> tuple[Settings, Corpus | None, Any]:

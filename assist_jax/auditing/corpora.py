@@ -78,6 +78,11 @@ class Audited:
             return {split: self.prepared.split(split) for split in STORED_SPLITS if self.prepared.has(split)}
         return self.unsaved[0] if self.unsaved else {"train": self.dialogues}
 
+    @property
+    def home(self) -> str:
+        """The name that the audited dialogues have among `splits`."""
+        return self.split if self.schema else "train"
+
     def with_other_splits(self, options: TableOptions) -> list[Dialogue]:
         """Returns all that a tracker may learn from: the audited dialogues, and the noisy ones that lie beside them.
 

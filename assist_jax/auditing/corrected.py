@@ -7,33 +7,29 @@ from pathlib import Path
 
 from assist_jax.auditing.corpora import Audited
 from assist_jax.auditing.decisions import Review
-from assist_jax.auditing.history import RECORD_NAME, record_lines, record_path
+from assist_jax.auditing.history import RECORD_NAME, checked_ids, record_lines, record_path
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
 from assist_jax.corpus.prepared import NOISY_DEV, Splits, save_prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.corpus.schema import Schema, build_schema
-from assist_jax.errors import UserError, some
+from assist_jax.errors import some
 from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest, replacing
-from assist_jax.storage.ownership import Inputs, check_prepared_folder, writing_outputs
+from assist_jax.storage.ownership import Inputs, check_outputs, check_prepared_folder, writing_outputs
 
 
-def corrected_splits(
-    audited: Audited, dialogues: list[Dialogue], checked: Collection[str] = (), unchecked: Sequence[Dialogue] = ()
-) -> Splits:
-    """Returns all splits of the corrected corpus.
+def with_clean_set(splits: Splits, checked: Collection[str], unchecked: Sequence[Dialogue]) -> Splits:
+    """Moves the checked dialogues from the training split to dev.
 
     Args:
-        audited: The corpus as it was audited.
-        dialogues: The audited dialogues with their fixes.
-        checked: The ids of those that were checked in full. They move from the training split to dev.
+        splits: The splits with their fixes.
+        checked: The ids of the training dialogues that were checked in full.
         unchecked: Some or all of those as they were before the check. They join `noisy_dev`.
     """
-    split = audited.split if audited.schema else "train"
-    splits = audited.splits | {split: dialogues}
-    if split != "train" or not checked:
+    if not checked:
         return splits
+    dialogues = splits["train"]
     if all(dialogue.id in checked for dialogue in dialogues):
         log.warning("every dialogue is checked, so none is moved to the clean set: that would leave none to train on")
         return splits
@@ -41,20 +37,21 @@ def corrected_splits(
     leaving, before = [d for d in dialogues if d.id in checked], {d.id: d for d in unchecked}
     moved = _with_free_ids(leaving, dev)
     pairs = [replace(before[old.id], id=new.id) for old, new in zip(leaving, moved, strict=True) if old.id in before]
-    splits |= {"train": [dialogue for dialogue in dialogues if dialogue.id not in checked], "dev": dev + moved}
+    splits = splits | {"train": [d for d in dialogues if d.id not in checked], "dev": dev + moved}
     return splits | {NOISY_DEV: splits.get(NOISY_DEV, []) + pairs} if pairs else splits
 
 
-def before_check(audited: Audited, checked: Collection[str], checked_earlier: Collection[str]) -> list[Dialogue]:
-    """Returns the `checked` dialogues with the labels that they had before their check, as far as those are known.
+def before_check(audited: Audited, checked: Collection[str], own: Review) -> list[Dialogue]:
+    """Returns the `checked` training dialogues with their labels from before the check, as far as those are known.
 
-    A dialogue that was `checked_earlier` has its fixes already, so its old labels come from beside the audited file.
+    One that the corpus's `own` record marks has its fixes already, so its old labels come from beside the audited file.
     """
-    beside = noisy_dev_path(audited.path.resolve())
+    train = replace(audited, split="train", dialogues=audited.splits["train"])
+    checked_earlier, beside = checked_ids(own, train), noisy_dev_path(audited.path.resolve())
     kept = read_file(beside) if audited.on_disk and not audited.schema and beside.is_file() else []
-    before = {d.id: d for d in audited.dialogues if d.id not in checked_earlier}
+    before = {d.id: d for d in train.dialogues if d.id not in checked_earlier}
     before |= {d.id: d for d in kept if d.id in checked_earlier}
-    return [before[d.id] for d in audited.dialogues if d.id in checked and d.id in before]
+    return [before[d.id] for d in train.dialogues if d.id in checked and d.id in before]
 
 
 def corrected_schema(audited: Audited, splits: Splits) -> Schema:
@@ -64,7 +61,7 @@ def corrected_schema(audited: Audited, splits: Splits) -> Schema:
     pairs = {*old.index, *labelled_pairs(others)}
     if not (pairs or any(labelled_pairs(splits["train"]))):
         return old
-    return replace(build_schema(splits["train"], pairs, old.candidates, old.declared), label_noise=old.label_noise)
+    return replace(old, values=build_schema(splits["train"], pairs, old.candidates, old.declared).values)
 
 
 def save_folder(out: Path, splits: Splits, schema: Schema, history: Review, overwrite: bool, inputs: Inputs) -> None:
@@ -94,7 +91,6 @@ def save_file(
     dialogues: Sequence[Dialogue],
     checked: Sequence[str],
     history: Review,
-    overwrite: bool,
     inputs: Inputs,
     unchecked: Sequence[Dialogue] = (),
 ) -> None:
@@ -105,7 +101,6 @@ def save_file(
         dialogues: The corrected dialogues.
         checked: The ids of those that were checked in full.
         history: What the reviews have settled.
-        overwrite: Whether to replace a file that `audit` wrote before.
         inputs: The files and folders that were read, which are never replaced.
         unchecked: The checked dialogues as they were before the check, which go into a file for `--noisy_dev`.
     """
@@ -117,17 +112,17 @@ def save_file(
     if out.exists() and not out.is_file():  # Nothing can lie beside a pipe or a device.
         companions = {}
     with writing_outputs({"out": [out, *companions]}, inputs):
-        _require_free(out, overwrite)
         jsonl.write(out, dialogues)
         for path, text in companions.items():
             _write_or_remove(path, text)
 
 
-def check_destination(audited: Audited, out: Path, overwrite: bool, inputs: Inputs) -> None:
-    """Refuses to write the corrected copy of a prepared corpus at `out`, if that would lose anything."""
+def check_destination(audited: Audited, out: Path, inputs: Inputs) -> None:
+    """Refuses to write the corrected copy at `out`, if that would replace an input or a file of the user's."""
     if audited.schema:
         check_prepared_folder(out, inputs)
-        _require_free(out, overwrite)
+    else:
+        check_outputs({"out": out}, inputs)
 
 
 def clean_ids_path(out: Path) -> Path:
@@ -138,11 +133,6 @@ def clean_ids_path(out: Path) -> Path:
 def noisy_dev_path(out: Path) -> Path:
     """Returns the file for `--noisy_dev` that belongs to the corrected file `out`."""
     return out.parent / f"{out.stem}.{NOISY_DEV}.jsonl"
-
-
-def _require_free(out: Path, overwrite: bool) -> None:
-    if not overwrite and (out.is_file() or (out / "schema.json").exists()):
-        raise UserError(f"{out} exists; name another with --out, or add --overwrite")
 
 
 def _write_or_remove(path: Path, text: str) -> None:

@@ -1,57 +1,115 @@
-"""Applies decisions to dialogues, and carries each fix through the turns that inherit the error.
+"""Fits one review to the dialogues that it was made on, and applies its decisions.
 
-The review page previews the same rule in reports/page/review/labels.js, and a test holds the two to one result.
+A decision gives one slot one value from its `turn` to its `last_turn`, whatever the other decisions are. Two that give
+a label different values contradict each other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from assist_jax.auditing.decisions import CheckedDialogue, Decision
+from assist_jax.auditing.decisions import CheckedDialogue, Decision, Line, Review, fingerprint, text_digest
 from assist_jax.corpus.dialogue import NONE, Dialogue, Turn
 from assist_jax.errors import UserError
 
 _ADVICE = "apply the decisions to the corpus as it was audited"
 
 
-def apply_fixes(dialogues: Sequence[Dialogue], decisions: Sequence[Decision]) -> tuple[list[Dialogue], int]:
-    """Returns the corrected dialogues, and the number of labels that changed.
-
-    A fix lasts until the slot's own label changes, or until another decision on that slot, even a rejection.
+def fitted(review: Review, dialogues: Sequence[Dialogue], split: str = "") -> Review:
+    """Refuses a review that was made on other dialogues or contradicts itself, and fills in what its lines leave out.
 
     Args:
+        review: The review.
         dialogues: The dialogues as they were audited.
-        decisions: The decisions, in any order. One whose `label` is not what the dialogue has is refused.
+        split: The name of their split, if they have one.
+
+    Returns:
+        The review with each decision's last turn, each line's text digest, and in each mark the fingerprint of the
+        dialogue as the reviewer saw it, which is with the review's fixes.
     """
-    original, changed = {dialogue.id: dialogue for dialogue in dialogues}, 0
-    decided = {(decision.id, decision.turn, decision.slot) for decision in decisions}
-    corrected: dict[str, list[Turn]] = {}
-    for where, name, first, slot, label, value, *_ in decisions:
-        if name not in original or first >= len(original[name].turns):
-            raise UserError(f"{where}: the corpus has no turn {first} in dialogue {name}; {_ADVICE}")
-        labels = [state.get(slot, NONE) for state in original[name].states]
-        if labels[first] != label:
-            raise UserError(
-                f"{where}: dialogue {name}, turn {first} has {slot}={labels[first]}, not {label}; {_ADVICE}"
-            )
-        turns = corrected.setdefault(name, list(original[name].turns))
-        for turn in range(first, len(turns)):
-            if value == label or labels[turn] != label or (turn > first and (name, turn, slot) in decided):
-                break
-            turns[turn], changed = _with_value(turns[turn], slot, value), changed + 1
-    return [replace(d, turns=tuple(corrected[d.id])) if d.id in corrected else d for d in dialogues], changed
-
-
-def require_checked(dialogues: Sequence[Dialogue], checked: Sequence[CheckedDialogue]) -> None:
-    """Refuses a mark in `checked` that was made on another dialogue than the one of that id in `dialogues`."""
     by_id = {dialogue.id: dialogue for dialogue in dialogues}
-    for mark in checked:
-        if mark.id not in by_id:
-            raise UserError(f"{mark.where}: the corpus has no dialogue {mark.id}; {_ADVICE}")
-        if not mark.concerns(by_id[mark.id]):
-            raise UserError(f"{mark.where}: dialogue {mark.id} has changed since it was checked; {_ADVICE}")
+    for line in review.lines:
+        if split and line.split not in ("", split):
+            raise UserError(f"{line.where} was made on the {line.split} split, not {split}; add --split={line.split}")
+        if problem := misfit(line, by_id.get(line.id)):
+            raise UserError(f"{line.where}: {problem}; {_ADVICE}")
+    decisions = with_last_turns(review.decisions, dialogues)
+    given: dict[tuple[str, str, int], Decision] = {}
+    for decision in decisions:
+        for turn in decision.turns:
+            if (other := given.setdefault((decision.id, decision.slot, turn), decision)).value != decision.value:
+                raise UserError(
+                    f"{decision.where} contradicts {other.where} on {decision.slot} in dialogue {decision.id}, "
+                    f"turn {turn}; keep one of them"
+                )
+    seen = {dialogue.id: dialogue for dialogue in apply_fixes(dialogues, decisions)}
+    marks = [_fitted_mark(mark, by_id[mark.id], seen[mark.id]) for mark in review.checked]
+    lines: list[Line] = [*decisions, *marks]
+    return Review.of((line._replace(text_digest=text_digest(by_id[line.id])) for line in lines), review.withdrawn)
+
+
+def misfit(line: Line, dialogue: Dialogue | None) -> str:
+    """Says why a line cannot have been made on `dialogue`, which has its id. The answer is empty if it can."""
+    if dialogue is None:
+        return f"the corpus has no dialogue {line.id}"
+    if line.text_digest not in ("", text_digest(dialogue)):
+        return f"it was made on a dialogue {line.id} with another text than this one has"
+    if isinstance(line, Decision):
+        states = dialogue.states
+        for turn in line.turns or [line.turn]:
+            if turn >= len(states):
+                return f"the corpus has no turn {turn} in dialogue {line.id}"
+            if (label := states[turn].get(line.slot, NONE)) != line.label:
+                return f"dialogue {line.id}, turn {turn} has {line.slot}={label}, not {line.label}"
+    return ""
+
+
+def with_last_turns(decisions: Sequence[Decision], dialogues: Sequence[Dialogue]) -> list[Decision]:
+    """Gives a last turn to the decisions of one file that name none.
+
+    Such a decision lasts until the slot's own label changes, or until the file's next decision on that slot. The
+    review page reads an imported file by the same rule, in reports/page/review/merging.js.
+    """
+    by_id = {dialogue.id: dialogue for dialogue in dialogues}
+    beginnings = {(d.id, d.slot, d.turn) for d in decisions if not d.under_fix}
+
+    def last_turn(decision: Decision) -> int:
+        states = by_id[decision.id].states
+        for turn in range(decision.turn + 1, len(states)):
+            if states[turn].get(decision.slot, NONE) != decision.label:
+                return turn - 1
+            if (decision.id, decision.slot, turn) in beginnings:
+                return turn - 1
+        return len(states) - 1
+
+    return [d._replace(last_turn=last_turn(d)) if d.last_turn is None else d for d in decisions]
+
+
+def apply_fixes(dialogues: Sequence[Dialogue], decisions: Iterable[Decision]) -> list[Dialogue]:
+    """Returns the dialogues with the values that some `fitted` decisions give them."""
+    original, corrected = {dialogue.id: dialogue for dialogue in dialogues}, dict[str, list[Turn]]()
+    for decision in (decision for decision in decisions if decision.is_fix):
+        turns = corrected.setdefault(decision.id, list(original[decision.id].turns))
+        for turn in decision.turns:
+            turns[turn] = _with_value(turns[turn], decision.slot, decision.value)
+    return [replace(d, turns=tuple(corrected[d.id])) if d.id in corrected else d for d in dialogues]
+
+
+def _fitted_mark(mark: CheckedDialogue, audited: Dialogue, seen: Dialogue) -> CheckedDialogue:
+    if not (mark.holds_in(audited) or mark.holds_in(seen)):
+        raise UserError(f"{mark.where}: dialogue {mark.id} has changed since it was checked; {_ADVICE}")
+    pairs = zip(audited.states, seen.states, strict=True)
+    changed = sum(before.get(slot) != after.get(slot) for before, after in pairs for slot in before | after)
+    if mark.changed not in (None, changed):
+        raise UserError(
+            f"{mark.where}: dialogue {mark.id} was checked with {mark.changed} label(s) changed, but these decisions "
+            f"change {changed}; remove that line, or apply each export by itself"
+        )
+    return mark._replace(fingerprint=fingerprint(seen), changed=None)
 
 
 def _with_value(turn: Turn, slot: str, value: str) -> Turn:
+    if (turn.state or {}).get(slot, NONE) == value:
+        return turn
     state = {name: old for name, old in (turn.state or {}).items() if name != slot}
     spellings = {name: old for name, old in (turn.alternatives or {}).items() if name != slot}
     return replace(turn, state=state | ({} if value == NONE else {slot: value}), alternatives=spellings or None)

@@ -7,7 +7,7 @@ trackers' suggestion is the task's prediction, and only a submitted annotation c
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from assist_jax import __version__
 from assist_jax.corpus.dialogue import Dialogue
@@ -15,9 +15,6 @@ from assist_jax.corpus.records import Malformed, part, value_text
 from assist_jax.errors import UserError
 from assist_jax.runtime.console import log
 from assist_jax.storage import replacing
-
-if TYPE_CHECKING:
-    from assist_jax.auditing.suspects import Suspect
 
 LABELING_CONFIG = """\
 <View>
@@ -35,7 +32,7 @@ LABELING_CONFIG = """\
   <Paragraphs name="dialogue" value="$dialogue" layout="dialogue"/>
 </View>
 """
-_SUSPECT_KEYS = ("turn", "slot", "label", "suggestion", "score")
+_SUSPECT_KEYS = ("turn", "slot", "label", "suggestion", "score", "split", "text_digest")
 _ADVICE = "export the project of audit's tasks as JSON or JSON-MIN"
 
 Answer = tuple[list[Any], list[Any]]
@@ -49,12 +46,12 @@ def config_path(tasks: Path) -> Path:
     return tasks.with_suffix(".xml")
 
 
-def write_tasks(path: Path, suspects: "Sequence[Suspect]", dialogues: Sequence[Dialogue]) -> None:
+def write_tasks(path: Path, suspects: Sequence[dict[str, Any]], dialogues: Sequence[Dialogue]) -> None:
     """Writes a task for each suspect to the JSON file `path`, and the labeling config beside it.
 
     Args:
         path: The file of tasks.
-        suspects: The suspects, in the order in which they should be reviewed.
+        suspects: The `suspect_records`, in the order in which they should be reviewed.
         dialogues: The audited dialogues, whose text the tasks show.
     """
     by_id = {dialogue.id: dialogue for dialogue in dialogues}
@@ -62,7 +59,7 @@ def write_tasks(path: Path, suspects: "Sequence[Suspect]", dialogues: Sequence[D
         with draft.open("w", encoding="utf-8", newline="\n") as file:
             file.write("[")
             for index, suspect in enumerate(suspects):
-                file.write(",\n" * bool(index) + json.dumps(_task(suspect, by_id[suspect.id]), ensure_ascii=False))
+                file.write(",\n" * bool(index) + json.dumps(_task(suspect, by_id[suspect["id"]]), ensure_ascii=False))
             file.write("]\n")
         config.write_text(LABELING_CONFIG, encoding="utf-8", newline="\n")
 
@@ -90,30 +87,31 @@ def as_decision_lines(records: Iterable[tuple[str, Any]]) -> Iterator[tuple[str,
         log.warning(f"{unanswered} Label Studio task(s) were skipped or have no annotation, and change nothing")
 
 
-def _task(suspect: "Suspect", dialogue: Dialogue) -> dict[str, Any]:
-    label, suggestion = (f"\u201c{value}\u201d" if value else "empty" for value in (suspect.label, suspect.suggestion))
-    question = f"Turn {suspect.turn}: {suspect.slot} is labelled {label}. Should it be {suggestion}?"
+def _task(suspect: dict[str, Any], dialogue: Dialogue) -> dict[str, Any]:
+    slot, first = suspect["slot"], suspect["turn"]
+    label, suggestion = (f"\u201c{suspect[key]}\u201d" if suspect[key] else "empty" for key in ("label", "suggestion"))
+    question = f"Turn {first}: {slot} is labelled {label}. Should it be {suggestion}?"
     paragraphs, before = [], None
     for number, turn in enumerate(dialogue.turns):
-        value = (turn.state or {}).get(suspect.slot)
+        value = (turn.state or {}).get(slot)
         paragraphs += [{"author": "System", "text": turn.system}] * bool(turn.system)
         paragraphs.append({"author": "User", "text": turn.user})
-        if number == suspect.turn:
+        if number == first:
             paragraphs.append({"author": "Suspect", "text": question})
         elif value != before:
-            paragraphs.append({"author": "Label", "text": f"Turn {number}: {suspect.slot} is {value or 'empty'}."})
+            paragraphs.append({"author": "Label", "text": f"Turn {number}: {slot} is {value or 'empty'}."})
         before = value
-    here = dialogue.turns[suspect.turn]
+    here = dialogue.turns[first]
     said = [f"System: {here.system}"] * bool(here.system) + [f"User: {here.user}"]
     accept = {"from_name": "verdict", "to_name": "dialogue", "type": "choices", "value": {"choices": ["Accept"]}}
     return {
         "data": {
-            "dialogue_id": suspect.id,
-            **{key: getattr(suspect, key) for key in _SUSPECT_KEYS},
+            "dialogue_id": suspect["id"],
+            **{key: suspect[key] for key in _SUSPECT_KEYS},
             "question": "\n".join([question, *said]),
             "dialogue": paragraphs,
         },
-        "predictions": [{"model_version": f"assist-jax {__version__}", "score": suspect.score, "result": [accept]}],
+        "predictions": [{"model_version": f"assist-jax {__version__}", "score": suspect["score"], "result": [accept]}],
     }
 
 

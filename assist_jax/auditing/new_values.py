@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from assist_jax.auditing.corpora import Audited
-from assist_jax.auditing.decisions import Decision
+from assist_jax.auditing.decisions import Decision, Review
 from assist_jax.batching.wording import letters_of
 from assist_jax.corpus.dialogue import DONTCARE, NONE, Dialogue
 from assist_jax.corpus.schema import Values
@@ -12,7 +12,7 @@ from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log
 
 
-def check_new_values(audited: Audited, decisions: Sequence[Decision], allow_new: bool) -> None:
+def check_new_values(audited: Audited, decisions: Sequence[Decision], earlier: Review, allow_new: bool) -> None:
     """Refuses a value or slot that the corpus lacks unless it is confirmed, and names those that are added.
 
     A tracker may know more values than the audited file uses, so its suggestions need no confirmation. The exception
@@ -21,10 +21,12 @@ def check_new_values(audited: Audited, decisions: Sequence[Decision], allow_new:
     Args:
         audited: The corpus that the decisions are applied to.
         decisions: The review's decisions. Each must name a dialogue of the corpus.
+        earlier: The reviews that made the corrected copy. What they added is no longer new.
         allow_new: Whether every new value and slot counts as confirmed.
     """
     known, dialogues = audited.values, {dialogue.id: dialogue for dialogue in audited.dialogues}
-    new = [d for d in decisions if d.value != d.label and not _is_known(d, known)]
+    in_copy = {(d.slot, d.value) for d in earlier.decisions}
+    new = [d for d in decisions if d.is_fix and not _is_known(d, known) and (d.slot, d.value) not in in_copy]
     confirmed = {(d.slot, d.value) for d in new if d.confirmed or allow_new}
     for decision in new:
         if (decision.slot, decision.value) not in confirmed:

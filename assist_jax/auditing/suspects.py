@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from assist_jax.auditing.agreement import Change, can_calibrate, changes_in, noise_scores
 from assist_jax.auditing.calibration import fit_weights, scores
 from assist_jax.auditing.circumstances import Circumstances, circumstances_of
+from assist_jax.auditing.corpora import Audited
 from assist_jax.auditing.cross_fitting import FOLDS, CrossFit
+from assist_jax.auditing.decisions import text_digest
 from assist_jax.auditing.disagreements import Disagreement, disagreements_in
 from assist_jax.auditing.predictions import predictions_of
 from assist_jax.auditing.second_opinion import Objection, SecondOpinion, rescored
@@ -117,10 +119,16 @@ def worth_cleaning(suspects: Sequence[Suspect], most: int = 20) -> list[dict[str
     ]
 
 
-def write_suspects(path: Path, suspects: Sequence[Suspect]) -> None:
-    """Writes the `suspects` to `path` as JSON Lines, either whole or not at all."""
+def suspect_records(suspects: Sequence[Suspect], audited: Audited) -> list[dict[str, Any]]:
+    """Returns the suspects as dicts, with the keys that keep each from being applied to another dialogue."""
+    texts = {dialogue.id: text_digest(dialogue) for dialogue in audited.dialogues}
+    return [suspect._asdict() | {"split": audited.split, "text_digest": texts[suspect.id]} for suspect in suspects]
+
+
+def write_suspects(path: Path, records: Sequence[dict[str, Any]]) -> None:
+    """Writes the `suspect_records` to `path` as JSON Lines, either whole or not at all."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(json.dumps(suspect._asdict(), ensure_ascii=False) + "\n" for suspect in suspects)
+        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 def _findings(

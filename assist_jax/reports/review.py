@@ -1,16 +1,15 @@
 """What `audit` prints, and the page on which its suspects are reviewed."""
 
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from assist_jax.auditing.corpora import Audited
-from assist_jax.auditing.decisions import fingerprint
+from assist_jax.auditing.decisions import Review, fingerprint, records_of, text_digest
 from assist_jax.config import all_settings
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.schema import Values
 from assist_jax.reports.pages import write_page
 from assist_jax.reports.table import Table
 from assist_jax.storage import FORMAT_VERSIONS, digest
@@ -38,6 +37,7 @@ def applied_text(summary: Mapping[str, Any]) -> str:
     """Returns what `audit --apply` prints, given the `summary` of the corrected corpus."""
     lines = ["Wrote {out}: {fixes} fix(es) changed {labels} label(s)"]
     lines += ["{kept} label(s) were kept, and a later audit will not list them"] * bool(summary["kept"])
+    lines += ["It also keeps {earlier} decision(s) of earlier reviews"] * bool(summary["earlier"])
     lines += ["{moved_to_dev} checked dialogue(s) moved from train to the clean set"] * bool(summary["moved_to_dev"])
     lines += ["{checked} dialogue(s) are checked; --clean_ids={clean_ids} names them"] * bool(summary["clean_ids"])
     lines += ["--noisy_dev={noisy_dev} gives their labels from before the check"] * bool(summary.get("noisy_dev"))
@@ -66,11 +66,10 @@ def write_review(
     path: Path,
     account: Mapping[str, Any],
     suspects: Sequence[Any],
-    dialogues: Sequence[Dialogue],
-    values: Values,
+    audited: Audited,
     most_dialogues: int,
     command: str = "",
-    checked: Collection[str] = (),
+    earlier: Review | None = None,
 ) -> None:
     """Writes the review page, as one file that loads nothing.
 
@@ -78,23 +77,29 @@ def write_review(
         path: The file to write.
         account: The audit's summary, as `audit --json` prints it.
         suspects: Every `Suspect`, with the likeliest error first.
-        dialogues: The audited dialogues.
-        values: Each slot's known values. The page offers these, and asks before it takes any other.
+        audited: The labels. The page offers their values, and asks before it takes any other.
         most_dialogues: The most dialogues that the page holds. Those with the likeliest errors are taken first.
         command: The `audit` command that names these dialogues, to which the page adds `--apply`. Without it, the
             page shows the Python call.
-        checked: The ids of the dialogues that an earlier review checked.
+        earlier: The lines of earlier reviews that still stand. The page begins with them.
     """
+    dialogues, earlier = audited.dialogues, earlier or Review()
     ranked = [*(row["id"] for row in account["clean_next"]), *(s.id for s in suspects)]
     shown = set(list(dict.fromkeys([*ranked, *(d.id for d in dialogues if d.turns)]))[:most_dialogues])
+    # The page treats an applied suspect like any other decision, and knows a dialogue's labels from before its fixes.
+    decisions = tuple(decision._replace(reviewed=True) for decision in earlier.decisions)
+    earlier = Review(decisions, tuple(mark._replace(fingerprint="") for mark in earlier.checked), earlier.withdrawn)
+    prints = {dialogue.id: fingerprint(dialogue) for dialogue in dialogues}
     data = {
         # The browser keeps decisions under this name, so they outlast a new audit of the same labels.
-        "key": digest([(dialogue.id, dialogue.states) for dialogue in dialogues]),
+        "key": digest(audited.split, list(prints.items())),
+        "olderKey": digest([(dialogue.id, dialogue.states) for dialogue in dialogues]),  # Of versions 1 and 2.
         "version": FORMAT_VERSIONS["decisions"],
+        "split": audited.split,
         "suspects": [[s.id, s.turn, s.slot, s.label, s.suggestion, s.score] for s in suspects if s.id in shown],
-        "dialogues": [[d.id, fingerprint(d), _packed_turns(d)] for d in dialogues if d.id in shown],
-        "values": list(values.items()),
-        "checked": sorted(checked),
+        "dialogues": [[d.id, prints[d.id], text_digest(d), _packed_turns(d)] for d in dialogues if d.id in shown],
+        "values": list(audited.values.items()),
+        "applied": [line for line in records_of(earlier) if line["id"] in shown],
     }
     total = sum(bool(dialogue.turns) for dialogue in dialogues)
     write_page(path, "review.html", account=account, command=command, total=total, data=data)

@@ -19,7 +19,7 @@ FORMAT_VERSIONS = {
     "results": 1,
     "study": 1,
     "dialogue": 1,
-    "decisions": 2,
+    "decisions": 3,
     "export": 1,
 }
 

@@ -22,7 +22,8 @@ from assist_jax.storage.files import cache_folder
 _HEAD_BYTES = 2**16
 _BEGINNINGS = {
     "predictions": r'(\{"id": .*, "turns": \[\]\}\n)*\{"id": .*?, "turns": \[\{"system": .*?\}, "confidence": \{',
-    "suspects": r'\{"id": .*, "turn": \d+, "slot": .*, "label": .*, "suggestion": .*, "score": [\d.e-]+\}\n',
+    "suspects": r'\{"id": .*, "turn": \d+, "slot": .*, "label": .*, "suggestion": .*, "score": [\d.e-]+'
+    r'(, "split": "\w*", "text_digest": "\w+")?\}\n',
     "page": r"\s*<!doctype html>(?s:.{,400})default-src 'none'.*\n<title>(Dialogue state scores|Review of )",
     "table": r"(\\begin.*\n\\hline\n|\| )?(system|rank|first|95\\?% interval)[ ,|&]+"
     r"(JGA[ ,|&]+JTA|(domain|slot|turn|dialogue)[ ,|&]+[A-Z]{2}|trait[ ,|&]+r with|second[ ,|&]+metric|correct)",

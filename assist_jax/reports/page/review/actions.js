@@ -6,35 +6,53 @@ const actions = {
   },
 
   reject() {
-    if (view.suspect) this.setValue(view.cell, labels.valueAt(view.cell));
+    if (view.suspect) this.decide(view.cell, labels.rejecting(view.cell));
+  },
+
+  setValue(cell, value, last) {
+    this.decide(cell, labels.setting(cell, value, last));
   },
 
   // Deciding the chosen row's suspect goes to the next row, and deciding another goes to the next in its dialogue.
-  setValue(cell, value, moreChanges = []) {
-    const isSuspect = view.suspect?.key === keyOf(cell), isKept = value === labels.valueAt(cell);
-    const description = `${cell.slot} ${isKept ? "stays" : "becomes"} ${words(value)} in ${cell.id}, turn ${cell.turn}`;
+  decide(cell, change) {
+    const isSuspect = view.suspect?.key === keyOf(cell);
+    const value = labels.course(view.dialogue, cell.slot, this.decisionsAfter(cell.id, [change]))[cell.turn];
     view.choose(cell);
-    steps.take([labels.setting(cell, value), ...moreChanges], description);
+    this.take([change], `${cell.slot} ${value === labels.valueAt(cell) ? "stays" : "becomes"} ${words(value)} in ${cell.id}, turn ${cell.turn}`);
     if (isSuspect && view.rowKey === keyOf(cell)) return view.advance();
     view.goToCell((isSuspect && view.dialogue.suspects.find(store.isOpen)) || cell);
+  },
+
+  decisionsAfter(id, changes) {
+    const after = new Map([...store.of(id).map((made) => [made.key, made]), ...changes]);
+    return [...after.values()].filter((made) => made?.id === id);
+  },
+
+  // A dialogue was checked with its labels as they were shown, so changing one or dropping a decision unmarks it.
+  take(changes, description) {
+    const lapsed = [...Map.groupBy(changes, ([key]) => corpus.dialogues.get(JSON.parse(key)[0]))].filter(([dialogue, own]) => {
+      if (!store.isChecked(dialogue)) return false;
+      return own.some(([, entry]) => !entry) || !labels.areAlike(dialogue, store.of(dialogue.id), this.decisionsAfter(dialogue.id, own));
+    });
+    const note = lapsed.length ? `, so ${lapsed.map(([{ id }]) => id).join(", ")} must be checked again` : "";
+    steps.take([...changes, ...lapsed.map(([{ key }]) => [key, undefined])], description + note);
   },
 
   clear() {
     const { cell } = view;
     if (!store.get(keyOf(cell))) return;
-    steps.take([[keyOf(cell), undefined]], `${cell.slot} is undecided again in ${cell.id}, turn ${cell.turn}`);
+    this.take([[keyOf(cell), undefined]], `${cell.slot} is undecided again in ${cell.id}, turn ${cell.turn}`);
     view.refresh();
   },
 
   check() {
     const { dialogue } = view, open = dialogue.suspects.filter(store.isOpen);
-    if (corpus.checkedEarlier.has(dialogue.id)) return say("An earlier review has checked this dialogue.");
     if (store.isChecked(dialogue)) {
       steps.take([[dialogue.key, undefined]], `${dialogue.id} is no longer marked as checked`);
       return view.refresh();
     }
     const mark = () => {
-      steps.take([...open.map((suspect) => labels.keeping(suspect)), [dialogue.key, true]], `${dialogue.id} is checked`);
+      steps.take([...open.map((suspect) => labels.rejecting(suspect)), labels.marking(dialogue)], `${dialogue.id} is checked`);
       view.advance();
     };
     if (!open.length) return mark();

@@ -4,7 +4,7 @@
 // edit unless it is `duringEdit`, and runs again for a held key or a double click only if it `repeats`.
 const COMMANDS = {
   accept: { keys: ["a"], help: "Accept the suggestion", duringEdit: true, run: () => actions.accept() },
-  reject: { keys: ["r"], help: "Reject the suggestion, and keep the label", run: () => actions.reject() },
+  reject: { keys: ["r"], help: "Reject the suggestion, which changes no label", run: () => actions.reject() },
   edit: { keys: ["e"], help: "Edit the label", duringEdit: true, run: () => editor.open() },
   "edit-slot": { keys: ["s"], help: "Edit any slot of this turn", run: () => editor.open("slot") },
   clear: { keys: ["d"], help: "Drop your decision on this label", run: () => actions.clear() },
@@ -32,7 +32,7 @@ const COMMANDS = {
 const controls = {
   // The key that last ran a command, until it is released.
   held: null,
-  // The menu that was last opened with the mouse. The arrows move a menu only if it was reached by keyboard.
+  // The menu that the mouse has opened, until a key is pressed. A choice there gives the keys back to the dialogue.
   clickedMenu: null,
 
   start() {
@@ -65,20 +65,19 @@ const controls = {
     if (!key || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
     if (event.repeat && (key === "Enter" || key === this.held)) return this.swallow(event);
     if ($("modal").open) return modal.onKey(event);
-    if (key === "Tab") this.clickedMenu = null;
+    this.clickedMenu = null;
     if (key === "Escape") return this.onEscape(event);
     if (target.matches("#search, select") && (key === "Enter" || (target.id === "search" && key === "ArrowDown"))) {
       event.preventDefault();
       return focusDialogue();
     }
-    if (target.matches("input") || (target.matches("select") && target !== this.clickedMenu && /^(Arrow|Home|End)/.test(key))) return;
+    if (target.matches("input, select, option")) return;
     const name = (event.shiftKey && /^[a-z]/i.test(key) ? "Shift+" : "") + (key.length === 1 ? key.toLowerCase() : key);
     const command = Object.values(COMMANDS).find(({ keys }) => keys.includes(name));
     if (!command) return;
     event.preventDefault();
     if (event.repeat && !command.repeats) return;
     this.held = command.repeats ? null : key;
-    this.clickedMenu = null;
     this.run(command);
   },
 

@@ -3,8 +3,8 @@ const data = JSON.parse($("data").textContent);
 const keyOf = ({ id, turn, slot }) => JSON.stringify([id, turn, slot]);
 
 class Dialogue {
-  constructor([id, fingerprint, packed]) {
-    set(this, { id, fingerprint, packed, key: JSON.stringify([id]), suspects: [], expected: 0 });
+  constructor([id, fingerprint, textDigest, packed]) {
+    set(this, { id, fingerprint, textDigest, packed, key: JSON.stringify([id]), suspects: [], expected: 0 });
   }
 
   // The file holds only each turn's changes. The whole states are rebuilt when the dialogue is first needed.
@@ -29,6 +29,12 @@ class Dialogue {
   label(turn, slot) {
     return this.turns[turn].state.get(slot) ?? null;
   }
+
+  // Returns the last turn before the slot's label changes.
+  lastWithLabel(turn, slot) {
+    while (turn + 1 < this.turns.length && this.label(turn + 1, slot) === this.label(turn, slot)) turn++;
+    return turn;
+  }
 }
 
 const corpus = {
@@ -38,7 +44,6 @@ const corpus = {
   // The suspects that have the same slot, label and suggestion.
   groups: new Map(),
   values: new Map(data.values.map(([slot, values]) => [slot, new Set(values)])),
-  checkedEarlier: new Set(data.checked),
 
   has(slot, value) {
     return this.values.has(slot) && (value === null || value === "dontcare" || this.values.get(slot).has(value));

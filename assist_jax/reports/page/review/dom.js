@@ -17,7 +17,18 @@ const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "
 const words = (value) => value ?? "empty";
 const valueTag = (value, kind = "") => el(`span.value${kind}${value === null ? ".empty" : ""}`, words(value));
 const change = (before, after) => [valueTag(before, ".old"), " \u2192 ", valueTag(after, ".new")];
-const turnRange = (first, last) => (first === last ? `turn ${first}` : `turns ${first} to ${last}`);
+const turnsFrom = (first, last) => Array.from({ length: last - first + 1 }, (_, index) => first + index);
+
+// Returns the first and the last of each unbroken run in a rising list of turns.
+function runsOf(turns) {
+  const lasts = turns.filter((turn) => !turns.includes(turn + 1));
+  return turns.filter((turn) => !turns.includes(turn - 1)).map((first, index) => [first, lasts[index]]);
+}
+
+function turnsInWords(turns) {
+  const runs = runsOf(turns).map(([first, last]) => (first === last ? first : `${first} to ${last}`));
+  return `${turns.length === 1 ? "turn" : "turns"} ${runs.join(" and ")}`;
+}
 
 // Returns a text with each of `phrases` marked wherever it stands as a whole word.
 function marked(text, phrases) {

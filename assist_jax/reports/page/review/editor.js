@@ -9,6 +9,11 @@ const editor = {
   get cell() {
     return { ...view.cell, slot: $("slot").value.trim() };
   },
+  // The last turn that saving would set.
+  get last() {
+    const { turn, slot } = this.cell;
+    return $("one-turn").checked ? turn : view.dialogue.lastWithLabel(turn, slot);
+  },
 
   start() {
     const slots = new CandidateField($("slot"), () => this.slots(), () => this.focus("value"));
@@ -47,7 +52,7 @@ const editor = {
       $("editor").hidden = false;
       $("slot").value = field === "slot" ? "" : (view.cell.slot ?? "");
       $("value").value = this.offered = "";
-      $("one-turn").checked = false;
+      this.offeredSlot = null;
       this.offer();
       view.refresh();
     }
@@ -59,13 +64,16 @@ const editor = {
     const suspect = corpus.suspectAt.get(keyOf(this.cell));
     const value = suspect && store.isOpen(suspect) ? suspect.suggestion : labels.valueAt(this.cell);
     if (!this.isDirty) $("value").value = this.offered = value ?? "";
+    // The box shows whether the slot's decision is held to one turn.
+    const { turn, slot } = this.cell, isHeld = store.get(keyOf(this.cell))?.last === turn && view.dialogue.lastWithLabel(turn, slot) > turn;
+    if (slot !== this.offeredSlot) $("one-turn").checked = isHeld;
+    this.offeredSlot = slot;
     this.describe();
   },
 
   describe() {
-    const { turn, slot } = this.cell;
-    const range = turnRange(turn, $("one-turn").checked ? turn : labels.reach(this.cell));
-    $("reach").textContent = slot ? `Saving sets ${range}.` : "";
+    const turns = labels.reach({ ...this.cell, last: this.last });
+    $("reach").textContent = this.cell.slot ? `Saving sets ${turnsInWords(turns)}.` : "";
   },
 
   focus(field) {
@@ -102,9 +110,8 @@ const editor = {
     if (!confirmed.length && value !== null && !this.values(cell.slot).includes(value)) {
       return this.confirm("value", `${cell.slot} has no value \u201c${value}\u201d`, this.values(cell.slot), confirmed);
     }
-    const endsHere = $("one-turn").checked && labels.reach(cell) > cell.turn;
     this.close();
-    actions.setValue(cell, value, endsHere ? [labels.keeping({ ...cell, turn: cell.turn + 1 })] : []);
+    actions.setValue(cell, value, this.last);
   },
 
   // Adding the new name is never the choice that Enter makes.

@@ -17,14 +17,14 @@ const groups = {
     const ticks = shown.map((suspect) => this.row(suspect));
     const ticked = () => shown.filter((_, index) => ticks[index].box.checked);
     const decide = (word, changeOf) => () => {
-      steps.take(ticked().map(changeOf), `${word} ${counted(ticked().length, "suggestion")}`);
+      actions.take(ticked().map(changeOf), `${word} ${counted(ticked().length, "suggestion")}`);
       view.listsDialogues ? view.refresh() : view.advance();
     };
     const part = shown.length < open.length ? `These are the first ${shown.length} of ${number(open.length)}. ` : "";
     const table = el("div", ticks.map(({ node }) => node));
     const [accept, reject] = modal.open(title, [el("p.hint", `${part}Untick any that should stay open, with the mouse or with the arrows and Space.`), table], [
       { text: "Accept", key: "a", run: decide("Accepted", (suspect) => labels.setting(suspect, suspect.suggestion)) },
-      { text: "Reject", key: "r", run: decide("Rejected", (suspect) => labels.keeping(suspect)) },
+      { text: "Reject", key: "r", run: decide("Rejected", (suspect) => labels.rejecting(suspect)) },
       { text: "Cancel", primary: true },
     ]);
     table.onchange = () => {

@@ -6,7 +6,10 @@ const list = {
     const slots = [...new Set([...corpus.values.keys(), ...corpus.suspects.map(({ slot }) => slot)])].sort();
     $("slot-filter").append(...slots.map((slot) => new Option(slot, slot)));
     for (const name of ["show", "slot", "order"]) {
-      $(`${name}-filter`).onchange = ({ target }) => view.filter({ [name]: target.value }, true);
+      $(`${name}-filter`).onchange = ({ target }) => {
+        view.filter({ [name]: target.value }, true);
+        if (target === controls.clickedMenu) focusDialogue();
+      };
     }
     // All the letters of one search are a single step for the Back button.
     $("search").oninput = ({ target }) => view.filter({ search: target.value }, !view.filters.search || !target.value);
@@ -50,7 +53,7 @@ const list = {
 
   cellRow(cell) {
     const suspect = corpus.suspectAt.get(cell.key), made = store.get(cell.key), verdict = made && verdictOf(made);
-    const outcome = verdict === "reject" ? ["stays ", valueTag(cell.label)] : change(cell.label, made ? made.value : suspect.suggestion);
+    const outcome = verdict === "reject" ? ["stays ", valueTag(labels.valueAt(cell))] : change(cell.label, made ? made.value : suspect.suggestion);
     return [
       el("span.score", suspect?.score.toFixed(2)),
       el("span.what", el("b", cell.slot), el("span.where", ` ${cell.id}, turn ${cell.turn}`)),
@@ -71,8 +74,7 @@ const list = {
 
   drawProgress() {
     const total = corpus.suspects.length, decided = total - corpus.suspects.filter(store.isOpen).length;
-    const checked = new Set([...store.checkedIds(), ...corpus.checkedEarlier]).size;
-    $("count").textContent = `${number(decided)} of ${counted(total, "suspect")} decided, ${counted(checked, "dialogue")} checked`;
+    $("count").textContent = `${number(decided)} of ${counted(total, "suspect")} decided, ${counted(store.marks.size, "dialogue")} checked`;
     set($("progress"), { max: total || 1, value: decided });
   },
 };

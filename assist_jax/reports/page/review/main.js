@@ -1,8 +1,9 @@
 // Starts the page, and keeps it in step with the browser's history and with other tabs.
 store.loadAll();
 for (const part of [list, editor, importing, controls]) part.start();
-view.restore(history.state);
 focusDialogue();
+importing.catchUp();
+view.restore(history.state);
 
 addEventListener("popstate", (event) => view.restore(event.state));
 addEventListener("pageshow", (event) => {
@@ -18,5 +19,5 @@ addEventListener("storage", (event) => {
 });
 addEventListener("beforeunload", (event) => {
   view.remember();
-  if (editor.isDirty || (store.failed && store.entries.size)) event.preventDefault();
+  if (editor.isDirty || (store.failed && store.decisions.size + store.marks.size)) event.preventDefault();
 });

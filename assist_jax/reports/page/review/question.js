@@ -17,7 +17,7 @@ const question = {
     $("group").disabled = alike < 2;
     $("group").firstChild.textContent = alike < 2 ? "Alike" : `${number(alike)} alike`;
     $("check").firstChild.textContent = isChecked ? "Checked" : "Mark as checked";
-    set($("check"), { ariaPressed: String(isChecked), disabled: corpus.checkedEarlier.has(cell.id) });
+    $("check").ariaPressed = String(isChecked);
     $("whole").ariaPressed = String(view.wholeStates);
   },
 
@@ -37,15 +37,20 @@ const question = {
 
   undecided(cell, suspect) {
     if (cell.slot === null) return [];
-    const value = labels.valueAt(cell), isInherited = value !== view.dialogue.label(cell.turn, cell.slot);
-    const inherited = isInherited ? ["Your fix at an earlier turn makes it ", valueTag(value), ". "] : [];
-    return [...inherited, `${suspect ? "Accepting" : "An edit"} changes ${turnRange(cell.turn, labels.reach(cell))}.`];
+    const turns = labels.reach(labels.decision(cell, null));
+    return [...this.inherited(cell), `${suspect ? "Accepting" : "An edit"} changes ${turnsInWords(turns)}.`];
+  },
+
+  inherited(cell) {
+    const fix = labels.source(cell, store.of(cell.id));
+    return fix && fix.value !== fix.label ? [`The fix at turn ${fix.turn} makes it `, valueTag(fix.value), ". "] : [];
   },
 
   decided(made, suspect) {
-    const verdict = verdictOf(made), range = turnRange(made.turn, labels.reach(made));
+    const verdict = verdictOf(made), range = turnsInWords(made.last === null ? [made.turn] : labels.reach(made));
     if (verdict === "reject") {
-      return [el("b.reject", suspect ? "You rejected the suggestion." : "You kept the label."), " It stays ", valueTag(made.label), ` in ${range}.`];
+      const inherited = this.inherited(made), stays = inherited.length ? inherited : ["It stays ", valueTag(made.label), ` in ${range}.`];
+      return [el("b.reject", suspect ? "You rejected the suggestion." : "You kept the label."), " ", ...stays];
     }
     const done = verdict === "accept" ? "You accepted the suggestion." : "You edited the label.";
     return [el(`b.${verdict}`, done), " It becomes ", valueTag(made.value, ".new"), ` in ${range}.`];

@@ -11,11 +11,12 @@ const turns = {
     const courses = labels.slotsOf(dialogue).map((slot) => [slot, labels.course(dialogue, slot)]);
     const chosen = cell.slot === null ? [] : [dialogue.label(cell.turn, cell.slot), labels.valueAt(cell), suspect?.suggestion];
     const phrases = [...chosen, ...rows.termsOf(view.filters.search)];
-    const last = cell.slot === null ? cell.turn : labels.reach(cell), scrolled = this.id === cell.id ? box.scrollTop : 0;
+    const reached = cell.slot === null ? [] : labels.reach(store.get(keyOf(cell)) ?? labels.decision(cell, null));
+    const scrolled = this.id === cell.id ? box.scrollTop : 0;
     const drawn = dialogue.turns.map((said, turn) => {
       const listed = courses.flatMap(([slot, course]) => this.label({ id: cell.id, turn, slot }, course));
       const add = this.stop({ id: cell.id, turn, slot: null }, ".add", "+ slot");
-      const kind = turn === cell.turn ? ".here" : turn > cell.turn && turn <= last ? ".reached" : "";
+      const kind = turn === cell.turn ? ".here" : reached.includes(turn) ? ".reached" : "";
       return el(`div.turn${kind}`, el("span.number", turn), speech(said, phrases), el("div.labels", listed, add));
     });
     box.replaceChildren(...drawn);
@@ -42,7 +43,7 @@ const turns = {
       value !== label && el("s", words(label)),
       valueTag(value, value === label ? ".written" : ".written.new"),
       Boolean(suspect && !made) && el("span.doubt", `${words(suspect.suggestion)}? ${suspect.score.toFixed(2)}`),
-      Boolean(made && value === label) && el("span.badge.reject", "kept"),
+      Boolean(made && made.value === label) && el("span.badge.reject", "kept"),
     ]);
     return [node];
   },
