@@ -1,4 +1,4 @@
-"""A second review adds to the first, a conflict between them is refused, and a line applies to its own dialogue only."""
+"""A second review adds to the first, a conflict is refused, and each line is bound to its dialogue."""
 
 import io
 import json
@@ -12,7 +12,6 @@ from support import dialogue, write_prepared
 
 from assist_jax import UserError
 from assist_jax.api.auditing import apply_review
-from assist_jax.api.corpora import load_corpus
 from assist_jax.auditing.corpora import Audited
 from assist_jax.auditing.history import read_history, settled_in
 from assist_jax.auditing.suspects import Suspect, suspect_records
@@ -101,6 +100,8 @@ def test_reviews_of_two_splits_add_up(folder):
 
 CONFLICTS = [
     ([edit("1", 1, "west")], [edit("1", 2, "north")], "dialogue 1, turn 2: area is north by decisions.0., but west"),
+    ([edit("1", 1, "west")], [edit("1", 1, "west", last_turn=1)], "turn 2: area is east by .*, but west"),
+    ([edit("1", 1, "west", last_turn=1)], [edit("1", 1, "west")], "turn 2: area is west by .*, but east"),
     ([keep("1", 3)], [edit("1", 2, "west")], "dialogue 1, turn 3: area is west by .*, but east"),
     ([edit("1", 2, "west")], [keep("1", 3)], "dialogue 1, turn 3: area is east by .*, but west"),
     ([edit("1", 2, "west")], [check("1")], "dialogue 1, turn 2: area is east by .*, but west"),
@@ -154,6 +155,13 @@ def test_a_line_stands_until_all_who_made_it_withdraw_it_and_an_old_export_does_
         assert stored(original)[0]["1"] == left
     apply_review([exported("a")], original, save=True)
     assert stored(original)[0]["1"] == "-eee" and "which a later export has withdrawn" in caplog.text
+
+
+def test_a_mark_outlasts_the_withdrawal_of_a_fix_that_is_made_again(original):
+    fix = edit("1", 1, "west", serial="a", format_version=3)
+    apply_review([fix, check("1")], original, save=True)
+    apply_review([fix | {"decision": "withdrawn"}, fix | {"serial": "b"}], original, save=True)
+    assert stored(original)[1] == ["1"]
 
 
 def test_overwrite_replaces_one_choice_of_suspects_with_another_and_keeps_what_people_decided(original):

@@ -1,6 +1,7 @@
 """Applying a review: the corrected corpus, the clean set, what later audits remember, and the user's files."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from assist_jax.corpus import jsonl
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file
+from assist_jax.corpus.schema import About
 
 STORED = Path(__file__).parent / "stored" / "v1"
 TRAIN = [
@@ -70,6 +72,13 @@ def test_checked_dialogues_move_to_the_clean_set_under_an_id_of_their_own(folder
     better = Prepared(apply_review([FIX, CHECK], folder, save=True).folder)
     assert better.split("train") == TRAIN[1:]
     assert [(d.id, d.states[-1]["area"]) for d in better.split("dev")] == [("1", "north"), ("train-1", "west")]
+
+
+def test_the_copy_keeps_what_the_schema_says_about_its_slots(folder):
+    corpus = load_corpus(folder)
+    schema = replace(corpus.schema, about={"area": About("the part of town")}, seen_services=("Hotels",))
+    kept = apply_review([FIX], replace(corpus, schema=schema, folder=None)).schema
+    assert (kept.about, kept.seen_services) == (schema.about, schema.seen_services)
 
 
 def test_a_corpus_that_is_checked_throughout_keeps_its_training_set(folder):

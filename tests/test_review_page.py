@@ -413,6 +413,14 @@ def test_a_conflict_that_spans_turns_is_shown_in_both_directions(page, file):
             assert days == [sides[is_ticked]] * 3 + ["friday"]
 
 
+def test_an_import_does_not_widen_a_fix_that_is_held_to_one_turn(page, file):
+    save_edit(page, one_turn=True)
+    import_lines(page, SUSPECTS[0]._asdict() | {"decision": "accept"})
+    expect(page.locator(".side").first).to_have_text("Yours: west in turn 1, east in turns 2 to 3")
+    page.keyboard.press("Enter")
+    assert areas(page, file) == [None, "west", "east", "east"]
+
+
 @pytest.mark.parametrize("is_ticked", [False, True])
 def test_their_mark_is_taken_only_with_the_labels_that_they_saw(page, file, is_ticked):
     page.keyboard.type("a")

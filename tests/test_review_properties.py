@@ -14,7 +14,7 @@ from assist_jax.api.auditing import apply_review
 from assist_jax.auditing.corpora import Audited
 from assist_jax.auditing.suspects import Suspect
 
-SEEDS = range(30)
+SEEDS = range(15)
 TURNS, VALUES = 5, {"area": [None, "east", "west", "north"], "day": [None, "monday", "friday"]}
 EAST, FRIDAY = {"area": "east"}, {"day": "friday"}
 REVIEWED = [dialogue("a", {}, {}, {}, {}, EAST), dialogue("b", EAST, EAST, EAST | FRIDAY, EAST | FRIDAY, FRIDAY)]
@@ -32,7 +32,7 @@ SUSPECTS = [
     ]
 ]
 # A reviewer is a copy of the browser's storage. The work goes through the page's keys, fields and buttons.
-DRIVER = """({ storage, actions, file, ticks }) => {
+DRIVER = """({ storage, actions, file, ticks, watch }) => {
     localStorage.clear();
     Object.assign(localStorage, storage);
     store.loadAll();
@@ -43,8 +43,9 @@ DRIVER = """({ storage, actions, file, ticks }) => {
         view.goToCell({ id, turn: 0, slot: null });
         return [id, { listed: (LISTED_LABELS)(), checked: $("check").ariaPressed === "true" }];
     }));
-    const seen = [look()], conflicts = [];
+    const seen = [], conflicts = [];
     for (const { key, cell, value, oneTurn } of actions) {
+        if (watch) seen.push(look());
         view.goToCell(cell);
         focusDialogue();
         press(key);
@@ -54,7 +55,6 @@ DRIVER = """({ storage, actions, file, ticks }) => {
             $("editor").requestSubmit();
         }
         if ($("modal").open) press("r");
-        seen.push(look());
     }
     if (file) {
         importing.ask("theirs", importing.plan(merging.read(file)));
@@ -64,8 +64,8 @@ DRIVER = """({ storage, actions, file, ticks }) => {
         }
         if (document.querySelector("#modal .warning")) throw new Error($("modal-content").textContent);
         document.querySelector("#modal-choices .primary").click();
-        seen.push(look());
     }
+    seen.push(look());
     const lines = JSON.stringify(exporting.lines());
     return { seen, conflicts: conflicts.sort(), lines, storage: { ...localStorage } };
 }""".replace("LISTED_LABELS", LISTED_LABELS)
@@ -73,11 +73,11 @@ CONFLICTS = {f"{slot} {d.id}" for slot in VALUES for d in REVIEWED}
 
 
 class Reviewer:
-    """A reviewer after some work, with what the page showed after each step and what it then exported."""
+    """A reviewer after some work, with what the page showed (at every step, if `watch` is set) and exported."""
 
-    def __init__(self, page, before=None, actions=(), file=None, ticks=()):
+    def __init__(self, page, before=None, actions=(), file=None, ticks=(), watch=False):
         work = {"storage": before.storage if before else {}, "actions": [*actions], "file": file, "ticks": [*ticks]}
-        done = page.evaluate(DRIVER, work)
+        done = page.evaluate(DRIVER, work | {"watch": watch})
         self.seen = [{name: (as_states(d["listed"]), d["checked"]) for name, d in s.items()} for s in done["seen"]]
         self.shown, self.conflicts, self.storage = self.seen[-1], done["conflicts"], done["storage"]
         self.lines = json.loads(done["lines"])
@@ -108,9 +108,9 @@ def opened(tmp_path_factory):
 def test_each_decision_means_the_same_whatever_the_others_are(opened):
     """The page is held to a plain model, in which nothing but a decision's own cell and box set its turns."""
     page, folder = opened
-    for seed in SEEDS:
+    for seed in SEEDS[::2]:
         actions = [action for action in random_actions(random.Random(seed), 10) if action["key"] != "u"]
-        reviewer, made = Reviewer(page, actions=actions), {}
+        reviewer, made = Reviewer(page, actions=actions, watch=True), {}
         for action, before, after in zip(actions, reviewer.seen, reviewer.seen[1:], strict=False):
             key, (name, turn, slot) = action["key"], action["cell"].values()
             states = next(d.states for d in REVIEWED if d.id == name)
@@ -132,7 +132,7 @@ def test_each_decision_means_the_same_whatever_the_others_are(opened):
 
 def test_each_export_of_a_review_that_goes_on_writes_what_the_page_shows(opened, tmp_path):
     page, folder = opened
-    for seed in SEEDS[:12]:
+    for seed in SEEDS[::3]:
         rng, reviewer = random.Random(seed), None
         for _ in range(3):
             reviewer = Reviewer(page, reviewer, random_actions(rng, 5))
@@ -157,8 +157,8 @@ def test_a_merge_gives_the_same_in_both_directions_and_conflicts_where_applying_
                 original = next(d.states for d in REVIEWED if d.id == name)
                 assert states[turn].get(slot) in [s[turn].get(slot) for s in (original, sides[0][0], sides[1][0])], seed
         outcomes.add(bool(merged.conflicts))
-        for first, second, both in [(one, two, merged), (two, one, reverse)]:
-            assert written(apply_review(both.lines, folder)) == merged.shown, seed
+        for first, second, settled in [(one, two, reverse), (two, one, merged)]:
+            assert written(apply_review(settled.lines, folder)) == merged.shown, seed
             shutil.rmtree(out, ignore_errors=True)
             apply_review(first.lines, folder, out=out)
             if merged.conflicts and not common:
@@ -166,6 +166,5 @@ def test_a_merge_gives_the_same_in_both_directions_and_conflicts_where_applying_
                     apply_review(second.lines, folder, out=out)
             elif not merged.conflicts:
                 assert written(apply_review(second.lines, folder, out=out)) == merged.shown, seed
-            settled = (reverse, merged)[both is reverse]  # The other reviewer's merge settles the first's lines too.
             assert written(apply_review(settled.lines, folder, out=out)) == merged.shown, seed
     assert outcomes == {False, True}

@@ -1,11 +1,11 @@
 """Adds a review to the earlier reviews of a corpus, and refuses it where they conflict."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from assist_jax.auditing.corpora import Audited
-from assist_jax.auditing.decisions import CheckedDialogue, Decision, Line, Review, fingerprint, text_digest
+from assist_jax.auditing.decisions import Decision, Line, Review, fingerprint, text_digest
 from assist_jax.auditing.fixes import apply_fixes, misfit
 from assist_jax.auditing.history import Applied, History, concerning, standing, with_serial
 from assist_jax.corpus.dialogue import NONE, Dialogue
@@ -61,9 +61,11 @@ def add_review(audited: Audited, review: Review, history: History, applied: Appl
     for split in dict.fromkeys([*(split for split in splits if split != NOISY_DEV), *map(split_of, earlier)]):
         part = _Split(replace(audited, split=split if audited.schema else "", dialogues=splits.get(split, [])))
         part.take_earlier(line for line in earlier if split_of(line) == split)
-        part.take_new([line for line in new if split_of(line) == split], own, withdrawn)
+        part.take_own(own, withdrawn)
+        part.take_new([line for line in new if split_of(line) == split])
         if split in splits:
-            splits[split], checked[split] = part.dialogues, {mark.id for mark in Review.of(part.lines).checked}
+            splits[split] = apply_fixes(splits[split], Review.of(part.lines).decisions)
+            checked[split] = {mark.id for mark in Review.of(part.lines).checked}
         lines, conflicts = lines + part.lines, conflicts + part.conflicts
     _refuse_or_warn(conflicts, overrule)
 
@@ -81,10 +83,9 @@ class _Split:
         self.original, self.by_id = original, {dialogue.id: dialogue for dialogue in original.dialogues}
         self.lines, self.conflicts = list[Line](), list[str]()
 
-    @property
-    def dialogues(self) -> list[Dialogue]:
-        """The split's dialogues with the fixes that stand."""
-        return apply_fixes(self.original.dialogues, Review.of(self.lines).decisions)
+    def fixed(self, lines: Iterable[Line]) -> dict[str, Dialogue]:
+        """Returns the split's dialogues by their ids, with the fixes among `lines`."""
+        return {d.id: d for d in apply_fixes(self.original.dialogues, Review.of(lines).decisions)}
 
     def take_earlier(self, lines: Iterable[Line]) -> None:
         """Takes the lines that made the corrected copy, as far as they still fit the original."""
@@ -96,53 +97,52 @@ class _Split:
                 self.conflicts.append(f"{line.where} does not fit the original any more: {problem}")
             else:
                 self.lines.append(line)
-        for mark, _ in self._drop_lapsed_marks():
-            self.conflicts.append(f"{mark.where} checked dialogue {mark.id}, whose original has changed since")
 
-    def take_new(self, new: list[Line], own: Review, withdrawn: Mapping[str, str]) -> None:
-        """Takes the `new` lines, and drops those that conflict with them, in the copy's record or in its `own`."""
-        before = {dialogue.id: dialogue for dialogue in self.dialogues}
-        kept = [line for line in standing(self.original, own, Review()).lines if line.serial not in withdrawn]
-        self.lines += [line for line in kept if line.holds_in(before[line.id])]
-        serials, contents = {(line.serial, _content(line)) for line in self.lines}, set(map(_content, self.lines))
-        made, fixes = Review.of(new), dict[str, Line]()
+    def take_own(self, own: Review, withdrawn: Mapping[str, str]) -> None:
+        """Takes the labels and dialogues that the original's `own` record has found right."""
+        now = self.fixed(self.lines)
+        lines = standing(self.original, own, Review()).lines
+        self.lines += [line for line in lines if line.serial not in withdrawn and line.holds_in(now[line.id])]
+
+    def take_new(self, new: list[Line]) -> None:
+        """Takes the `new` lines, and drops the earlier ones that conflict with them."""
+        before, seen, made = self.fixed(self.lines), self.fixed(new), Review.of(new)
         given = {(d.id, d.slot, turn): d for d in made.decisions for turn in d.turns}
-        seen = {d.id: d for d in apply_fixes(self.original.dialogues, made.decisions)}
         marks = {mark.id: mark for mark in made.checked if mark.holds_in(seen[mark.id])}
 
-        def objections(decision: Decision) -> Iterator[str]:
-            for turn in decision.turns:
-                line = given.get((decision.id, decision.slot, turn)) or marks.get(decision.id)
-                value = seen[decision.id].states[turn].get(decision.slot, NONE)
-                if line and value != decision.value:
-                    yield (
-                        f"dialogue {decision.id}, turn {turn}: {decision.slot} is {value} by {line.where}, "
-                        f"but {decision.value} by {decision.where}"
-                    )
+        def conflict_with(decision: Decision) -> str:
+            name, slot, turns = decision.id, decision.slot, decision.turns
+            rivals = {turn: given.get((name, slot, turn)) or marks.get(name) for turn in turns}
+            # Where one review ends a fix and the other carries it on, they disagree about the next turn.
+            for turn in turns if decision.is_fix else ():
+                if (rival := given.get((name, slot, turn))) and (turn + 1 in turns) != (turn + 1 in rival.turns):
+                    rivals[turn + 1] = rivals.get(turn + 1) or rival
+            for turn, line in rivals.items():
+                old, value = (side[name].states[turn].get(slot, NONE) for side in (before, seen))
+                if line and value != old:
+                    label = f"dialogue {name}, turn {turn}: {slot}"
+                    return f"{label} is {value} by {line.where}, but {old} by {decision.where}"
+            return ""
 
-        found = [next(objections(line), "") if isinstance(line, Decision) else "" for line in self.lines]
-        self.conflicts += filter(None, found)
-        self.lines = [line for line, objection in zip(self.lines, found, strict=True) if not objection]
-        for line in new:
-            # Each reviewer's serial is kept, so that a decision stands until all who made it have withdrawn it.
-            is_known = (line.serial, _content(line)) in serials if line.serial else _content(line) in contents
-            if not is_known or (not line.serial and _is_reviewed(line)):
-                self.lines.append(line)
-            if isinstance(line, Decision) and not line.holds_in(before[line.id]):
-                fixes.setdefault(line.id, line)
-        for mark, dialogue in self._drop_lapsed_marks():
+        found = {decision: conflict_with(decision) for decision in Review.of(self.lines).decisions}
+        self.conflicts += filter(None, found.values())
+        self.lines = [line for line in self.lines if not (isinstance(line, Decision) and found[line])]
+        # Each reviewer's serial is kept, so that a decision stands until all who made it have withdrawn it.
+        known = {(line.serial, _content(line)) for line in self.lines}
+        self.lines += [line for line in new if (line.serial, _content(line)) not in known]
+        self._drop_lapsed_marks({d.id: d for d in made.decisions if not d.holds_in(before[d.id])})
+
+    def _drop_lapsed_marks(self, fixes: Mapping[str, Decision]) -> None:
+        """Drops the marks whose dialogues lack the labels that were checked. `fixes` has a new one for some ids."""
+        now = self.fixed(self.lines)
+        lapsed = dict.fromkeys(mark for mark in Review.of(self.lines).checked if not mark.holds_in(now[mark.id]))
+        self.lines = [line for line in self.lines if line not in lapsed]
+        for mark in lapsed:
             if not mark.text_digest:  # A mark in a record of version 2 goes along with later fixes.
-                self.lines.append(mark._replace(fingerprint=fingerprint(dialogue)))
+                self.lines.append(mark._replace(fingerprint=fingerprint(now[mark.id])))
             else:
                 cause = f", which {fixes[mark.id].where} changes" if mark.id in fixes else " with other labels"
                 self.conflicts.append(f"{mark.where} checked dialogue {mark.id}{cause}")
-
-    def _drop_lapsed_marks(self) -> list[tuple[CheckedDialogue, Dialogue]]:
-        """Drops the marks whose dialogues lack the labels that were checked, and returns them with those dialogues."""
-        now = {dialogue.id: dialogue for dialogue in self.dialogues}
-        lapsed = {mark: now[mark.id] for mark in Review.of(self.lines).checked if not mark.holds_in(now[mark.id])}
-        self.lines = [line for line in self.lines if line not in lapsed]
-        return list(lapsed.items())
 
 
 def _carried(
@@ -186,16 +186,14 @@ def _require_withdrawable(audited: Audited, own: Review, review: Review) -> None
 def _refuse_or_warn(conflicts: list[str], overrule: bool) -> None:
     if not conflicts:
         return
-    named = "".join(f"\n  {conflict}" for conflict in conflicts[:_MOST_NAMED]) + "\n  ..." * bool(
-        conflicts[_MOST_NAMED:]
-    )
+    named = "; ".join(conflicts[:_MOST_NAMED]) + "; ..." * (len(conflicts) > _MOST_NAMED)
     if not overrule:
         raise UserError(
-            f"the review has {len(conflicts)} conflict(s) with what earlier reviews decided:{named}\n"
+            f"the review has {len(conflicts)} conflict(s) with what earlier reviews decided ({named}); "
             "import the other export on the review page and settle them there, or add --overwrite to drop just those "
             "earlier lines"
         )
-    log.warning(f"--overwrite drops {len(conflicts)} earlier line(s):{named}")
+    log.warning(f"--overwrite drops {len(conflicts)} earlier line(s): {named}")
 
 
 def _content(line: Line) -> tuple[object, ...]:

@@ -103,8 +103,13 @@ const merging = {
   conflict(dialogue, slot, mine, theirs) {
     const [myCourse, theirCourse] = [mine, theirs].map(({ pieces }) => labels.course(dialogue, slot, pieces));
     const vouches = (side, turn) => side.isChecked || side.pieces.some((piece) => piece.slot === slot && this.turnsOf(piece).includes(turn));
+    const differsAt = (turn) => myCourse[turn] !== theirCourse[turn];
+    // Where one side ends a fix and the other carries it on, they disagree about the next turn.
+    const overruns = (long, short) =>
+      [long, short].every((piece) => piece.slot === slot && piece.value !== piece.label) && long.turn <= short.last && short.last < long.last && differsAt(short.last + 1);
     const clashes = (other) => (piece) =>
-      piece.slot === slot && this.turnsOf(piece).some((turn) => myCourse[turn] !== theirCourse[turn] && (vouches(other, turn) || other.withdrew(piece)));
+      (piece.slot === slot && this.turnsOf(piece).some((turn) => differsAt(turn) && (vouches(other, turn) || other.withdrew(piece)))) ||
+      other.pieces.some((rival) => overruns(piece, rival) || overruns(rival, piece));
     const clashing = { mine: mine.pieces.filter(clashes(theirs)), theirs: theirs.pieces.filter(clashes(mine)) };
     const turns = [...new Set([...clashing.mine, ...clashing.theirs].flatMap(this.turnsOf))].sort((a, b) => a - b);
     return turns.length ? [{ slot, turns, myCourse, theirCourse, ...clashing }] : [];
