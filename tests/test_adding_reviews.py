@@ -222,6 +222,7 @@ def test_a_line_applies_only_to_the_text_and_the_split_that_it_was_made_on(folde
     with pytest.raises(UserError, match="made on a dialogue 1 with another text"):
         apply_review([of_dev], file)
     assert apply_review([of_dev], folder, split="dev").splits["dev"][0].states[1] == {"area": "west"}
+    assert apply_review([edit("1", 1, "west", split="batch 2", serial=7)], folder).summary["labels"] == 3
 
 
 def test_a_record_hides_no_suspect_in_another_dialogue_with_the_same_id(file):

@@ -45,7 +45,7 @@ class CorrectedCorpus(Corpus):
 
     Attributes:
         dialogues: The audited dialogues with their fixes, as dicts in our file format.
-        history: The labels and dialogues that reviews have found right. A later audit does not list them.
+        history: What its reviews have decided. A later audit does not list those labels and dialogues.
         original: The labels that the first of those reviews was made on, with their own history.
     """
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from assist_jax.auditing.decisions import CheckedDialogue, Decision, Line, Review, fingerprint, text_digest
 from assist_jax.corpus.dialogue import NONE, Dialogue, Turn
+from assist_jax.corpus.prepared import SPLITS
 from assist_jax.errors import UserError
 
 _ADVICE = "apply the decisions to the corpus as it was audited"
@@ -28,7 +29,7 @@ def fitted(review: Review, dialogues: Sequence[Dialogue], split: str = "") -> Re
     """
     by_id = {dialogue.id: dialogue for dialogue in dialogues}
     for line in review.lines:
-        if split and line.split not in ("", split):
+        if split and line.split in SPLITS and line.split != split:
             raise UserError(f"{line.where} was made on the {line.split} split, not {split}; add --split={line.split}")
         if problem := misfit(line, by_id.get(line.id)):
             raise UserError(f"{line.where}: {problem}; {_ADVICE}")
