@@ -1,6 +1,7 @@
 """Applying a review: the corrected corpus, the clean set, what later audits remember, and the user's files."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from assist_jax.corpus import jsonl
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file
+from assist_jax.corpus.schema import About
 
 STORED = Path(__file__).parent / "stored" / "v1"
 TRAIN = [
@@ -72,6 +74,13 @@ def test_checked_dialogues_move_to_the_clean_set_under_an_id_of_their_own(folder
     assert [(d.id, d.states[-1]["area"]) for d in better.split("dev")] == [("1", "north"), ("train-1", "west")]
 
 
+def test_the_copy_keeps_what_the_schema_says_about_its_slots(folder):
+    corpus = load_corpus(folder)
+    schema = replace(corpus.schema, about={"area": About("the part of town")}, seen_services=("Hotels",))
+    kept = apply_review([FIX], replace(corpus, schema=schema, folder=None)).schema
+    assert (kept.about, kept.seen_services) == (schema.about, schema.seen_services)
+
+
 def test_a_corpus_that_is_checked_throughout_keeps_its_training_set(folder):
     assert apply_review([{"id": d.id, "decision": "checked"} for d in TRAIN], folder).splits["train"] == TRAIN
 
@@ -81,8 +90,8 @@ def test_a_files_checked_ids_add_up_over_reviews_and_make_a_clean_set(file):
     second = apply_review([{"id": "3", "decision": "checked"}], first["out"], save=True).summary
     corpus = load_corpus(second["out"], clean_ids=second["clean_ids"], test_share=0)
     assert [[d.id for d in corpus.splits[split]] for split in ("train", "dev")] == [["2"], ["1", "3"]]
-    apply_review([FIX], file, save=True, overwrite=True)
-    assert not Path(first["clean_ids"]).exists(), "the ids of a review that was replaced must not outlive it"
+    apply_review([FIX | {"decision": "reject"}], file, save=True, overwrite=True)
+    assert not Path(first["clean_ids"]).exists(), "a mark that was overruled must not be listed"
 
 
 def test_a_mark_made_on_other_labels_is_refused(folder):
@@ -102,7 +111,7 @@ def test_a_rejection_holds_for_the_original_and_for_every_later_copy(kind, reque
     twice = apply_review([FIX], once, save=True).summary["out"]
     assert all(is_settled(audited(path), KEEP) for path in (original, once, twice))
     assert not is_settled(audited(twice), FIX | {"label": "west"}), "nobody looked at a suspect applied as it stood"
-    apply_review([], original, save=True, overwrite=True)
+    apply_review([], original, save=True)
     assert is_settled(audited(original), KEEP), "a second review of the original was not asked about it"
 
 
@@ -158,13 +167,3 @@ def test_no_output_replaces_a_file_of_the_users_or_an_input(folder, file, tmp_pa
         with pytest.raises(UserError, match=r"did not write|something other|one of the inputs"):
             apply_review(tmp_path / "d.jsonl", corpus, out=tmp_path / out, overwrite=True)
     assert snapshot(tmp_path) == before
-
-
-@pytest.mark.parametrize("kind", ["folder", "file"])
-def test_only_overwrite_replaces_a_corrected_copy(kind, request):
-    corpus = request.getfixturevalue(kind)
-    apply_review([KEEP, CHECK], corpus, save=True)
-    with pytest.raises(UserError, match="exists; name another"):
-        apply_review([FIX], corpus, save=True)
-    out = Path(apply_review([FIX], corpus, save=True, overwrite=True).summary["out"])
-    assert read_file(out / "train.jsonl" if out.is_dir() else out)[0].states[1] == {"area": "west"}
