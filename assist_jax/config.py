@@ -10,6 +10,10 @@ from assist_jax.errors import UserError
 
 METRICS = ("jga", "jta", "sa", "aga", "rsa", "fga", "gca", "gca_published")
 META_SCHEMES = ("meta_s1", "meta_s2", "meta_s3")
+READ_ONCE = ("read_once", "corrector")
+"""The names of the read-once tracker: as it is shipped, and as a teacher that is shown unchecked labels."""
+SOFT_JTA = "soft_jta"
+"""The mean probability that a tracker gives a turn's true state, if it is told the state before."""
 NO_TRACKER = "none"
 """The `--aux_model` of a run that has none."""
 STAGE_NAMES = ("baseline", "aux_start", "aux", "primary", "finish", "finetuned_start", "finetuned")
@@ -30,7 +34,7 @@ def setting(
 
     Args:
         default: Its default value.
-        description: The flag's help.
+        description: The flag's help. A setting without one is no flag.
         choices: The names that it may hold.
         low: The least number that it may hold.
         high: The greatest number that it may hold.
@@ -104,17 +108,20 @@ class ModelConfig(Checked):
     )
     open_values: bool = setting(
         False,
-        "Also copy values that are no candidates from the text. read_once then takes catalogues and new slots too.",
+        "AUX-DST and STAR: also copy values that are no candidates from the text, as read_once always does.",
         counts="if_set",
     )
     multiwoz_text: bool = setting(
         False, "Normalise the text as the paper's authors do MultiWOZ's, before it is tokenised.", counts="if_set"
     )
+    earlier: bool = setting(False, "", counts="if_set")
+    """Whether a read-once tracker is of a kind that only earlier releases began. Stored work sets it, and no flag."""
 
     def read_by(self, tracker: str) -> dict[str, Any]:
         """Returns those of the stored settings that this kind of tracker reads."""
         own = [spec.name for spec in dataclasses.fields(self) if spec.metadata["only"] in ("", tracker)]
-        return {name: value for name, value in self.identity().items() if name in own}
+        ignored = ("earlier",) if tracker not in READ_ONCE else () if self.earlier else ("open_values",)
+        return {name: value for name, value in self.identity().items() if name in own and name not in ignored}
 
 
 @dataclass(frozen=True)
@@ -128,7 +135,7 @@ class TrainingConfig(Checked):
     dropout: float = setting(0.1, "Dropout on hidden states.", low=0, high=0.9)
     attention_dropout: float = setting(0.1, "Dropout on the encoder's attention weights.", low=0, high=0.9)
     word_dropout: float = setting(0.1, "Share of history and turn tokens that become [UNK].", low=0, high=0.9)
-    select_metric: str = setting("jga", "The validation metric that chooses the epoch.", choices=METRICS)
+    select_metric: str = setting("jga", "The validation metric that chooses the epoch.", choices=(*METRICS, SOFT_JTA))
     patience: int = setting(8, "Stop after this many epochs without gain.", low=1)
     seed: int = setting(0, "Seeds new weights, the order of turns and dropout.", low=0, high=2**31 - 1)
     precision: str = setting(
@@ -138,7 +145,7 @@ class TrainingConfig(Checked):
     )
     swap_share: float | None = setting(
         None,
-        "Share of names replaced in text and label. Unset: 0; with --open_values 0.15, and for read_once 0.4.",
+        "Share of names replaced in text and label. Unset: 0.4 for read_once; else 0, or 0.15 with --open_values.",
         low=0,
         high=1,
         counts="if_set",
@@ -272,6 +279,10 @@ class RunConfig(Checked):
         low=1,
         high=5,
     )
+    safeguards: bool = setting(
+        False,
+        "Leave out a teacher that is worse than the noisy labels, and ship an earlier stage that validates better.",
+    )
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":
@@ -285,7 +296,7 @@ class RunConfig(Checked):
         """Returns every setting under its flag's name."""
         values = dataclasses.asdict(self)
         model, training = values.pop("model"), values.pop("training")
-        return values | model | training
+        return values | {name: value for name, value in model.items() if value or name != "earlier"} | training
 
     def changed(self, **flags: Any) -> "RunConfig":
         """Returns a copy in which the given flags have other values."""
@@ -414,4 +425,4 @@ def _pairs(key: str, item: Any) -> list[str]:
 
 def all_settings(*groups: type) -> list[dataclasses.Field[Any]]:
     """Returns the fields of these dataclasses that are flags."""
-    return [f for group in groups for f in dataclasses.fields(group) if f.metadata]
+    return [f for group in groups for f in dataclasses.fields(group) if f.metadata.get("help")]

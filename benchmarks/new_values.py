@@ -14,9 +14,9 @@ from statistics import median
 
 from assist_jax.corpus.catalogue import Catalogue
 from assist_jax.corpus.dialogue import DONTCARE, Dialogue, Turn, labelled_pairs
-from assist_jax.corpus.letters import letters
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
+from assist_jax.earlier.copying.letters import letters
 from assist_jax.inference.tracker import Tracker
 from assist_jax.metrics.scores import score
 from assist_jax.runtime.devices import keep_compilations

@@ -23,20 +23,20 @@ from assist_jax import Catalogue, Tracker, UserError, predict_states
 from assist_jax.config import TrainingConfig
 from assist_jax.corpus import catalogue, demo
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.letters import letters
-from assist_jax.corpus.openness import with_open_slots
 from assist_jax.corpus.schema import About, build_schema, service_of
+from assist_jax.earlier.copying import predictor
+from assist_jax.earlier.copying.letters import letters
+from assist_jax.earlier.copying.openness import with_open_slots
+from assist_jax.earlier.copying.rollout import empty_memory, rollout_step
+from assist_jax.earlier.copying.table import Entries
+from assist_jax.earlier.copying.value_ids import running_hashes, span_ids, value_id
+from assist_jax.earlier.copying.words import utterance
 from assist_jax.encoders.cache import build_cache
 from assist_jax.encoders.loading import load_encoder
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import PLAIN
 from assist_jax.runtime.devices import Devices
 from assist_jax.serving.app import build_app
-from assist_jax.trackers.copying import predictor
-from assist_jax.trackers.copying.rollout import empty_memory, rollout_step
-from assist_jax.trackers.copying.table import Entries
-from assist_jax.trackers.copying.value_ids import running_hashes, span_ids, value_id
-from assist_jax.trackers.copying.words import utterance
 from assist_jax.trackers.new_slots import frozen_encoder, with_slots
 from assist_jax.training import trainer as training
 from assist_jax.training.batches import Batches

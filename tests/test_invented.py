@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.invented import Inventor, with_names
 from assist_jax.corpus.schema import Schema
+from assist_jax.earlier.copying.invented import Inventor, with_names
 
 
 def test_names_and_times_change_in_text_and_label_but_small_numbers_and_closed_slots_stay():

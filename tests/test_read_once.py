@@ -14,6 +14,7 @@ from assist_jax.batching.examples import Examples
 from assist_jax.config import TrainingConfig
 from assist_jax.corpus import demo
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.earlier.read_once.predictor import decode, empty_memory, rollout_step
 from assist_jax.encoders.cache import Cache
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import PLAIN
@@ -25,7 +26,6 @@ from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.predictor import History
 from assist_jax.trackers.read_once import candidates
 from assist_jax.trackers.read_once.blocks import BlockPacker
-from assist_jax.trackers.read_once.predictor import decode, empty_memory, rollout_step
 from assist_jax.training.batches import Batches
 from assist_jax.training.step import Controls, initial_state, train_step
 

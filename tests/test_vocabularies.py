@@ -12,7 +12,7 @@ from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import Schema
-from assist_jax.trackers.read_once.inputs import ReadOnceInputs
+from assist_jax.earlier.read_once.inputs import ReadOnceInputs
 from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
 from assist_jax.trackers.turn_by_turn.memory_inputs import MemoryInputs, Operation
 from assist_jax.trackers.turn_by_turn.open_inputs import COPY, OpenInputs

@@ -8,10 +8,10 @@ from typing import Any
 
 from assist_jax.corpus.declared import declared_values
 from assist_jax.corpus.json_stream import DECODER
-from assist_jax.corpus.letters import letters
 from assist_jax.corpus.readers import only_source
 from assist_jax.corpus.records import Malformed
 from assist_jax.corpus.sources import Source
+from assist_jax.corpus.words import ValueIndex
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.pauses import pause
 
@@ -20,19 +20,19 @@ MOST_BYTES = 2**26
 _SHAPE = 'write {"slot": ["value", ...]}'
 
 
-class Catalogue:
-    """Values for some slots, indexed by their letters. One object serves any number of dialogues and trackers.
+class Catalogue(ValueIndex):
+    """Values for some slots, indexed by their words. One object serves any number of dialogues and trackers.
 
-    >>> Catalogue({"hotel-name": ["Zephyr Lodge"]}).owners["zephyrlodge"]
-    {'hotel-name': 'Zephyr Lodge'}
+    >>> Catalogue({"hotel-name": ["Zephyr Lodge"]}).spelling("hotel-name", "zephyr lodge")
+    'Zephyr Lodge'
 
     Args:
-        values: The values of each slot, `MOST_VALUES` at most in all. Of two with the same letters, the first is used.
+        values: The values of each slot, `MOST_VALUES` at most in all. Of two spellings of one, the first is used.
         name: What an error's message calls it.
 
     Attributes:
         slots: The slots that it names.
-        owners: For the letters of each value, the slots that list it, with the spelling that each has.
+        values: The values of each.
     """
 
     def __init__(self, values: Mapping[str, Sequence[str]], name: str = "the catalogue") -> None:
@@ -44,13 +44,13 @@ class Catalogue:
             checked = declared_values({str(slot): _as_list(own) for slot, own in values.items()}, name)
         except Malformed as error:
             raise UserError(f"{name}: {error}; {_SHAPE}") from None
-        self.slots, self._name = tuple(checked), name
-        self.owners: dict[str, dict[str, str]] = {}
+        super().__init__()
+        self.slots, self.values, self._name = tuple(checked), checked, name
         for slot, own in checked.items():
             for number, value in enumerate(own):
                 if not number % 256:
                     pause()
-                self.owners.setdefault(letters(value), {}).setdefault(slot, value)
+                self.add(slot, value)
 
     @classmethod
     def of(cls, given: "CatalogueLike") -> "Catalogue":

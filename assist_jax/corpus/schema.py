@@ -47,6 +47,12 @@ class Schema:
     """Of a copying tracker: the slots that may take any words of the dialogue."""
     seen_services: tuple[str, ...] = ()
     """Of a prepared folder: the services that the turns of its training split name."""
+    counts: Mapping[str, Mapping[str, Sequence[int]]] = field(default_factory=dict)
+    """Of a read-once tracker, by slot and candidate: how many training dialogues say and label it, and how many say it."""
+
+    def is_closed(self, slot: str) -> bool:
+        """Tells whether the user's schema says that a slot takes its listed values only."""
+        return self.about.get(slot, About()).is_open is False
 
     def declares_open(self, slot: str) -> bool:
         """Tells whether the user's schema says that a slot is open."""
@@ -93,7 +99,7 @@ class Schema:
         """Writes schema.json. In a prepared folder it also lists the digests of the other `files`."""
         record = {"candidates": self.candidates, "slots": self.values, "declared": self.declared}
         optional: dict[str, object] = {"label_noise": self.label_noise, "files": files, "open_slots": self.open_slots}
-        optional |= {"seen_services": self.seen_services}
+        optional |= {"seen_services": self.seen_services, "counts": self.counts}
         optional |= {"about": {slot: about._asdict() for slot, about in self.about.items()}}
         write_json(path, "schema", record | {key: value for key, value in optional.items() if value})
 
@@ -105,8 +111,8 @@ class Schema:
             slots, declared = (declared_values(record[key], str(path)) for key in ("slots", "declared"))
             about = {slot: About(**own) for slot, own in record.get("about", {}).items()}
             opened, seen = (tuple(record.get(key, ())) for key in ("open_slots", "seen_services"))
-            noise = record.get("label_noise", 0.0)
-            return cls(dict(sorted(slots.items())), record["candidates"], declared, noise, about, opened, seen)
+            noise, counts = record.get("label_noise", 0.0), record.get("counts", {})
+            return cls(dict(sorted(slots.items())), record["candidates"], declared, noise, about, opened, seen, counts)
 
 
 def build_schema(

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from assist_jax.earlier.read_once.predictor import empty_memory, rollout_step
 from assist_jax.exporting.converter import convert
 from assist_jax.nn.kernels import PLAIN
 from assist_jax.trackers.model import Model
-from assist_jax.trackers.read_once.predictor import empty_memory, rollout_step
 
 _RANKS = 4
 

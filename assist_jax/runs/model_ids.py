@@ -7,7 +7,7 @@ while it differs from its default, so a new setting whose default keeps today's 
 
 from typing import Any
 
-from assist_jax.config import RunConfig
+from assist_jax.config import READ_ONCE, RunConfig
 
 ID_VERSION = 1
 """Stored with each model. A description that gave old settings new ids would need the next number, and a migration."""
@@ -28,7 +28,9 @@ DEFAULTS = RunConfig().flat()
 def described_settings(settings: RunConfig, tracker: str) -> dict[str, Any]:
     """Returns the settings that count for every stage which trains this kind of tracker."""
     read = {"heldout_share": settings.heldout_share} | settings.model.read_by(tracker) | settings.training.identity()
+    is_earlier = read.pop("earlier", False)
     described = {name: value for name, value in read.items() if name in _ALWAYS or value != DEFAULTS[name]}
+    described |= {"tracker_version": 2} if tracker in READ_ONCE and not is_earlier else {}
     return described | ({"fga_lambda": settings.fga_lambda} if settings.training.select_metric == "fga" else {})
 
 

@@ -30,6 +30,7 @@ _FINGERPRINTS = {
     "primary_id": "another earlier round",
     "init_model_id": "another --init_model",
     "pseudo_labels": "other pseudo labels",
+    "tracker_version": "another kind of tracker",
 }
 
 

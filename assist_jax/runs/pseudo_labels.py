@@ -60,10 +60,11 @@ class PseudoLabels:
         if model.exists() and read_settings(model)["id"] != record["aux_id"]:
             raise UserError(f"{self.path} comes from an earlier auxiliary model; {_ADVICE}")
 
-    def load(self) -> list[Dialogue]:
+    def load(self, takes_any: bool = False) -> list[Dialogue]:
         """Returns the labels, in the order of the training set.
 
-        Where a tracker with an open vocabulary wrote a value that is no candidate, the noisy label stands in for it.
+        Where a tracker with an open vocabulary wrote a value that is no candidate, the noisy label stands in for it,
+        unless the student `takes_any` value.
         """
         record = self.record() or {}
         is_open, replaced = record.get("open_vocabulary"), 0
@@ -75,6 +76,8 @@ class PseudoLabels:
             labels.append(by_id[dialogue.id])
             for state, noisy in zip(labels[-1].states, dialogue.states, strict=True):
                 for slot, value in [pair for pair in state.items() if pair not in self._run.schema.index]:
+                    if takes_any and slot in self._run.schema.values and not self._run.schema.is_closed(slot):
+                        continue
                     if not is_open:
                         raise UserError(
                             f"{self.path}, dialogue {dialogue.id}: {slot}={value} is no candidate; use the "

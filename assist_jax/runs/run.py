@@ -52,6 +52,7 @@ class Run:
         self.folder = bucket.local if bucket else Path(config.run_dir).expanduser()
         self.cache_path = self.folder / "cache.safetensors"
         self._tokens: dict[tuple[Any, ...], Tokens] = {}
+        self._fitted: dict[str, Schema] = {}
         self._encoders: dict[tuple[str, str], Encoder] = {}
 
     def variant(self, **flags: Any) -> Self:
@@ -110,6 +111,14 @@ class Run:
         """The slots, and the candidates that this run's models may choose from."""
         return run_schema(self.data, self.config.heldout_share, self.config.candidates)
 
+    def fitted_schema(self, inputs: Inputs, fit: Callable[[Any, list[Dialogue], Tokens], Schema]) -> Schema:
+        """Returns what a tracker's `fit` makes of the schema, given the dialogues that the candidates come from."""
+        if inputs.key not in self._fitted:
+            clean = [] if self.schema.candidates == "train" else self._all_clean()
+            tokens = self.tokens(inputs, "train") + tokenize(inputs, clean)
+            self._fitted[inputs.key] = fit(inputs, self.dialogues("train") + clean, tokens)
+        return self._fitted[inputs.key]
+
     def encoder_of(self, settings: RunConfig) -> Encoder:
         """Returns the pretrained encoder that a stage's settings name."""
         key = (settings.encoder, settings.encoder_revision)
@@ -149,9 +158,11 @@ class Run:
     def _clean_limits(self) -> tuple[int | None, str]:
         return self.config.clean_dialogues, self.config.clean_without
 
+    def _all_clean(self) -> list[Dialogue]:
+        return split_clean(self.data.split("dev"), self.config.heldout_share)[0] if self.data.has("dev") else []
+
     def _training_texts(self) -> list[str]:
-        clean = split_clean(self.data.split("dev"), self.config.heldout_share)[0] if self.data.has("dev") else []
-        turns = [turn for dialogue in self.data.split("train") + clean for turn in dialogue.turns]
+        turns = [turn for dialogue in self.data.split("train") + self._all_clean() for turn in dialogue.turns]
         texts = [text for turn in turns for text in (turn.system, turn.user)]
         return [*texts, NONE, *(pair_words(slot, value) for slot, value in self.schema.index)]
 
@@ -166,9 +177,4 @@ def checked_stages(config: RunConfig) -> dict[str, Stage]:
             raise UserError(f"--stage_flags names {scope!r}; use one of {', '.join((*STAGE_NAMES, *TRACKERS))}")
     if TRACKERS[config.primary_model].show_labels:
         raise UserError(f"--primary_model={config.primary_model} only makes labels; pass it as --aux_model")
-    stages = assist_stages(config)
-    if config.aux_model == "corrector" and stages["aux"].settings.model.open_values:
-        raise UserError(
-            "a corrector does not copy; give the flag to the others, as in --stage_flags=primary:open_values=true"
-        )
-    return stages
+    return assist_stages(config)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from assist_jax.config import RunConfig
-from assist_jax.corpus.openness import with_open_slots
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.cache import Cache, build_cache, cache_key
 from assist_jax.errors import UserError, some
@@ -63,15 +62,23 @@ def starting_model(run: Run, stage: Stage) -> Model:
             f"{run.model_folder(stage.start)} was trained with other flags, so the primary model cannot start from "
             "it; pass its flags, or --primary_init=encoder"
         )
-    # A corrector has the weights of a read-once tracker, and some more.
+    # An earlier corrector has the weights of its tracker, and some more.
     return replace(wanted, params={name: model.params.get(name, new) for name, new in wanted.params.items()})
 
 
 def _schema(run: Run, stage: Stage) -> Schema:
-    """Returns the run's schema, which for a copying tracker also says which slots are open."""
-    if not spec_of(stage.tracker, stage.settings.model).is_extensible:
-        return run.schema
-    return with_open_slots(run.schema, run.dialogues("train"))
+    """Returns the run's schema, with what the stage's tracker wants to know of the training dialogues."""
+    config, encoder = stage.settings.model, run.encoder_of(stage.settings)
+    spec = spec_of(stage.tracker, config)
+    if spec.fit_schema:
+        window = min(config.max_length, encoder.shape.max_position_embeddings)
+        inputs = spec.inputs(encoder.tokenizer, run.schema, replace(config, max_length=window))
+        return run.fitted_schema(inputs, spec.fit_schema)
+    if config.earlier and spec.is_extensible:
+        from assist_jax.earlier.copying.openness import with_open_slots
+
+        return with_open_slots(run.schema, run.dialogues("train"))
+    return run.schema
 
 
 def _continued(run: Run, stage: Stage) -> Model:

@@ -2,15 +2,13 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from assist_jax.batching.examples import Examples
 from assist_jax.config import META_SCHEMES, TrainingConfig
-from assist_jax.corpus.catalogue import Catalogue
-from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
-from assist_jax.corpus.invented import Inventor, with_names
+from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.swaps import choose_swaps, swapped
 from assist_jax.errors import UserError
 from assist_jax.metrics.label_errors import Estimate, estimate_alpha
@@ -21,7 +19,6 @@ from assist_jax.runs.run import Run
 from assist_jax.runs.unchecked import shown_clean
 from assist_jax.runtime.console import log
 from assist_jax.scoring.outside_labels import read_outside_labels
-from assist_jax.trackers.copying.inputs import CopyingInputs
 from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.registry import TRACKERS
@@ -75,14 +72,22 @@ def check_training_data(run: Run, stage: Stage) -> None:
 
 def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
     """Returns what a stage learns from, as examples for `model`."""
+    material, invent = _labelled(run, stage, model), model.architecture.spec.invent
+    if not (invent and (share := _swap_share(model, stage.settings.training))):
+        return material
+    return replace(material, data=replace(material.data, examples=invent(model, material.data.examples, share)))
+
+
+def _labelled(run: Run, stage: Stage, model: Model) -> TrainingData:
     settings, inputs = stage.settings, model.inputs
     dialogues = [dialogue for split in stage.splits for dialogue in run.dialogues(split)]
     tokens = [turns for split in stage.splits for turns in run.tokens(inputs, split)]
     if TRACKERS[stage.tracker].show_labels:
         return _corrector_data(run, model, dialogues, tokens)
-    pseudo = PseudoLabels(run, stage.teacher).load() if stage.teacher else []
+    takes_any = bool(model.architecture.spec.invent)
+    pseudo = PseudoLabels(run, stage.teacher).load(takes_any) if stage.teacher else []
     if stage.outside_labels:
-        pseudo = read_outside_labels(outside_file(stage), run.dialogues("train"), run.schema)
+        pseudo = read_outside_labels(outside_file(stage), run.dialogues("train"), run.schema, takes_any=takes_any)
     both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
     _swap_values(model, settings.training, dialogues, both, tokens)
     whole_run = _whole_run(run, model)
@@ -139,14 +144,22 @@ def _whole_run(run: Run, model: Model) -> Examples | None:
     return model.inputs.training_examples(tokens, [dialogues], dialogues)
 
 
+def _swap_share(model: Model, config: TrainingConfig) -> float:
+    architecture = model.architecture
+    return architecture.spec.swap_share(architecture.config) if config.swap_share is None else config.swap_share
+
+
 def _swap_values(
     model: Model, config: TrainingConfig, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens
 ) -> None:
     """Applies `--swap_share` to the three lists in place. Only a tracker that can copy is given invented values."""
-    architecture, schema, share = model.architecture, model.schema, config.swap_share
-    share = architecture.spec.swap_share(architecture.config) if share is None else share
-    if architecture.spec.is_extensible:
-        _invent_names(model, share, config.seed, dialogues, pseudo, tokens)
+    architecture, schema, share = model.architecture, model.schema, _swap_share(model, config)
+    if architecture.spec.invent:
+        return
+    if architecture.config.earlier and architecture.config.open_values:
+        from assist_jax.earlier.copying.training import invent_names
+
+        invent_names(model, share, config.seed, dialogues, pseudo, tokens)
         return
     invent = architecture.open_vocabulary
     chosen = choose_swaps(dialogues, schema, share, invent, config.seed) if share else ()
@@ -155,19 +168,3 @@ def _swap_values(
         dialogues[number], pseudo[number] = (swapped(d[number], swaps, schema, invent) for d in (dialogues, pseudo))
     for number, turns in zip(changes, tokenize(model.inputs, [dialogues[n] for n in changes]), strict=True):
         tokens[number] = turns
-
-
-def _invent_names(
-    model: Model, share: float, seed: int, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens
-) -> None:
-    """Does that for the copying read-once tracker. Every third dialogue is given its new names as a catalogue."""
-    inventor, inputs = Inventor(model.schema, seed), cast(CopyingInputs, model.inputs)
-    for number, dialogue in enumerate(dialogues if share else ()):
-        if names := inventor.choose(dialogue, share):
-            dialogues[number], pseudo[number] = (with_names(d[number], names) for d in (dialogues, pseudo))
-            listed: dict[str, set[str]] = {}
-            for slot, value in labelled_pairs([dialogue] if number % 3 == 0 else []):
-                listed.setdefault(slot, set()).update([names[value]] if value in names else [])
-            tokens[number] = inputs.tokenize(
-                dialogues[number].turns, [Catalogue({s: sorted(v) for s, v in listed.items()})]
-            )

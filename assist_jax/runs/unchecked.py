@@ -7,18 +7,17 @@ from assist_jax.runs.run import Run
 from assist_jax.trackers.interface import Tokens
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.predictor import Predictor
-from assist_jax.trackers.registry import TRACKERS
 
 
 def shown(model: Model | Predictor, noisy: Sequence[Dialogue], tokens: Tokens) -> Tokens:
     """Returns the tokens of some noisy dialogues, with their own labels added if the model is a corrector."""
-    show = TRACKERS[model.architecture.kind].show_labels
+    show = model.architecture.spec.show_labels
     return show(model.inputs, tokens, noisy) if show else tokens
 
 
 def shown_clean(run: Run, model: Model, clean: Sequence[Dialogue], tokens: Tokens) -> Tokens:
     """Does the same for dialogues of dev, with the labels from before their check. One that has none stays as it is."""
-    earlier = unchecked_labels(run) if TRACKERS[model.architecture.kind].show_labels else {}
+    earlier = unchecked_labels(run) if model.architecture.spec.show_labels else {}
     pairs = zip(clean, tokens, strict=True)
     return [shown(model, [earlier[d.id]], [turns])[0] if d.id in earlier else turns for d, turns in pairs]
 

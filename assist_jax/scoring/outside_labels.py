@@ -20,7 +20,11 @@ OutsideStates = list[State | None]
 
 
 def read_outside_labels(
-    path: str | os.PathLike[str], dialogues: Sequence[Dialogue], schema: Schema, options: TableOptions | None = None
+    path: str | os.PathLike[str],
+    dialogues: Sequence[Dialogue],
+    schema: Schema,
+    options: TableOptions | None = None,
+    takes_any: bool = False,
 ) -> list[Dialogue]:
     """Returns the dialogues with a file's labels in place of their own, in the schema's spelling.
 
@@ -33,6 +37,7 @@ def read_outside_labels(
         dialogues: The dialogues with their own labels.
         schema: The slots and their candidates.
         options: The flags that say how files are read.
+        takes_any: Whether a value that is no candidate is kept, as for a tracker that copies, unless its slot is closed.
     """
     notes = Notes()
 
@@ -43,7 +48,7 @@ def read_outside_labels(
         for slot, value in state.items():
             if slot not in schema.values:
                 notes.add("label(s) of slots that the corpus lacks are left out", slot)
-            elif (slot, value) in schema.index:
+            elif (slot, value) in schema.index or (takes_any and not schema.is_closed(slot)):
                 kept[slot] = value
             else:
                 notes.add("value(s) are no candidates, so the dialogue's own label stands in", f"{slot}={value}")

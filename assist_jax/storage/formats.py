@@ -13,7 +13,7 @@ from assist_jax.storage.files import replacing
 FORMAT_VERSIONS = {
     "schema": 1,
     "cache": 1,
-    "model": 1,
+    "model": 2,
     "pseudo_labels": 1,
     "progress": 1,
     "results": 1,
@@ -21,6 +21,8 @@ FORMAT_VERSIONS = {
     "dialogue": 1,
     "decisions": 3,
     "export": 1,
+    "choices": 1,
+    "learned": 1,
 }
 
 

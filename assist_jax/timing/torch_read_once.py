@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from assist_jax.batching.examples import Arrays, Role
+from assist_jax.earlier.read_once.reader import BOUND, HEADS
 from assist_jax.encoders.bert import BertShape
 from assist_jax.encoders.loading import Params
 from assist_jax.errors import UserError
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
 from assist_jax.trackers.read_once.candidates import BARRED
-from assist_jax.trackers.read_once.reader import BOUND, HEADS
 
 Tensors = dict[str, Any]
 Heard = Sequence[Tensor]

@@ -9,11 +9,11 @@ import torch
 
 from assist_jax.batching.examples import Arrays, is_spoken
 from assist_jax.batching.packing import unpack
+from assist_jax.earlier.read_once.predictor import decode, rollout_layouts
 from assist_jax.timing.torch_read_once import Tensors, TorchReadOnce, encoder_layer, tensors
 from assist_jax.timing.torch_sides import TorchSide
 from assist_jax.timing.workload import Work, Workload
 from assist_jax.trackers.read_once.blocks import build_blocks, pack_blocks
-from assist_jax.trackers.read_once.predictor import decode, rollout_layouts
 from assist_jax.training.batches import Batches
 from assist_jax.training.used_words import UsedWords
 

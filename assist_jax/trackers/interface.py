@@ -122,10 +122,15 @@ class TrackerSpec(NamedTuple):
     """Whether its packer sizes a step for `Examples.whole_run`, so that a run compiles one step for all its stages."""
     show_labels: Callable[[Any, Tokens, Sequence[Dialogue]], Tokens] | None = None
     """For a corrector: given its inputs, it adds the dialogues' unchecked labels to their tokens."""
-    with_open_values: "TrackerSpec | None" = None
-    """The parts that take the place of these under `--open_values`, if they are other ones."""
     is_extensible: bool = False
     """Whether it takes catalogues and new slots after training. Its model folder then keeps the frozen encoder."""
+    fit_schema: Callable[[Any, Sequence[Dialogue], Tokens], Schema] | None = None
+    """Given its inputs and the dialogues that a run learns from, it returns the schema with what they tell of it."""
+    invent: Callable[[Any, Examples, float], Examples] | None = None
+    """Given the model, it has a share of the examples' names replaced in each batch, by any words of the encoder.
+
+    The word table is then frozen, so that trained and untrained words stay alike, and a label may be any value.
+    """
 
 
 def tokenize(inputs: Inputs, dialogues: Sequence[Dialogue]) -> Tokens:

@@ -12,7 +12,7 @@ from flax import nnx
 
 from assist_jax.batching.examples import Arrays
 from assist_jax.batching.tokenizer import Tokenizer
-from assist_jax.config import ModelConfig
+from assist_jax.config import READ_ONCE, ModelConfig
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.bert import BertShape
 from assist_jax.encoders.cache import Cache
@@ -183,7 +183,8 @@ class Model:
         settings = read_settings(folder)
         with reading(folder / "settings.json", _ADVICE):
             stored = settings["architecture"]
-            architecture = Architecture(stored["kind"], BertShape(**stored["shape"]), ModelConfig(**stored["config"]))
+            config = ModelConfig(**stored["config"] | {"earlier": is_earlier(settings)})
+            architecture = Architecture(stored["kind"], BertShape(**stored["shape"]), config)
             calibration = Calibration(**settings.get("calibration", {}))
         if architecture.kind not in TRACKERS:
             raise UserError(
@@ -200,6 +201,12 @@ class Model:
         if max_steps := settings["origin"].get("max_steps"):
             log.warning(f"{folder} is a trial of --max_steps={max_steps}, and not the recipe's full model")
         return cls(architecture, params, tokenizer, schema, cache, calibration)
+
+
+def is_earlier(settings: dict[str, Any]) -> bool:
+    """Tells whether a settings.json is that of an earlier kind of read-once tracker, as all of version 1 are."""
+    stored = settings["architecture"]
+    return stored["kind"] in READ_ONCE and (settings["format_version"] == 1 or "earlier" in stored["config"])
 
 
 def read_settings(folder: Path) -> dict[str, Any]:

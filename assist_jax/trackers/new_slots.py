@@ -9,13 +9,12 @@ from assist_jax.encoders.loading import Encoder
 from assist_jax.errors import UserError
 from assist_jax.trackers.model import Model
 
-COPYING = "--primary_model=read_once --open_values"
-
 
 def require_copying(model: Model, wanted: str) -> None:
     """Refuses a model that cannot take what is `wanted`, which is a catalogue or a schema."""
     if not model.architecture.spec.is_extensible:
-        raise UserError(f"this {model.architecture.kind} tracker cannot take {wanted}; train one with {COPYING}")
+        kind = "earlier " * model.architecture.config.earlier + model.architecture.kind
+        raise UserError(f"this {kind} tracker cannot take {wanted}; train the default one, read_once, in a new run")
 
 
 def with_slots(model: Model, described: Described) -> Model:
@@ -25,6 +24,9 @@ def with_slots(model: Model, described: Described) -> Model:
     new = {slot: about[slot] for slot in about if slot not in old.values}
     declared = {slot: new.get(slot, About()).is_open for slot in values if slot not in old.values}
     opened = [slot for slot, is_open in declared.items() if (not values[slot] if is_open is None else is_open)]
+    if not model.architecture.config.earlier:
+        # Nothing has taught the tracker which other words would fit a new slot, so one that lists values keeps to them.
+        new, opened = {s: new.get(s, About())._replace(is_open=s in opened) for s in declared}, []
     merged = {
         s: tuple(dict.fromkeys((*old.values.get(s, ()), *values.get(s, ())))) for s in sorted({*old.values, *values})
     }

@@ -112,6 +112,15 @@ class Predictor(ABC):
         """
         return [readings[-1] for readings in self.read(histories)]
 
+    def read_guided(self, tokens: Tokens, states: Sequence[Sequence[State]]) -> list[list[Reading]]:
+        """Returns a reading of every turn of some dialogues, each given the labelled `states` before it.
+
+        A tracker overrides this if it can do better than to read each turn's history again.
+        """
+        pairs = zip(tokens, states, strict=True)
+        found = iter(self.read([History(turns[: t + 1], own[:t]) for turns, own in pairs for t in range(len(turns))]))
+        return [[next(found)[0] for _ in turns] for turns in tokens]
+
     def warm_up(self) -> None:
         """Compiles what a live dialogue will need, so that its first turn does not have to wait."""
         self.advance_live([History(self.inputs.tokenize([Turn()]))])

@@ -2,21 +2,16 @@
 
 import re
 
-from assist_jax.config import STAGE_NAMES, ModelConfig
+from assist_jax.config import READ_ONCE, STAGE_NAMES, ModelConfig
 from assist_jax.errors import UserError
 from assist_jax.trackers.aux_dst import AuxDst
-from assist_jax.trackers.copying.inputs import CopyingInputs
-from assist_jax.trackers.copying.network import Copying
-from assist_jax.trackers.copying.predictor import CopyingPredictor
-from assist_jax.trackers.copying.rows import CopyingPacker, hide_candidates
-from assist_jax.trackers.copying.table import cache_arrays
 from assist_jax.trackers.interface import TrackerSpec
-from assist_jax.trackers.read_once.blocks import BlockPacker
-from assist_jax.trackers.read_once.candidates import candidate_table
-from assist_jax.trackers.read_once.corrector import Corrector, CorrectorInputs
-from assist_jax.trackers.read_once.inputs import ReadOnceInputs
+from assist_jax.trackers.read_once.entries import cache_arrays
+from assist_jax.trackers.read_once.inputs import ReadOnceInputs, with_counts
+from assist_jax.trackers.read_once.invented import with_inventor
 from assist_jax.trackers.read_once.network import ReadOnce
 from assist_jax.trackers.read_once.predictor import ReadOncePredictor
+from assist_jax.trackers.read_once.rows import ReadOncePacker
 from assist_jax.trackers.som_dst import SomDst
 from assist_jax.trackers.star import Star
 from assist_jax.trackers.turn_by_turn.memory_inputs import NEW_TOKENS, MemoryInputs, shuffle_slots
@@ -36,31 +31,30 @@ TRACKERS = {
         MemoryInputs, SomDst, TurnPredictor, "som_dst_length", len(NEW_TOKENS), open_vocabulary=True, vary=shuffle_slots
     ),
     "read_once": TrackerSpec(
-        ReadOnceInputs, ReadOnce, ReadOncePredictor, packer=BlockPacker, cache_arrays=candidate_table, shares_step=True
+        ReadOnceInputs,
+        ReadOnce,
+        ReadOncePredictor,
+        open_vocabulary=True,
+        swap_share=lambda _: 0.4,
+        packer=ReadOncePacker,
+        cache_arrays=cache_arrays,
+        shares_step=True,
+        is_extensible=True,
+        fit_schema=with_counts,
+        invent=with_inventor,
     ),
 }
-TRACKERS["corrector"] = TRACKERS["read_once"]._replace(
-    inputs=CorrectorInputs, network=Corrector, show_labels=CorrectorInputs.show_labels
-)
-_COPYING = TrackerSpec(
-    CopyingInputs,
-    Copying,
-    CopyingPredictor,
-    open_vocabulary=True,
-    vary=hide_candidates,
-    swap_share=lambda _: 0.4,
-    packer=CopyingPacker,
-    cache_arrays=cache_arrays,
-    shares_step=True,
-    is_extensible=True,
-)
-TRACKERS["read_once"] = TRACKERS["read_once"]._replace(with_open_values=_COPYING)
+TRACKERS["corrector"] = TRACKERS["read_once"]._replace(show_labels=ReadOnceInputs.show_labels)
 _BUILT_IN = frozenset(TRACKERS)
 
 
 def spec_of(kind: str, config: ModelConfig) -> TrackerSpec:
     """Returns the parts of a kind of tracker under these settings."""
-    return (config.open_values and TRACKERS[kind].with_open_values) or TRACKERS[kind]
+    if config.earlier and kind in READ_ONCE:
+        from assist_jax.earlier.kinds import earlier_spec
+
+        return earlier_spec(kind, config)
+    return TRACKERS[kind]
 
 
 def register_tracker(name: str, spec: TrackerSpec) -> None:

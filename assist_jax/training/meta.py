@@ -22,6 +22,7 @@ from assist_jax.nn.dropout import NO_DROPOUT, Dropout
 from assist_jax.nn.products import matmul_precision
 from assist_jax.trackers.model import Architecture
 from assist_jax.training.step import Controls, TrainState, adamw, drop_words, mixed_loss
+from assist_jax.training.used_words import with_words
 
 PUBLISHED_RATES = {"meta_s1": 5e-5, "meta_s2": 1e-5, "meta_s3": 3e-5}
 _FEATURES, _WIDTH = 5, 768
@@ -125,7 +126,8 @@ class Lookahead:
         self._batch, self._constants, self._controls = batch, constants, controls
         self.shares = (batch["real"] / batch["real"].sum())[..., None, None]
         self.losses, self._backward = jax.vjp(
-            lambda params: nnx.merge(graph, params).slot_losses(batch, constants, dropout), state.params
+            lambda params: nnx.merge(graph, with_words(params, constants)).slot_losses(batch, constants, dropout),
+            state.params,
         )
 
     def step(self, weights: jax.Array) -> TrainState:
@@ -135,7 +137,7 @@ class Lookahead:
 
     def clean_loss(self, weights: jax.Array) -> jax.Array:
         """Returns the loss on the clean batch after a step under `weights`. The weigher learns to lower it."""
-        network = nnx.merge(self._graph, self.step(weights).params)
+        network = nnx.merge(self._graph, with_words(self.step(weights).params, self._constants))
         return mixed_loss(network, self._batch["clean"], self._constants, jnp.asarray(_OWN_LABELS), NO_DROPOUT)
 
 

@@ -20,6 +20,7 @@ from assist_jax.trackers.interface import Network
 from assist_jax.trackers.model import Architecture
 from assist_jax.trackers.registry import TRACKERS
 from assist_jax.training.muon import muon_direction, suits_muon
+from assist_jax.training.used_words import with_words
 
 
 class TrainState(NamedTuple):
@@ -158,7 +159,7 @@ def _train_step(
         def learn(params: Params, rows: Arrays, key: jax.Array) -> jax.Array:
             dropout = Dropout(key, hidden, attention)
             rows = drop_words(rows, dropout, words, controls.unk_id)
-            network = nnx.merge(graph, params)
+            network = nnx.merge(graph, with_words(params, constants))
             return mixed_loss(network, rows, constants, controls.label_weights, dropout, batch["real"].sum())
 
         key = jax.random.fold_in(jax.random.key(controls.seed), state.adam.count)

@@ -16,7 +16,7 @@ from assist_jax.training.batches import Batches
 from assist_jax.training.labels import TrainingSet
 from assist_jax.training.meta import Meta, initial_meta_state, meta_step
 from assist_jax.training.step import Controls, initial_state, learning_rates, train_step
-from assist_jax.training.used_words import UsedWords
+from assist_jax.training.used_words import FrozenWords, UsedWords
 
 
 class Trainer:
@@ -46,7 +46,11 @@ class Trainer:
     ) -> None:
         architecture, dtype = model.architecture, devices.dtype(config.precision)
         others = [model.constants, *([meta.clean.per_token] if meta else [])]
-        self._words = words = UsedWords(model.params, data.examples, model.tokenizer.unk_id, *others)
+        self._words = words = (
+            FrozenWords(model.params, model.tokenizer.unk_id)
+            if architecture.spec.invent
+            else UsedWords(model.params, data.examples, model.tokenizer.unk_id, *others)
+        )
         self._devices, self._weight_decay = devices, config.weight_decay
         examples, multiple = words.renumber(data.examples), devices.count * config.accumulate
         self.batches = Batches(architecture, examples, config.batch_size, config.seed, multiple, config.row_tokens)

@@ -1,4 +1,4 @@
-"""Trains only the rows of the word table that the training text uses.
+"""Trains only the rows of the word table that the training text uses, or none of them.
 
 The other rows get no gradient, so AdamW would only decay them, yet for a small encoder they are most of the
 weights and most of the optimiser's time. Leaving them out and decaying them at the end gives the same result.
@@ -54,6 +54,34 @@ class UsedWords:
         table = self._table * np.float32(decay)
         table[self._rows] = params["encoder"]["words"]["embedding"]
         return _with_table(params, table)
+
+
+class FrozenWords:
+    """Does what `UsedWords` does for a tracker that leaves the whole table as it is, and reads it as a constant."""
+
+    def __init__(self, params: Params, unk_id: int) -> None:
+        self._table, self.unk_id = np.asarray(params["encoder"]["words"]["embedding"]), unk_id
+
+    def renumber(self, examples: Examples) -> Examples:
+        """Returns the examples as they are."""
+        return examples
+
+    def renumber_arrays(self, arrays: Arrays) -> Arrays:
+        """Returns the constants with the table among them."""
+        return arrays | {"frozen_words": self._table}
+
+    def shorten(self, params: Params) -> Params:
+        """Returns the weights without the table."""
+        return params | {"encoder": {name: own for name, own in params["encoder"].items() if name != "words"}}
+
+    def restore(self, params: Params, decay: float) -> Params:
+        """Returns trained weights with the table."""
+        return _with_table(params, self._table)
+
+
+def with_words(params: Params, constants: Arrays) -> Params:
+    """Returns the weights that a step computes with, which are the trained ones and any frozen word table."""
+    return _with_table(params, constants["frozen_words"]) if "frozen_words" in constants else params
 
 
 def _holds_ids(name: str) -> bool:

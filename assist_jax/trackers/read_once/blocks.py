@@ -35,9 +35,22 @@ class BlockPlan(NamedTuple):
         return BlockPlan(self.order[rows], self.blocks[rows])
 
 
-def block_layout(rows: int, blocks: int, block_tokens: int, mean_length: float) -> Layout:
-    """Returns a layout with a few more places for turns than a full row holds on average."""
-    turns = min(blocks * TURNS_A_BLOCK, 4 * math.ceil(1.05 * blocks * block_tokens / mean_length / 4))
+def training_layout(lengths: np.ndarray, longest: int, batch_size: int, row_tokens: int | None) -> Layout:
+    """Returns the shape of a step of about `batch_size` turns, with a few more places than a full row needs on average.
+
+    Args:
+        lengths: The number of tokens in each turn of the corpus.
+        longest: The most tokens in any turn that is trained on.
+        batch_size: The mean number of turns in a step.
+        row_tokens: The least length of a block, if the user has set one.
+    """
+    mean = float(lengths.mean())
+    # Blocks that hold fewer than two or three turns cannot be filled well.
+    block_tokens = max(row_tokens or 0, 32 * math.ceil(max(longest, lengths.max(), 2.5 * mean) / 32))
+    blocks = max(1, round(min(batch_size, len(lengths)) * mean / 0.95 / block_tokens))
+    rows = 2 ** max(0, math.ceil(math.log2(blocks * block_tokens / max(_LONGEST_ROW, block_tokens))))
+    blocks = math.ceil(blocks / rows)
+    turns = min(blocks * TURNS_A_BLOCK, 4 * math.ceil(1.05 * blocks * block_tokens / mean / 4))
     return Layout(rows, blocks * block_tokens, turns, blocks)
 
 
@@ -94,17 +107,20 @@ def pack_blocks(
 
 def cut_to_rows(turns: range, sizes: Sequence[int], layout: Layout) -> list[range]:
     """Halves a dialogue's turns until each part fits an empty row. `sizes` has the number of tokens in each turn."""
-    if len(turns) == 1 or _fit(list(turns), sizes, layout):
+    if len(turns) == 1 or fits_row(turns, sizes, layout):
         return [turns]
     halves = turns[: len(turns) // 2], turns[len(turns) // 2 :]
     return [part for half in halves for part in cut_to_rows(half, sizes, layout)]
 
 
-def row_each(lengths: np.ndarray, counts: np.ndarray, layout: Layout) -> BlockPlan:
-    """Gives each dialogue a row of its own, which it must fit. The arguments are those of `pack_blocks`."""
-    sizes, ends = lengths.tolist(), np.cumsum(counts).tolist()
-    parts = [list(range(end - count, end)) for end, count in zip(ends, counts.tolist(), strict=True)]
-    return _plan([(turns, _fit(turns, sizes, layout) or []) for turns in parts], layout)
+def fits_row(turns: range, sizes: Sequence[int], layout: Layout) -> bool:
+    """Tells whether these turns fit an empty row. `sizes` has the number of tokens in each turn."""
+    return len(turns) <= layout.turns and _fit(list(turns), sizes, layout) is not None
+
+
+def plan_rows(parts: Sequence[range], sizes: Sequence[int], layout: Layout) -> BlockPlan:
+    """Gives each run of turns a row of its own, which it must fit. `sizes` has the number of tokens in each turn."""
+    return _plan([(list(turns), _fit(list(turns), sizes, layout) or []) for turns in parts], layout)
 
 
 def build_blocks(examples: Examples, plan: BlockPlan, layout: Layout) -> Arrays:
@@ -130,39 +146,6 @@ def build_blocks(examples: Examples, plan: BlockPlan, layout: Layout) -> Arrays:
     starts = np.maximum.accumulate(np.where(numbers == 0, np.arange(layout.turns), 0), axis=1)
     batch["turn_number"] = (np.arange(layout.turns) - starts).astype(np.int32)
     return batch | {"source": same.argmax(2).astype(np.int32), "real": order >= 0}
-
-
-class BlockPacker:
-    """Packs a training set into rows once. Each epoch then takes the rows in another order."""
-
-    def __init__(self, examples: Examples, batch_size: int, row_tokens: int | None, seed: int) -> None:
-        assert examples.dialogue_turns is not None
-        self._examples, lengths, counts = examples, examples.lengths, examples.dialogue_turns
-        whole = (examples.whole_run or examples).lengths
-        mean, longest = float(whole.mean()), max(lengths.max(), whole.max())
-        # Blocks that hold fewer than two or three turns cannot be filled well.
-        block_tokens = max(row_tokens or 0, 32 * math.ceil(max(longest, 2.5 * mean) / 32))
-        blocks = max(1, round(min(batch_size, len(whole)) * mean / 0.95 / block_tokens))
-        rows = 2 ** max(0, math.ceil(math.log2(blocks * block_tokens / max(_LONGEST_ROW, block_tokens))))
-        self.layout = block_layout(rows, math.ceil(blocks / rows), block_tokens, mean)
-        order = np.random.default_rng(seed).permutation(len(counts))
-        self._plan = pack_blocks(lengths, counts, self.layout, order, self._limit(examples))
-
-    def _limit(self, examples: Examples) -> Limit | None:
-        """Returns a further test that a row's turns must pass, if there is one."""
-        return None
-
-    def plan(self, rng: np.random.Generator | None = None) -> np.ndarray:
-        """Returns the numbers of the rows, in the order of an epoch."""
-        return np.arange(len(self._plan.order)) if rng is None else rng.permutation(len(self._plan.order))
-
-    def turns(self, plan: np.ndarray) -> int:
-        """Returns how many turns some rows hold."""
-        return int((self._plan.order[plan] >= 0).sum())
-
-    def build(self, plan: np.ndarray, layout: Layout) -> Arrays:
-        """Builds the batch of some rows."""
-        return build_blocks(self._examples, self._plan.take(plan), layout)
 
 
 def _plan(rows: list[tuple[list[int], list[list[int]]]], layout: Layout) -> BlockPlan:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
-from assist_jax.corpus.letters import letters
 from assist_jax.corpus.schema import Schema
+from assist_jax.earlier.copying.letters import letters
 
 _RARE, _OPEN = 0.01, 0.02
 """A value is rare below the first share of its slot's uses. A slot is open if rare ones make up the second share."""

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 
 from assist_jax.batching.examples import Arrays, Role
-from assist_jax.trackers.copying.value_ids import span_ids
-from assist_jax.trackers.copying.words import BEGINS, ENDS, LONGEST_SPAN
+from assist_jax.earlier.copying.value_ids import span_ids
+from assist_jax.earlier.copying.words import BEGINS, ENDS, LONGEST_SPAN
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
 
 SOURCES = 3

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assist_jax.corpus.letters import blanked, is_word_edge
+from assist_jax.earlier.copying.letters import blanked, is_word_edge
 
 LONGEST_SPAN = 16
 """The most tokens that can be copied as one value."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from assist_jax.corpus.letters import letters
+from assist_jax.earlier.copying.letters import letters
 
 EMPTY = 0
 """The id of an empty slot."""

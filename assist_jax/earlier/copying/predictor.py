@@ -8,14 +8,14 @@ import numpy as np
 from assist_jax.batching.examples import Arrays, Examples
 from assist_jax.batching.packing import Layout
 from assist_jax.corpus.dialogue import State, Turn
-from assist_jax.trackers.copying.inputs import CopyingInputs, CopyingTurn
-from assist_jax.trackers.copying.rollout import empty_memory, rollout_step
-from assist_jax.trackers.copying.rows import slot_limit, with_row_slots
-from assist_jax.trackers.copying.value_ids import EMPTY, running_hashes, span_ids
-from assist_jax.trackers.copying.words import BEGINS, ENDS, Utterance
+from assist_jax.earlier.copying.inputs import CopyingInputs, CopyingTurn
+from assist_jax.earlier.copying.rollout import empty_memory, rollout_step
+from assist_jax.earlier.copying.rows import slot_limit, with_row_slots
+from assist_jax.earlier.copying.value_ids import EMPTY, running_hashes, span_ids
+from assist_jax.earlier.copying.words import BEGINS, ENDS, Utterance
+from assist_jax.earlier.read_once.predictor import ReadOncePredictor
 from assist_jax.trackers.predictor import UNLIKELY, History, Reading
 from assist_jax.trackers.read_once.blocks import BlockPlan, Limit, build_blocks
-from assist_jax.trackers.read_once.predictor import ReadOncePredictor
 
 _ROW_SLOTS = 48
 """The slots of a packed row, if every dialogue has this few. Any other row, and a live turn, has all the slots."""

@@ -6,10 +6,10 @@ import numpy as np
 
 from assist_jax.batching.examples import Arrays
 from assist_jax.corpus.dialogue import DONTCARE
-from assist_jax.corpus.letters import letters
 from assist_jax.corpus.schema import Schema
+from assist_jax.earlier.copying.letters import letters
+from assist_jax.earlier.copying.value_ids import EMPTY, hashed, value_id
 from assist_jax.encoders.cache import Cache
-from assist_jax.trackers.copying.value_ids import EMPTY, hashed, value_id
 
 _CHUNK = 16
 _MOST_OPEN = 255

@@ -16,13 +16,13 @@ from flax import nnx
 from assist_jax.batching.examples import Arrays, Examples, candidate_numbers
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.earlier.read_once.inputs import ReadOnceInputs
+from assist_jax.earlier.read_once.network import ReadOnce
+from assist_jax.earlier.read_once.reader import Heard, by_slot
 from assist_jax.encoders.bert import BertShape
 from assist_jax.nn.dropout import Dropout
 from assist_jax.trackers.interface import Tokens
 from assist_jax.trackers.read_once import candidates
-from assist_jax.trackers.read_once.inputs import ReadOnceInputs
-from assist_jax.trackers.read_once.network import ReadOnce
-from assist_jax.trackers.read_once.reader import Heard, by_slot
 
 _VIEWS = 4
 """A turn sees a slot's label at itself, at the turn before, at the turn after, and at the dialogue's end."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,12 +13,12 @@ from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.catalogue import Catalogue
 from assist_jax.corpus.dialogue import Dialogue, State, Turn
-from assist_jax.corpus.letters import letters
 from assist_jax.corpus.schema import Schema, service_of
+from assist_jax.earlier.copying.letters import letters
+from assist_jax.earlier.copying.table import Entries
+from assist_jax.earlier.copying.value_ids import running_hashes, value_id
+from assist_jax.earlier.copying.words import Utterance, utterance
 from assist_jax.storage import digest
-from assist_jax.trackers.copying.table import Entries
-from assist_jax.trackers.copying.value_ids import running_hashes, value_id
-from assist_jax.trackers.copying.words import Utterance, utterance
 from assist_jax.trackers.interface import Tokens
 from assist_jax.trackers.turn_by_turn.interface import spoken_turns
 
@@ -137,9 +138,10 @@ class CopyingInputs:
         for offset, said in turn.utterances():
             spans = said.spans()
             for known in lists:
-                for first, last, key in (span for span in spans if span[2] in known.owners):
-                    turn.mentions.append((offset + first, last + 1 - first, tuple(known.owners[key])))
-                    for slot, value in known.owners[key].items() if known is not self._candidates else ():
+                owners = _owners(known)
+                for first, last, key in (span for span in spans if span[2] in owners):
+                    turn.mentions.append((offset + first, last + 1 - first, tuple(owners[key])))
+                    for slot, value in owners[key].items() if known is not self._candidates else ():
                         turn.spellings.setdefault((slot, value_id(value)), value)
         return turn
 
@@ -185,3 +187,17 @@ def _spellings_of_one_value(kinds: Sequence[Dialogue]) -> dict[str, str]:
         usual = next((same[spelling] for spelling in spellings if spelling in same), spellings[0])
         same = dict.fromkeys(spellings, usual) | same
     return same
+
+
+_OWNERS = WeakKeyDictionary[Catalogue, dict[str, dict[str, str]]]()
+
+
+def _owners(catalogue: Catalogue) -> dict[str, dict[str, str]]:
+    """Returns, for the letters of each value of a catalogue, the slots that list it, with the spelling of each."""
+    if catalogue not in _OWNERS:
+        owners: dict[str, dict[str, str]] = {}
+        for slot, values in catalogue.values.items():
+            for value in values:
+                owners.setdefault(letters(value), {}).setdefault(slot, value)
+        _OWNERS[catalogue] = owners
+    return _OWNERS[catalogue]

@@ -9,15 +9,15 @@ import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Arrays
+from assist_jax.earlier.copying import spans
+from assist_jax.earlier.copying.inputs import OF_TURN
+from assist_jax.earlier.copying.network import Copying, Options
+from assist_jax.earlier.read_once.reader import HEADS, Heard
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import Execution
 from assist_jax.nn.products import matmul_precision
-from assist_jax.trackers.copying import spans
-from assist_jax.trackers.copying.inputs import OF_TURN
-from assist_jax.trackers.copying.network import Copying, Options
 from assist_jax.trackers.read_once import candidates
-from assist_jax.trackers.read_once.reader import HEADS, Heard
 
 if TYPE_CHECKING:
     from assist_jax.trackers.model import Architecture

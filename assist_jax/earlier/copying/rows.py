@@ -9,8 +9,9 @@ import numpy as np
 from assist_jax.batching.examples import Arrays, Examples
 from assist_jax.batching.packing import Layout
 from assist_jax.config import ModelConfig
-from assist_jax.trackers.copying.inputs import OF_TURN, CopyingExamples
-from assist_jax.trackers.read_once.blocks import BlockPacker, Limit
+from assist_jax.earlier.copying.inputs import OF_TURN, CopyingExamples
+from assist_jax.earlier.read_once.packer import BlockPacker
+from assist_jax.trackers.read_once.blocks import Limit
 
 _BY_SLOT = ("scope", "targets", "previous", "changed", "given")
 _HIDDEN_SHARES = (0.0, 0.0, 0.3, 0.3, 1.0)

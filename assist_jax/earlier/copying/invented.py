@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import replace
 
 from assist_jax.corpus.dialogue import DONTCARE, Dialogue, Turn, labelled_pairs
-from assist_jax.corpus.letters import letters
 from assist_jax.corpus.schema import Schema
+from assist_jax.earlier.copying.letters import letters
 
 Names = dict[str, str]
 """The invented name that takes the place of each of a dialogue's values."""

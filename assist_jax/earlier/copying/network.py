@@ -13,16 +13,16 @@ from flax import nnx
 from assist_jax.batching.examples import Arrays
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import DONTCARE
+from assist_jax.earlier.copying import spans
+from assist_jax.earlier.copying.inputs import OF_TURN
+from assist_jax.earlier.copying.spans import SOURCES, Spans
+from assist_jax.earlier.copying.table import row_table
+from assist_jax.earlier.copying.value_ids import EMPTY, is_hidden, value_id
+from assist_jax.earlier.read_once.reader import HEADS, Heard, SlotReader, by_slot, matches, squashed
 from assist_jax.encoders.bert import BertShape
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.products import SPREAD, product
-from assist_jax.trackers.copying import spans
-from assist_jax.trackers.copying.inputs import OF_TURN
-from assist_jax.trackers.copying.spans import SOURCES, Spans
-from assist_jax.trackers.copying.table import row_table
-from assist_jax.trackers.copying.value_ids import EMPTY, is_hidden, value_id
 from assist_jax.trackers.read_once import candidates
-from assist_jax.trackers.read_once.reader import HEADS, Heard, SlotReader, by_slot, matches, squashed
 
 _LEAST = 1e-12
 """Weights and probabilities count as this much at least."""

@@ -1,0 +1,159 @@
+"""Finds values in a text, as whole words, whatever their case, spaces and punctuation.
+
+A value has two reduced spellings. Its *key* holds its words only, and is what a text is searched for, so `co-op` finds
+`Co op`. Its *form* keeps the punctuation too, and says which value it is, so `Yahoo` and `Yahoo!` are two values. A
+sign is part of a word, or is a word itself, so `C++`, `C#`, `-5`, `A-`, `1/12` and `$$` each have a key of their own.
+"""
+
+import re
+import unicodedata
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+_APOSTROPHES = "'\u2019`"
+_UNSPACED = ("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "HALFWIDTH KATAKANA")
+"""Beside the wide characters of Chinese, Japanese and Korean, the scripts in which a word may end at any letter."""
+_KINDS = {**dict.fromkeys("+#", "+"), **dict.fromkeys("-\u2212", "-"), **dict.fromkeys(".,:/", ".")}
+_KINDS |= dict.fromkeys("%&*@", "$") | dict.fromkeys(_APOSTROPHES, " ")
+_WORD = re.compile(
+    r"""a{1,2}-(?![a0w-])                                 # A grade, such as A-.
+      | (?:(?<![^ ])-(?=0))? [a0] (?:[a0m]|(?<=0)\.(?=0))* (?:\++(?![a0+]))?  # Such as hotel, -5, 17:15 and C++.
+      | wm* | \$+ | \++""",
+    re.VERBOSE,
+)
+"""A word, in a text whose characters have been replaced by their kinds."""
+_CLITIC = re.compile(rf"(?<=\w)[{_APOSTROPHES}](s|t|m|d|ll|re|ve)\b")
+_IDLE = re.compile(rf"[{_APOSTROPHES}]|(?<!\d)\s|\s(?!\d)")
+"""The characters that a form leaves out. A space between two numbers stays, or else `2 3` would be `23`."""
+_PREFIX = 3
+
+
+class _Table(dict[int, str]):
+    """A table for `str.translate` that works each character out when it first meets it."""
+
+    def __init__(self, rule: Callable[[str], str]) -> None:
+        self._rule = rule
+
+    def __missing__(self, code: int) -> str:
+        self[code] = found = self._rule(chr(code))
+        return found
+
+
+def _kind(character: str) -> str:
+    """Returns `a` for a letter, `w` for one of an unspaced script, `0` for a digit, `m` for a mark, `$` for a sign."""
+    category = unicodedata.category(character)[0]
+    if category == "L":
+        is_wide = unicodedata.east_asian_width(character) == "W"
+        return "w" if is_wide or unicodedata.name(character, "").startswith(_UNSPACED) else "a"
+    return _KINDS.get(character) or {"N": "0", "M": "m", "S": "$"}.get(category, " ")
+
+
+def _small(character: str) -> str:
+    """Returns the one character that stands for this one in any letter case and width."""
+    narrow = unicodedata.normalize("NFKC", character) if unicodedata.east_asian_width(character) == "F" else character
+    return "-" if character in "\u2212\u2010\u2011\u2013" else narrow[0].lower()[0].replace("\u03c2", "\u03c3")
+
+
+_KIND_OF, _SMALL = _Table(_kind), _Table(_small)
+
+
+class Words(NamedTuple):
+    """The words of a text. Each list has an item for each word."""
+
+    folded: str
+    """The text in small letters, with every character where it was."""
+    starts: list[int]
+    ends: list[int]
+    key: str
+    """The words end to end."""
+    key_starts: list[int]
+    key_ends: list[int]
+
+
+def words_of(text: str) -> Words:
+    """Splits a text, whose accents must be composed, into words.
+
+    The ending of `don't` belongs to its word. That of `Anna's` is a word that a value may stop before, but that no
+    value begins with, so its start is -1.
+    """
+    folded = text.translate(_SMALL)
+    clitics = {match.start(1): match[1] for match in _CLITIC.finditer(folded)}
+    found, pieces, size = Words(folded, [], [], "", [], []), [""], 0
+    for match in _WORD.finditer(folded.translate(_KIND_OF)):
+        start, end = match.span()
+        word = folded[start:end]
+        if word[0].isdigit() and pieces[-1][-1:].isdigit():
+            pieces.append(" ")
+            size += 1
+        if clitics.get(start, "s") == "s" or not found.ends:
+            found.starts.append(-1 if start in clitics else start)
+            found.key_starts.append(size)
+        else:
+            del found.ends[-1], found.key_ends[-1]
+        pieces.append(word)
+        size += len(word)
+        found.ends.append(end)
+        found.key_ends.append(size)
+    return found._replace(key="".join(pieces))
+
+
+def key_of(value: str) -> str:
+    """Returns what a text is searched for, such as `guesthouse` for `Guest-House`."""
+    return words_of(unicodedata.normalize("NFC", value)).key
+
+
+@lru_cache(maxsize=2**16)
+def form_of(value: str) -> str:
+    """Returns what all spellings of one value have in common, such as `st.johns` for `St. John's`."""
+    form = blanked_form(unicodedata.normalize("NFC", value)).replace("\0", "")
+    return form.rstrip(".,") or form
+
+
+def blanked_form(text: str) -> str:
+    """Returns a text in small letters, with NUL in the place of each character that a form leaves out."""
+    return _IDLE.sub("\0", text.translate(_SMALL))
+
+
+class ValueIndex:
+    """The values of some slots, by their keys. Of two spellings of one value, the first that was added is used."""
+
+    def __init__(self) -> None:
+        self._owners: dict[str, dict[str, tuple[str, ...]]] = {}
+        self._longest: dict[str, int] = {}
+
+    def add(self, slot: str, value: str) -> None:
+        """Lists a value for a slot."""
+        if key := key_of(value):
+            twins = (owners := self._owners.setdefault(key, {})).get(slot, ())
+            if not twins or form_of(value) not in map(form_of, twins):
+                owners[slot] = (*twins, value)
+            self._longest[key[:_PREFIX]] = max(len(key), self._longest.get(key[:_PREFIX], 0))
+
+    def spelling(self, slot: str, value: str) -> str | None:
+        """Returns a value as the slot lists it, if it does."""
+        twins = self._owners.get(key_of(value), {}).get(slot, ())
+        return next((twin for twin in twins if form_of(twin) == form_of(value)), None)
+
+    def find(self, words: Words) -> Iterator[tuple[int, int, str, str]]:
+        """Yields the start and the end in the text, the slot and the value of each listed value that is spelled out."""
+        key, ends = words.key, words.key_ends
+        for first, (start, at) in enumerate(zip(words.starts, words.key_starts, strict=True)):
+            reach = at + self._longest.get(key[at : at + _PREFIX], _PREFIX - 1)
+            for last in range(first, bisect_left(ends, reach + 1, first) if start >= 0 else first):
+                for slot, twins in self._owners.get(key[at : ends[last]], {}).items():
+                    end = words.ends[last]
+                    yield start, end, slot, _as_written(twins, words.folded, start, end) if twins[1:] else twins[0]
+
+
+def _as_written(twins: tuple[str, ...], text: str, start: int, end: int) -> str:
+    """Of values with one key, returns that whose punctuation the text has here, or else the first."""
+    spare = max(map(len, twins))
+    before, said, after = (_IDLE.sub("", x) for x in (text[max(0, start - spare) : start], text[start:end], text[end:]))
+
+    def fits(form: str) -> bool:
+        lead, found, trail = form.partition(said)
+        return bool(found) and before.endswith(lead) and after.startswith(trail)
+
+    return max(twins, key=lambda twin: len(form_of(twin)) * fits(form_of(twin)))

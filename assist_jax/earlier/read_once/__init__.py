@@ -1,0 +1,1 @@
+"""The read-once tracker that chooses among candidates only, and its corrector."""

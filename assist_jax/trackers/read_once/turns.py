@@ -1,0 +1,228 @@
+"""Reads a turn's text for the read-once tracker: its tokens, where its words lie, and the listed values that it spells.
+
+The encoder's input is `[CLS] system [SEP] user [SEP]`. A turn that is too long for that is cut into several such
+pieces. Exported trackers carry a copy of this file, so it needs only NumPy and the tokenizer.
+"""
+
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.corpus.multiwoz_text import normalise_text
+from assist_jax.corpus.words import ValueIndex, words_of
+from assist_jax.trackers.read_once.value_ids import running_hashes, span_ids, value_id
+
+LONGEST_SPAN = 16
+"""The most tokens that can be copied as one value. A listed value may have any number."""
+OPENING, SYSTEM, USER, CLOSING = 0, 3, 4, 5
+"""The tokens' roles, as `batching.examples.Role` numbers them."""
+SHAPES = 16
+"""A token's shape is the sum of 1 if a word begins in it, 2 if one ends, and 4 or 8 for a capital or for a digit."""
+BEGINS, ENDS = 1, 2
+_STOPS = frozenset(".!?\n\u3002\uff01\uff1f\u0964")
+_UNCOUNTED = (2, 2)
+"""A listed value that no label has, as a catalogue's, counts as one that was said twice and labelled both times."""
+Counts = Mapping[str, Mapping[str, Sequence[int]]]
+"""For each slot and candidate: how many training dialogues both say and label it, and how many say it."""
+
+
+class Mention(NamedTuple):
+    """A place where a turn spells out a value that a slot lists. `first` and `last` are tokens of the turn."""
+
+    first: int
+    last: int
+    slot: int
+    value: str
+    is_candidate: bool
+    """Whether only the slot's candidates list it, and no catalogue."""
+
+
+class ReadTurn(NamedTuple):
+    """One turn's whole input."""
+
+    text: str
+    """What the system and the user said, with a line break between them."""
+    rows: np.ndarray
+    """[tokens, 5]: each token's id, role and shape, and where in `text` a span that begins or ends with it would."""
+    pieces: tuple[int, ...]
+    """The number of tokens in each piece."""
+    mentions: tuple[Mention, ...]
+    catalogues: Sequence[ValueIndex] = ()
+    services: tuple[str, ...] | None = None
+    shown: np.ndarray | None = None
+    """For a corrector: the ids of the unchecked labels that the turn sees, [slots, views]."""
+    shown_values: tuple[str, ...] = ()
+    """The text of those labels."""
+
+
+class _Utterance(NamedTuple):
+    text: str
+    rows: np.ndarray
+    mentions: list[Mention]
+
+
+def most_mentions(slots: int) -> int:
+    """Returns the most mentions that a piece may have. A turn with more is cut into shorter pieces."""
+    return max(128, 2 * slots)
+
+
+class TurnReader:
+    """Turns text into `ReadTurn`s, and those into arrays.
+
+    Args:
+        tokenizer: The encoder's tokenizer.
+        candidates: The values that each slot lists.
+        counts: How training used them.
+        window: The most tokens in a piece.
+        multiwoz_text: Whether the text is first normalised as MultiWOZ's is.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        candidates: Mapping[str, Iterable[str]],
+        counts: Counts,
+        window: int,
+        multiwoz_text: bool,
+    ) -> None:
+        self.slots, self._tokenizer = tuple(candidates), tokenizer
+        self._window, self._multiwoz_text = window, multiwoz_text
+        self._columns = {slot: number for number, slot in enumerate(self.slots)}
+        self._counts = {
+            (self._columns[slot], value_id(value)): tuple(pair)
+            for slot in counts
+            for value, pair in counts[slot].items()
+        }
+        self._candidates, self._spellings = ValueIndex(), dict[tuple[str, int], str]()
+        for slot, values in candidates.items():
+            for value in values:
+                self._candidates.add(slot, value)
+                self._spellings.setdefault((slot, value_id(value)), value)
+        markers = ((tokenizer.cls_id, OPENING), (tokenizer.sep_id, OPENING), (tokenizer.sep_id, CLOSING))
+        self._markers = [np.array([[*marker, 0, 0, 0]], np.int32) for marker in markers]
+
+    def read(self, turns: Sequence[tuple[str, str]], catalogues: Sequence[ValueIndex] = ()) -> list[ReadTurn]:
+        """Reads pairs of what the system and the user said. The values of the `catalogues` count as listed too."""
+        texts = list(dict.fromkeys(text for turn in turns for text in turn))
+        plain = [unicodedata.normalize("NFC", normalise_text(t) if self._multiwoz_text else t) for t in texts]
+        said = {
+            text: self._utterance(*located, catalogues)
+            for text, located in zip(texts, self._tokenizer.located(plain), strict=True)
+        }
+        return [self._joined(said[system], said[user])._replace(catalogues=catalogues) for system, user in turns]
+
+    def token_arrays(self, turns: Sequence[ReadTurn]) -> dict[str, np.ndarray]:
+        """Returns the turns' tokens end to end: `token`, `role`, `shape`, and the three arrays of `running_hashes`."""
+        token, role, shape, begin, end = np.concatenate([turn.rows for turn in turns]).T
+        sizes = np.array([len(turn.text) + 1 for turn in turns])
+        offsets = np.repeat(np.cumsum(sizes) - sizes, [len(turn.rows) for turn in turns])
+        hashes = running_hashes("\n".join(turn.text for turn in turns), begin + offsets, end + offsets)
+        return {"token": token, "role": role, "shape": shape} | hashes
+
+    def mention_rows(self, turn: ReadTurn) -> list[tuple[int, ...]]:
+        """Returns each mention's first and last token, its slot, its value's id, and that value's two `Counts`."""
+        rows = []
+        for first, last, slot, value, is_candidate in turn.mentions:
+            counts = self._counts.get((slot, number := value_id(value)), _UNCOUNTED)
+            rows.append((first, last, slot, number, *(counts if is_candidate else max(counts, _UNCOUNTED))))
+        return rows
+
+    def spelled(self, turn: ReadTurn, wanted: Iterable[int]) -> dict[int, str]:
+        """Returns the text of those `wanted` ids that a turn spells out: as it is listed, or else as it was last said."""
+        wanted, tokens = set(wanted), self.token_arrays([turn])
+        firsts, lasts, ids = all_spans(tokens)
+        chosen = np.flatnonzero(np.isin(ids, list(wanted)))
+        texts = {int(ids[n]): _passage(turn.text, turn.rows[firsts[n], 3], turn.rows[lasts[n], 4]) for n in chosen}
+        return texts | {value_id(m.value): m.value for m in turn.mentions if value_id(m.value) in wanted}
+
+    def candidate(self, slot: str, number: int) -> str | None:
+        """Returns the slot's candidate that has this id, if it has one."""
+        return self._spellings.get((slot, number))
+
+    def _utterance(
+        self, text: str, ids: list[int], offsets: list[tuple[int, int]], catalogues: Sequence[ValueIndex]
+    ) -> _Utterance:
+        words, starts, ends = words_of(text), [start for start, _ in offsets], [end for _, end in offsets]
+        rows = [[token, 0, 0, *offset] for token, offset in zip(ids, offsets, strict=True)]
+
+        def tokens(start: int, end: int) -> tuple[int, int]:
+            # A tokenizer may drop a character, and may spread one over several tokens.
+            last = max(0, bisect_left(starts, end) - 1)
+            return min(bisect_right(ends, start), last), last
+
+        for start, end in zip(words.starts, words.ends, strict=True) if rows else ():
+            first, last = (rows[number] for number in tokens(start, end))
+            if start >= 0 and not first[2] & BEGINS:
+                first[2] |= BEGINS + 4 * text[start].isupper() + 8 * text[end - 1].isdigit()
+                first[3] = start
+            last[2], last[4] = last[2] | ENDS, end
+        found: dict[tuple[int, int, str], Mention] = {}
+        for index in (*catalogues, self._candidates) if rows else ():
+            for start, end, slot, value in index.find(words):
+                own = Mention(*tokens(start, end), self._columns[slot], value, index is self._candidates)
+                earlier = found.setdefault((start, end, slot), own)
+                if len(value) > len(earlier.value) and value.casefold() in words.folded:  # A closer twin.
+                    found[start, end, slot] = own
+        return _Utterance(text, np.array(rows, np.int32).reshape(-1, 5), list(found.values()))
+
+    def _joined(self, system: _Utterance, user: _Utterance) -> ReadTurn:
+        split, shift, text = len(system.rows), len(system.text) + 1, f"{system.text}\n{user.text}"
+        rows = np.concatenate([system.rows + (0, SYSTEM, 0, 0, 0), user.rows + (0, USER, 0, shift, shift)])
+        mentions = [*system.mentions, *(Mention(m.first + split, m.last + split, *m[2:]) for m in user.mentions)]
+        opening, middle, closing = self._markers
+        parts, pieces, placed = list[np.ndarray](), list[int](), list[Mention]()
+        for start, end in self._cuts(text, rows, mentions):
+            turn, base = min(max(split, start), end), sum(pieces) - start + 1
+            own = [m for m in mentions if start <= m.first < end][: most_mentions(len(self.slots))]
+            for first, last, *rest in own:
+                offset = base + (first >= split)
+                placed.append(Mention(first + offset, min(last, end - 1) + offset, *rest))  # type: ignore[arg-type]
+            parts += [opening, rows[start:turn], middle, rows[turn:end], closing]
+            pieces.append(end - start + 3)
+        return ReadTurn(text, np.concatenate(parts, dtype=np.int32), tuple(pieces), tuple(placed))
+
+    def _cuts(self, text: str, rows: np.ndarray, mentions: Sequence[Mention]) -> list[tuple[int, int]]:
+        """Returns the tokens at which each piece starts and ends. A piece begins with a sentence where it can.
+
+        The last piece is filled first, since the end of what the system said belongs with the user's answer.
+        """
+        room, most, end = self._window - 3, most_mentions(len(self.slots)), len(rows)
+        if end <= room and len(mentions) <= most:
+            return [(0, end)]
+        quality = (rows[:, 2] & BEGINS).astype(int)
+        quality[1:] += 2 * np.array([text[after - 1 : after] in _STOPS for after in rows[:-1, 4].tolist()], int)
+        quality[1:] += 2 * (np.diff(rows[:, 1]) != 0)
+        for mention in mentions:
+            quality[mention.first + 1 : mention.last + 1] = -1
+        firsts, cuts = sorted(mention.first for mention in mentions), list[tuple[int, int]]()
+        while end:
+            count = bisect_left(firsts, end)
+            start = min(end - 1, max(0, end - room, firsts[count - most - 1] + 1 if count > most else 0))
+            start += int(quality[start : start + (end - start + 1) // 2].clip(max=2).argmax()) if start else 0
+            cuts, end = [(start, end), *cuts], start
+        return cuts
+
+
+def all_spans(tokens: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the first token, the last token and the id of every span that may be copied, in the text's order."""
+    shape, role = tokens["shape"], tokens["role"]
+    firsts, speech = np.flatnonzero(shape & BEGINS), np.cumsum(np.diff(role, prepend=-1) != 0)
+    lasts = np.minimum(firsts[:, None] + np.arange(LONGEST_SPAN), len(shape) - 1)
+    chosen, extra = np.nonzero((shape[lasts] & ENDS > 0) & (speech[lasts] == speech[firsts, None]))
+    first, last = firsts[chosen], firsts[chosen] + extra
+    return first, last, span_ids(tokens["hash_before"][first], tokens["hash_after"][last], tokens["hash_scale"][first])
+
+
+def as_listed(slot: str, value: str, catalogues: Sequence[ValueIndex]) -> str:
+    """Returns a value as the first catalogue that lists it for the slot writes it, or else as it is."""
+    return next(filter(None, (catalogue.spelling(slot, value) for catalogue in catalogues)), value)
+
+
+def _passage(text: str, start: int, end: int) -> str:
+    """Returns a span as it was written, with any bracket that it leaves open."""
+    end += text[end : end + 1] == ")" and text.count("(", start, end) > text.count(")", start, end)
+    return " ".join(text[start:end].split())
