@@ -95,13 +95,18 @@ class Settings:
 
     Attributes:
         own: The flags that the caller set, as they were passed.
-        given: The flags that the recipe or the caller set, each converted to its own type.
+        given: The flags that the recipe or the caller set, each converted to its own type. The caller's `stage_flags`
+            follow the recipe's, unless they are empty.
+        recipe_name: The name of the recipe, if it is one that ships with the package.
     """
 
     def __init__(self, recipe: str | os.PathLike[str] | None = None, **flags: Any) -> None:
         self.own = {name: value for name, value in flags.items() if value is not None}
-        flags = (read_recipe(recipe) if recipe else {}) | self.own
-        self.given = {name: typed_value(_field_of(name), value) for name, value in flags.items()}
+        beneath = read_recipe(recipe) if recipe else {}
+        self.given = {name: typed_value(_field_of(name), value) for name, value in (beneath | self.own).items()}
+        if beneath.get("stage_flags") and self.own.get("stage_flags"):
+            self.given["stage_flags"] = f"{beneath['stage_flags']},{self.given['stage_flags']}"
+        self.recipe_name = packaged_name(_flagfile(recipe)) if recipe else None
         load_plugins(self.given.get("plugins", ""))
 
     def of(self, group: type[Group]) -> Group:
@@ -144,8 +149,7 @@ def recipe_path(name: str) -> Path:
 
 def read_recipe(recipe: str | os.PathLike[str], _within: tuple[Path, ...] = ()) -> dict[str, Any]:
     """Returns the flags of a recipe or a flagfile by name, with the values as they are written there."""
-    path = Path(recipe).expanduser()
-    path = (path if path.is_file() else recipe_path(str(recipe))).resolve()
+    path = _flagfile(recipe)
     if path in _within:
         raise UserError(f"{path} includes itself; remove its --flagfile line")
     flags: dict[str, Any] = {}
@@ -157,6 +161,16 @@ def read_recipe(recipe: str | os.PathLike[str], _within: tuple[Path, ...] = ()) 
             negated = not equals and name not in FLAGS and name.startswith("no")
             flags[name.removeprefix("no") if negated else name] = value if equals else not negated
     return flags
+
+
+def packaged_name(path: Path) -> str | None:
+    """Returns the name of the recipe whose flagfile this is, if there is one."""
+    return next((name for name, own in recipes().items() if own.resolve() == path.expanduser().resolve()), None)
+
+
+def _flagfile(recipe: str | os.PathLike[str]) -> Path:
+    path = Path(recipe).expanduser()
+    return (path if path.is_file() else recipe_path(str(recipe))).resolve()
 
 
 def _field_of(name: str) -> dataclasses.Field[Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from assist_jax.api.corpora import Corpus, Location, load_corpus
-from assist_jax.api.runs import run_config
+from assist_jax.api.runs import opened, run_config
 from assist_jax.auditing import corrected, label_studio
 from assist_jax.auditing.adding import add_review
 from assist_jax.auditing.corpora import Audited, is_prepared
@@ -312,6 +312,7 @@ def _own_audit(settings: Settings, audited: Audited) -> "tuple[list[Suspect], bo
     """Returns the suspects of trackers that are trained for the audit, and whether their scores are calibrated."""
     from assist_jax.auditing.cross_fitting import CrossFit
     from assist_jax.auditing.suspects import cross_fitted_suspects
+    from assist_jax.runs.choices import choose
     from assist_jax.runtime.devices import Devices
 
     if not any(labelled_pairs(audited.dialogues)):
@@ -319,7 +320,9 @@ def _own_audit(settings: Settings, audited: Audited) -> "tuple[list[Suspect], bo
     if "://" in (parent := settings.run.run_dir or "runs"):
         raise UserError("an audit without a clean set keeps its trackers on a disk; name a local --run_dir")
     dialogues = audited.with_other_splits(settings.of(TableOptions))
-    config, epochs = Settings("fast", **settings.given).run, settings.of(AuditOptions).fold_epochs
+    choices = choose({"train": dialogues}, settings.given, Devices().platform)
+    config = settings.run.changed(**{name: own.value for name, own in choices.items() if name not in settings.given})
+    epochs = settings.of(AuditOptions).fold_epochs
     trackers = CrossFit(dialogues, audited.values, config, epochs, Path(parent, "audit").expanduser())
     opinion = _second_opinion(settings, audited, trackers.schema)
     log.info(f"audit: there is no run with a clean set, so it uses trackers of its own, in {trackers.folder}")
@@ -351,13 +354,12 @@ def _trackers(settings: Settings) -> "tuple[list[Model], list[Dialogue]]":
     """Returns the trackers that the flags name, and the clean dialogues that none of them trained on."""
     from assist_jax.auditing.models import audit_models
     from assist_jax.inference.loading import load_model
-    from assist_jax.runs.opening import open_run
     from assist_jax.runtime.devices import keep_compilations
 
     keep_compilations()
     if settings.command.model:
         return [load_model(settings.command.model)], []
-    with open_run(settings.run, exclusive=False) as run:
+    with opened(settings, settings.run, exclusive=False) as run:
         return audit_models(run)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from assist_jax.api.corpora import Location
-from assist_jax.api.runs import prepare_if_named, run_config
+from assist_jax.api.runs import opened, prepare_if_named, run_config
 from assist_jax.runtime.console import log, shows_progress
 from assist_jax.settings import Settings
 from assist_jax.studies.config import STUDIES, StudyConfig
@@ -40,10 +40,9 @@ def run_study(corpus: Any = None, *, recipe: Location | None = None, **flags: An
     if corpus is None:
         prepare_if_named(settings)
     config = run_config(settings, corpus)
-    from assist_jax.runs.opening import open_run
     from assist_jax.studies import catalogue
 
-    with open_run(config) as run:
+    with opened(settings, config, as_published=True) as run:
         findings, record = catalogue.run_study(run, study)
     log.info(
         f"wrote plot.svg and the tables as JSON, Markdown, CSV and LaTeX to {run.shown(run.folder / 'studies' / name)}"

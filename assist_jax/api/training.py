@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from assist_jax.api.corpora import Location
-from assist_jax.api.runs import names_corpus, prepare_if_named, run_config
+from assist_jax.api.runs import named_corpus, opened, prepare_if_named, run_config, with_default_folders
 from assist_jax.reports.run_tables import scores_table
 from assist_jax.runtime.console import shows_progress
 from assist_jax.settings import Settings
@@ -46,6 +46,8 @@ class TrainedRun:
 def fit(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> TrainedRun:
     """Runs every stage of ASSIST that is not done, and scores the models, as `assist-jax pipeline` does.
 
+    The settings that neither a flag nor a recipe gives are chosen from the corpus and the device.
+
     Args:
         corpus: The corpus to train on.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
@@ -55,14 +57,13 @@ def fit(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> 
         >>> run = fit(load_corpus("demo"), recipe="demo", run_dir="runs/mine", alpha=0.5)
         >>> run.scores["primary"]["jga"]
     """
-    settings = Settings(recipe, **flags)
+    settings = with_default_folders(recipe, flags, corpus)
     if corpus is None:
         prepare_if_named(settings)
     config = run_config(settings, corpus)
     from assist_jax.runs.assist import run_assist
-    from assist_jax.runs.opening import open_run
 
-    with open_run(config) as run:
+    with opened(settings, config, whole_run=True) as run:
         return TrainedRun(config.run_dir, config.data, run_assist(run))
 
 
@@ -80,18 +81,20 @@ def plan_stages(corpus: Any = None, *, recipe: Location | None = None, **flags: 
         For each stage: its `tracker`, `encoder`, `epochs` and `learning_rate`; the stage that it `starts_from`; the
         `splits`, `teacher` and `alpha` that it learns from; its `status`; and the `flags` that decide its model.
     """
-    settings = Settings(recipe, **flags)
-    config = run_config(settings, corpus, write=False)
-    from assist_jax.runs.opening import open_run
-    from assist_jax.runs.plan import assist_plan
-    from assist_jax.runs.run import checked_stages
-    from assist_jax.runs.status import describe_plan
+    plan: list[dict[str, Any]] = dry_run(corpus, recipe=recipe, **flags)["plan"]
+    return plan
 
-    if (corpus is not None or names_corpus(settings)) and not (Path(config.data).expanduser() / "schema.json").exists():
-        checked_stages(config)
-        return describe_plan(assist_plan(config), None)
-    with open_run(config, exclusive=False) as run:
-        return describe_plan(run.plan, run)
+
+def dry_run(corpus: Any = None, *, recipe: Location | None = None, **flags: Any) -> dict[str, Any]:
+    """Returns the `plan` of `plan_stages`, with the run's `choices` and the `estimated_minutes` that are left."""
+    settings = with_default_folders(recipe, flags, corpus)
+    config = run_config(settings, corpus, write=False)
+    from assist_jax.runs.status import describe_run, describe_unprepared
+
+    if (read := named_corpus(settings, corpus)) and not (Path(config.data).expanduser() / "schema.json").exists():
+        return describe_unprepared(config, settings, lambda: read().splits)
+    with opened(settings, config, exclusive=False, whole_run=True) as run:
+        return describe_run(run, settings)
 
 
 @shows_progress
@@ -106,11 +109,11 @@ def embed_schema(corpus: Any = None, *, recipe: Location | None = None, **flags:
     Returns:
         The cache's `path`, and its numbers of `slots` and distinct `values`.
     """
-    config = run_config(Settings(recipe, **flags), corpus)
-    from assist_jax.runs.opening import open_run
+    settings = Settings(recipe, **flags)
+    config = run_config(settings, corpus)
     from assist_jax.runs.starting import slot_value_cache
 
-    with open_run(config) as run:
+    with opened(settings, config) as run:
         cache = slot_value_cache(run, run.stages["primary"].settings)
         return {"path": run.shown(run.cache_path), "slots": len(cache.slots), "values": len(cache.values)}
 
@@ -131,9 +134,8 @@ def train_model(corpus: Any = None, *, recipe: Location | None = None, **flags: 
     name = settings.command.stage or settings.required("stage", "aux or --stage=primary")
     config = run_config(settings, corpus)
     from assist_jax.runs.executor import train_stage
-    from assist_jax.runs.opening import open_run
 
-    with open_run(config) as run:
+    with opened(settings, config) as run:
         return {"path": run.shown(run.model_folder(run.stage(name)))} | train_stage(run, run.stage(name))
 
 
@@ -149,11 +151,11 @@ def write_pseudo_labels(corpus: Any = None, *, recipe: Location | None = None, *
     Returns:
         The labels' `path`, and their record, whose `agreement` scores them against the noisy labels.
     """
-    config = run_config(Settings(recipe, **flags), corpus)
+    settings = Settings(recipe, **flags)
+    config = run_config(settings, corpus)
     from assist_jax.runs.labelling import write_labels
-    from assist_jax.runs.opening import open_run
 
-    with open_run(config) as run:
+    with opened(settings, config) as run:
         return {"path": run.shown(run.labels_path(run.stages["aux"]))} | write_labels(run, run.stages["aux"])
 
 
@@ -173,9 +175,8 @@ def evaluate_model(corpus: Any = None, *, recipe: Location | None = None, **flag
     name, config = settings.command.stage or "primary", run_config(settings, corpus)
     from assist_jax.runs import results
     from assist_jax.runs.evaluation import evaluate
-    from assist_jax.runs.opening import open_run
 
-    with open_run(config, exclusive=False) as run:
+    with opened(settings, config, exclusive=False) as run:
         outcome = evaluate(run, run.stage(name), settings.command.split)
         results.record(run, {name: outcome})
     return outcome.report

@@ -15,7 +15,7 @@ from assist_jax.commands.flags import define_flags, given_flags, parse_flags
 from assist_jax.commands.help import STAGE_FLAGS, FlagGroups, help_text, ignored_flags
 from assist_jax.config import HostConfig
 from assist_jax.errors import Preempted, UserError, printable
-from assist_jax.runtime.allocator import keep_freed_memory
+from assist_jax.runtime.allocator import keep_freed_memory, restart_without_thread_cache
 from assist_jax.runtime.console import log, show_messages
 from assist_jax.runtime.termination import ending_on_sigterm, farewell
 from assist_jax.settings import Settings
@@ -33,6 +33,8 @@ def run(
         own_flags: What `--help` shows. The command accepts every other flag too.
         compiles: Whether it runs models as a batch job, which every command for many hosts does.
     """
+    if many_hosts or compiles:
+        restart_without_thread_cache()
     define_flags()
     keep_freed_memory()
     show_messages()

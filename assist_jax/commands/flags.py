@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from absl import flags, logging
 
 from assist_jax.commands.help import describe
-from assist_jax.config import kind_of, number_or_name
+from assist_jax.config import ModelConfig, RunConfig, TrainingConfig, all_settings, kind_of, number_or_name
 from assist_jax.errors import UserError
-from assist_jax.settings import FLAGS, recipe_path
+from assist_jax.settings import FLAGS, packaged_name, read_recipe, recipe_path
 
 
 class _NumberOrName(flags.ArgumentParser):  # type: ignore[type-arg]
@@ -24,6 +25,8 @@ _DEFINERS: dict[Any, Callable[..., Any]] = {
     str: flags.DEFINE_string,
     float | str: partial(flags.DEFINE, _NumberOrName(), serializer=flags.ArgumentSerializer()),
 }
+_recipe: dict[str, set[str]] = {}
+"""The command line's last recipe, if it has one, with those settings of a run that nothing after it replaces."""
 
 
 def define_flags() -> flags.FlagValues:
@@ -38,7 +41,10 @@ def define_flags() -> flags.FlagValues:
 def given_flags() -> dict[str, Any]:
     """Returns the flags that the command line and its flagfiles set, as the API's keyword arguments."""
     parsed = define_flags()
-    return {name: parsed[name].value for name in FLAGS if not parsed[name].using_default_value}
+    given = {name: parsed[name].value for name in FLAGS if not parsed[name].using_default_value}
+    for recipe, own in _recipe.items():
+        given = {name: value for name, value in given.items() if name not in own} | {"recipe": recipe}
+    return given
 
 
 def parse_flags(argv: list[str]) -> list[str]:
@@ -49,6 +55,7 @@ def parse_flags(argv: list[str]) -> list[str]:
         if flag in ("--recipe", "-recipe"):
             word = f"--flagfile={recipe_path(name if equals else next(words, ''))}"
         expanded.append("--profile=profile" if word == "--profile" else word)
+    expanded.sort(key=lambda word: word.startswith("--stage_flags="))  # They add to a recipe's, wherever they stand.
     parsed.set_default("verbosity", logging.WARNING)  # JAX and Orbax are talkative.
     try:
         rest = parsed(expanded)
@@ -59,4 +66,17 @@ def parse_flags(argv: list[str]) -> list[str]:
     if parsed.recipe:
         raise UserError("--recipe cannot stand in a flagfile; include the recipe there with --flagfile=PATH")
     logging.set_verbosity(parsed.verbosity)  # Else absl goes back to INFO when the app starts.
+    _note_recipe(expanded)
     return rest
+
+
+def _note_recipe(words: list[str]) -> None:
+    """Tells a recipe's flags from the user's, since a stored run may have begun under an earlier form of the recipe."""
+    _recipe.clear()
+    for number, word in reversed(list(enumerate(words))):
+        if word.startswith("--flagfile=") and (name := packaged_name(Path(word.partition("=")[2]))):
+            later = {w.lstrip("-").partition("=")[0] for w in flags.FLAGS.read_flags_from_files(words[number + 1 :])}
+            settings = {spec.name for spec in all_settings(RunConfig, ModelConfig, TrainingConfig)}
+            own = (settings & read_recipe(name).keys()) - {"data", "run_dir"}
+            _recipe[name] = {flag for flag in own if not {flag, f"no{flag}"} & later}
+            return

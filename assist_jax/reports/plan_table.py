@@ -10,7 +10,10 @@ _SPLITS = {"train": "noisy labels", "clean": "clean labels"}
 
 
 def plan_table(result: Mapping[str, Any]) -> str:
-    """Returns a row for each stage of `result["plan"]`, and one for each writing of pseudo labels."""
+    """Returns a row for each stage of `result["plan"]`, and one for each writing of pseudo labels.
+
+    The run's choices, if it made any, come before them, and the estimated time after.
+    """
     rows: list[list[Cell]] = []
     for stage in result["plan"]:
         sources = [_SPLITS[split] for split in stage["splits"]]
@@ -20,4 +23,10 @@ def plan_table(result: Mapping[str, Any]) -> str:
         rows.append([stage["stage"], stage["tracker"], start, " + ".join(sources), *schedule, stage["status"]])
         if stage["labels"]:
             rows.append(["label", stage["tracker"], stage["stage"], None, None, None, stage["labels"]])
-    return Table(["stage", "tracker", "starts from", "learns from", "epochs", "rate", "status"], rows).text()
+    blocks = [Table(["stage", "tracker", "starts from", "learns from", "epochs", "rate", "status"], rows).text()]
+    if chosen := {f"--{name}={own['value']}": own["reason"] for name, own in result["choices"].items()}:
+        lines = (f"  {flag:<32}  {reason}" for flag, reason in chosen.items())
+        blocks.insert(0, "\n".join(["Chosen for this corpus and device; a flag replaces its own line:", *lines]))
+    if minutes := result["estimated_minutes"]:
+        blocks.append(f"Estimated time: about {max(1, round(minutes))} minute(s), on two CPU cores or one accelerator.")
+    return "\n\n".join(blocks)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from assist_jax.errors import printable
 from assist_jax.reports.corpus_tables import noise_note
 from assist_jax.reports.score_tables import frames_line
 from assist_jax.reports.table import Cell, Table
@@ -44,6 +45,7 @@ def scores_table(results: Mapping[str, Any]) -> str:
         lines.append("alphas: " + ", ".join(f"{slot} {alpha:.2f}" for slot, alpha in alphas.items()))
     if last["training"].get("validation_trained_on"):
         lines.append("The epoch was chosen on dev, which the model also learned from.")
+    lines += _cautions(last)
     lines += _gain_line(results.get("assist_gain"), "baseline", "the baseline")
     if "finetuned" in reports:
         lines += _gain_line(results.get("gain_over_finetuned"), "noisy, then clean", "fine-tuning")
@@ -52,6 +54,24 @@ def scores_table(results: Mapping[str, Any]) -> str:
     elif _is_finetuned(reports.get("aux", {}).get("trained_with", {})):
         lines += _gain_line(results.get("gain_over_aux"), "auxiliary (noisy, then clean)", "fine-tuning")
     return "\n".join(lines)
+
+
+def _cautions(report: Mapping[str, Any]) -> list[str]:
+    """Says what a model has not learned, what its scores leave out, and where the method did harm."""
+    lines, training = [], report["training"]
+    if slots := report.get("unlearned_slots"):
+        named = ", ".join(f"{printable(slot)} ({share:.0f}%)" for slot, share in slots.items())
+        lines.append(
+            f"Not learned, with under half of their values right: {named}. Check more dialogues that fill them."
+        )
+    if seen := report.get("seen_dialogues"):
+        lines.append(f"{seen} dialogue(s) are not scored, because --init_model has learned them.")
+    if verdict := training.get("weak_teacher"):
+        lines.append(f"The teacher's labels were worse than the noisy ones, and were {verdict}.")
+    if rival := training.get("lost_to"):
+        outcome = "so primary is that model" if training["is_replaced"] else "so the method lost here"
+        lines.append(f"The {rival} stage validated better than the last one, {outcome}.")
+    return lines
 
 
 def _is_finetuned(flags: Mapping[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from assist_jax.runs import results
-from assist_jax.runs.evaluation import closing_split, evaluate
+from assist_jax.runs.evaluation import closing_split, evaluate, unseen_part
 from assist_jax.runs.executor import execute
 from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log
@@ -17,6 +17,7 @@ def run_assist(run: Run) -> dict[str, Any]:
             "the corpus has no clean set, so no auxiliary model corrects its labels, and noisy dialogues are held out; "
             "audit finds the ones to check first"
         )
+    unseen_part(run, run.dialogues(split) if split != "dev" else [], split)  # It may refuse, and should do so now.
     execute(run, plan)
     if split != "test":
         log.warning(

@@ -1,23 +1,28 @@
 """Scores a run's models."""
 
 import time
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from assist_jax.corpus import demo, jsonl
+from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.readers import read_file
 from assist_jax.errors import UserError
 from assist_jax.metrics.bootstrap import Bootstrap
 from assist_jax.metrics.frames import Services, frame_scores
+from assist_jax.metrics.label_errors import differences
 from assist_jax.metrics.scores import breakdowns, compare, measure
 from assist_jax.runs.calibration import calibration_errors
-from assist_jax.runs.plan import Stage, lineage
+from assist_jax.runs.plan import Stage, lineage, with_starts
 from assist_jax.runs.provenance import trained_settings
 from assist_jax.runs.run import Run
 from assist_jax.runs.step_limit import scored_part
 from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest
 from assist_jax.storage.ownership import check_file
+from assist_jax.trackers.learned import Learned, text_digest
 from assist_jax.trackers.model import Model, read_settings
 
 
@@ -56,7 +61,8 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
             )
     else:
         gold = run.data.split(split)
-    gold = scored_part(gold, settings["origin"].get("max_steps"))
+    unseen = unseen_part(run, gold, split) if split in ("test", "heldout") else gold
+    seen, gold = len(gold) - len(unseen), scored_part(unseen, settings["origin"].get("max_steps"))
     model, path = Model.load(run.model_folder(stage)), predictions_path(run, stage, split)
     made_from = {
         "model_id": settings["id"],
@@ -66,6 +72,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
     if (
         earlier
         and made_from.items() <= earlier.items()
+        and earlier.get("seen_dialogues", 0) == seen
         and path.exists()
         and file_digest(path) == earlier["predictions"]
     ):
@@ -83,13 +90,15 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
         run.write(lambda: jsonl.write(path, predicted))
     comparison = compare(gold, predicted, model.schema.slots)
     scores = measure(comparison, len(model.schema.slots), run.config.fga_lambda)
-    bootstrap = Bootstrap(scores)
+    bootstrap, is_untaught = Bootstrap(scores), settings["training"].get("weak_teacher") == "left out"
     report = {
         **scores.summary(),
         "intervals": bootstrap.intervals(),
         "calibration_error": errors,
         **made_from,
-        "alpha": None if stage.alpha is None else settings["origin"].get("alpha", 0.0),
+        "seen_dialogues": seen,
+        "unlearned_slots": unlearned_slots(gold, predicted, model.schema.slots),
+        "alpha": None if stage.alpha is None else 0.0 if is_untaught else settings["origin"].get("alpha", 0.0),
         "max_steps": settings["origin"].get("max_steps"),
         "alphas": settings["training"].get("alphas"),
         "fga_lambda": run.config.fga_lambda,
@@ -108,6 +117,28 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
     }
     frames = frame_scores(comparison.gold, comparison.predicted, Services.of(run.data.schema))
     return Outcome(bootstrap, report | ({"frames": frames} if frames else {}))
+
+
+def unseen_part(run: Run, dialogues: list[Dialogue], split: str) -> list[Dialogue]:
+    """Returns the dialogues that no `--init_model` of the run has learned. All its models are scored on the same."""
+    starts = {stage.settings.init_model for stage in with_starts(list(run.stages.values()))} - {""}
+    records = [Learned.load(Path(start).expanduser()).passed_on() for start in starts]
+    records += [Learned.load(run.folder / name) for name in run.stages]
+    seen = frozenset[str]().union(*(record.inherited for record in records))
+    unseen = [dialogue for dialogue in dialogues if text_digest(dialogue) not in seen] if seen else dialogues
+    if dialogues and not unseen:
+        raise UserError(f"--init_model has learned every dialogue of {split}; give a --test that it has never seen")
+    return unseen
+
+
+def unlearned_slots(gold: list[Dialogue], predicted: list[Dialogue], slots: Sequence[str]) -> dict[str, float]:
+    """Returns each slot whose values are right less than half of the time, with the percentage that are."""
+    _, missed, mistaken = differences(gold, predicted, slots).sum(axis=1)
+    filled = Counter(slot for dialogue in gold for state in dialogue.states for slot in state)
+    shares = {
+        slot: 1 - wrong / filled[slot] for slot, wrong in zip(slots, missed + mistaken, strict=True) if filled[slot]
+    }
+    return {slot: round(100 * float(share), 1) for slot, share in shares.items() if share < 0.5}
 
 
 def _seconds_in_all(run: Run, stage: Stage) -> float:

@@ -1,5 +1,6 @@
 """Runs any plan. Each stage does nothing if its result is up to date, and goes on where it was if it was stopped."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from assist_jax.runs.plan import Plan, Stage, with_starts
 from assist_jax.runs.provenance import Provenance, outdated, stage_provenance
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
+from assist_jax.runs.safeguards import better_stage
+from assist_jax.runs.settling import record_choices
 from assist_jax.runs.starting import starting_model
 from assist_jax.runs.training_data import check_training_data, training_data
 from assist_jax.runs.validation import Validation
@@ -73,6 +76,8 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         saved=run.upload,
         max_steps=settings.max_steps,
     )
+    if not settings.model.earlier:
+        run.write(lambda: record_choices(run.folder, run.choices))
     if not job.checkpoint.exists():
         run.write(lambda: list(map(remove, job.logs.glob(_OUR_LOGS))))
     trained, summary = fit(model, material.data, job, run.devices)
@@ -82,6 +87,14 @@ def train_stage(run: Run, stage: Stage) -> Summary:
     if stage.refines:
         trained, summary = _after_finish(model, before, trained, summary)
     encoder = {"encoder": settings.encoder, "encoder_revision": run.encoder_of(settings).revision}
+    if stage.name == "primary" and (better := better_stage(run, stage, summary)):
+        rival, stored = better
+        summary |= {"lost_to": rival.name, "is_replaced": settings.safeguards}
+        log.warning(f"primary: {rival.name} validated better" + ", so that model takes its place" * settings.safeguards)
+        if settings.safeguards:
+            trained, encoder = Model.load(run.model_folder(rival)), {key: stored[key] for key in encoder}
+            validate, summary = Validation(run, stage, trained), summary | _validation_of(stored["training"])
+    trained = replace(trained, learned=trained.learned.with_own(d for s in stage.splits for d in run.dialogues(s)))
     record = {"id": digest(provenance), "id_version": ID_VERSION, **encoder, "origin": provenance, "training": summary}
     trained, card = validate.conclude(trained, record)
     run.write(lambda: trained.save(run.model_folder(stage), record, card))
@@ -125,7 +138,11 @@ def _after_finish(start: Model, before: Summary, finished: Model, after: Summary
     if max(after["validation_scores"]) <= max(before["validation_scores"]):
         log.info("finish: no epoch did better than the model before it, which is kept")
         return start, summary
-    return finished, summary | {key: value for key, value in after.items() if key.startswith(("validation", "best_"))}
+    return finished, summary | _validation_of(after)
+
+
+def _validation_of(summary: Summary) -> Summary:
+    return {key: value for key, value in summary.items() if key.startswith(("validation", "best_"))}
 
 
 def _warn_of_inputs(examples: Examples, model: Model, encoder: str) -> None:

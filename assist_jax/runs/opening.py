@@ -8,9 +8,11 @@ from pathlib import Path
 import filelock
 
 from assist_jax.config import RunConfig
+from assist_jax.corpus.prepared import Prepared
 from assist_jax.errors import UserError
 from assist_jax.runs.added_flags import as_begun
 from assist_jax.runs.run import Run
+from assist_jax.runs.settling import Asked, settle
 from assist_jax.runtime.devices import keep_compilations
 from assist_jax.runtime.hosts import gather, is_leader, lead
 from assist_jax.storage import clear_drafts
@@ -18,17 +20,18 @@ from assist_jax.storage.buckets import Bucket, in_use, is_url
 
 
 @contextmanager
-def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
+def open_run(config: RunConfig, exclusive: bool = True, asked: Asked | None = None) -> Iterator[Run]:
     """Opens the run that `config` describes.
 
     Args:
         config: The run's settings.
         exclusive: Whether to lock the folder, so that a second process which would train in it is refused.
+        asked: The call whose flags gave `config`. With it, the settings that they leave open are chosen.
     """
     keep_compilations()
     with ExitStack() as held:
         if not is_url(config.run_dir):
-            run = Run(config)
+            run = _settled(config, asked, None)
             if run.folder.exists() and not run.folder.is_dir():
                 raise UserError(f"--run_dir={run.folder} is a file; name a folder")
             if exclusive:
@@ -38,16 +41,27 @@ def open_run(config: RunConfig, exclusive: bool = True) -> Iterator[Run]:
             yield as_begun(run)
             return
         bucket = Bucket(config.run_dir, Path(held.enter_context(tempfile.TemporaryDirectory(prefix="assist-jax-"))))
-        run = Run(config, bucket=bucket)
         if exclusive:
             lead(lambda: held.enter_context(bucket.lease()))
         bucket.pull()
         try:
-            yield as_begun(run)
+            yield as_begun(_settled(config, asked, bucket))
         except UserError as error:
             raise UserError(str(error).replace(str(bucket.local), bucket.url)) from error
         if is_leader():
             bucket.push()
+
+
+def _settled(config: RunConfig, asked: Asked | None, bucket: Bucket | None) -> Run:
+    if asked is None or not (config.data and config.run_dir):
+        return Run(config, bucket=bucket)
+    data, folder = (
+        Prepared(Path(config.data).expanduser()),
+        bucket.local if bucket else Path(config.run_dir).expanduser(),
+    )
+    names = [name for name in ("train", "dev", "noisy_dev") if data.has(name)]
+    config, choices = settle(config, asked, folder, lambda: {name: data.split(name) for name in names})
+    return Run(config, bucket=bucket, data=data, choices=choices)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ _SHORT_NAMES = ("epochs", "learning_rate")
 _WHOLE_RUN = {
     *("data", "run_dir", "candidates", "heldout_share", "clean_dialogues", "clean_without", "overwrite", "baseline"),
     *("aux_model", "primary_model", "stage_flags", "aux_flags", "aux_batch_size", "aux_head_rate_scale", "added_flags"),
-    *("max_steps", "finetuned", "pseudo_labels", "rounds"),
+    *("max_steps", "finetuned", "pseudo_labels", "rounds", "safeguards"),
 }
 
 

@@ -183,7 +183,7 @@ def _auxiliary(config: RunConfig, baseline: Stage) -> Stage:
 def _primary(config: RunConfig, teacher: Stage) -> Stage:
     tracker = config.primary_model
     settings = stage_settings(config, "primary", tracker, "primary")
-    flags = {"primary_model": tracker, "alpha": settings.alpha} | set_flags(settings, "train_on_clean")
+    flags = {"primary_model": tracker, "alpha": settings.alpha} | set_flags(settings, "train_on_clean", "safeguards")
     links: dict[str, Any] = {"alpha": settings.alpha}
     if settings.alpha and config.aux_model == NO_TRACKER and not settings.pseudo_labels:
         raise UserError(f"--aux_model={NO_TRACKER} writes no pseudo labels; pass --alpha=0, or --pseudo_labels=FILE")

@@ -103,6 +103,7 @@ def trained_settings(run: Run, stage: Stage) -> dict[str, Any]:
         name: value
         for name, value in {**stage.flags, "encoder": stage.settings.encoder}.items()
         if getattr(stage.settings, name, value) is not None and value != DEFAULTS.get(name)
+        if name != "tracker_version" and not (name in run.choices and run.choices[name].value == value)
     }
     if changed := differences(settings["origin"] | {"encoder": settings["encoder"]}, asked):
         log.warning(f"{folder} is used as it was trained, with {some(changed)}")

@@ -14,6 +14,7 @@ from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.loading import Encoder, load_encoder
 from assist_jax.errors import UserError
+from assist_jax.runs.choices import Choice
 from assist_jax.runs.overrides import overrides
 from assist_jax.runs.plan import Plan, Stage, assist_plan, assist_stages, finetuned_baseline, without_clean_set
 from assist_jax.runs.step_limit import trained_part
@@ -31,6 +32,8 @@ class Run:
         config: The run's settings.
         devices: The devices to compute on. By default, all that JAX finds.
         bucket: The remote folder that the run is kept in, if it is not on a disk.
+        data: The prepared folder, if it is open already.
+        choices: What the run chose for itself, which is stored with its first stage.
 
     Attributes:
         stages: The stages that `--stage` can name.
@@ -38,12 +41,19 @@ class Run:
         folder: The run folder, or the local copy of the bucket's.
     """
 
-    def __init__(self, config: RunConfig, devices: Devices | None = None, bucket: Bucket | None = None) -> None:
+    def __init__(
+        self,
+        config: RunConfig,
+        devices: Devices | None = None,
+        bucket: Bucket | None = None,
+        data: Prepared | None = None,
+        choices: dict[str, Choice] | None = None,
+    ) -> None:
         for flag in ("data", "run_dir"):
             if not getattr(config, flag):
                 raise UserError(f"--{flag} is missing; pass --{flag}=DIR, or a recipe such as --recipe=demo")
         checked_stages(config)
-        self.data = Prepared(Path(config.data).expanduser())
+        self.data, self.choices = data or Prepared(Path(config.data).expanduser()), choices or {}
         if not self.data.has("dev"):
             config = without_clean_set(config, len(self.data.split("train")))
         self.config, self.stages = config, checked_stages(config)

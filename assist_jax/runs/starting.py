@@ -63,7 +63,8 @@ def starting_model(run: Run, stage: Stage) -> Model:
             "it; pass its flags, or --primary_init=encoder"
         )
     # An earlier corrector has the weights of its tracker, and some more.
-    return replace(wanted, params={name: model.params.get(name, new) for name, new in wanted.params.items()})
+    params = {name: model.params.get(name, new) for name, new in wanted.params.items()}
+    return replace(wanted, params=params, learned=model.learned)
 
 
 def _schema(run: Run, stage: Stage) -> Schema:
@@ -105,4 +106,6 @@ def _continued(run: Run, stage: Stage) -> Model:
         raise UserError(
             f"{flag} is a {model.architecture.kind} tracker with {some(other) or 'other weights'}; pass its flags"
         )
-    return replace(wanted, params=params)
+    if not model.learned.own:
+        log.warning(f"{flag} does not record what it learned; if it saw any test dialogue, the scores will flatter")
+    return replace(wanted, params=params, learned=model.learned.passed_on())

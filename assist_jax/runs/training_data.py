@@ -16,6 +16,7 @@ from assist_jax.runs.plan import Stage
 from assist_jax.runs.provenance import outside_file, trained_settings
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
+from assist_jax.runs.safeguards import is_weak_teacher
 from assist_jax.runs.unchecked import shown_clean
 from assist_jax.runtime.console import log
 from assist_jax.scoring.outside_labels import read_outside_labels
@@ -39,6 +40,8 @@ class TrainingData:
     data: TrainingSet
     meta: Meta | None = None
     estimate: Estimate | None = None
+    weak_teacher: str | None = None
+    """What became of a teacher that is worse than the noisy labels: `left out`, or `mixed in`."""
 
     def account(self, learned: Sequence[Sequence[float]] | None, slots: Sequence[str]) -> dict[str, Any]:
         """Returns the alphas that were used, for the results.
@@ -47,13 +50,14 @@ class TrainingData:
             learned: The mean weights that a meta scheme gave, with shape [labels, slots], if there was one.
             slots: The slots' names.
         """
+        verdict = {"weak_teacher": self.weak_teacher} if self.weak_teacher else {}
         if learned is not None:
             noisy, pseudo = (dict(zip(slots, weights, strict=True)) for weights in learned)
-            return {"alphas": pseudo, "noisy_weights": noisy}
+            return {"alphas": pseudo, "noisy_weights": noisy} | verdict
         if self.estimate is None:
-            return {}
+            return verdict
         alphas, *errors = (dict(zip(slots, values.round(4).tolist(), strict=True)) for values in self.estimate)
-        return {"alphas": alphas, "alpha_estimate": dict(zip(Estimate._fields[1:], errors, strict=True))}
+        return {"alphas": alphas, "alpha_estimate": dict(zip(Estimate._fields[1:], errors, strict=True))} | verdict
 
 
 def check_training_data(run: Run, stage: Stage) -> None:
@@ -72,26 +76,40 @@ def check_training_data(run: Run, stage: Stage) -> None:
 
 def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
     """Returns what a stage learns from, as examples for `model`."""
-    material, invent = _labelled(run, stage, model), model.architecture.spec.invent
+    invent, pseudo, verdict = model.architecture.spec.invent, list[Dialogue](), None
+    if stage.outside_labels:
+        pseudo = read_outside_labels(outside_file(stage), run.dialogues("train"), run.schema, takes_any=bool(invent))
+    if stage.teacher:
+        pseudo = PseudoLabels(run, stage.teacher).load(bool(invent))
+        verdict = _verdict(run, stage, stage.teacher, pseudo)
+    material = replace(_labelled(run, stage, model, [] if verdict == "left out" else pseudo), weak_teacher=verdict)
     if not (invent and (share := _swap_share(model, stage.settings.training))):
         return material
     return replace(material, data=replace(material.data, examples=invent(model, material.data.examples, share)))
 
 
-def _labelled(run: Run, stage: Stage, model: Model) -> TrainingData:
+def _verdict(run: Run, stage: Stage, teacher: Stage, pseudo: list[Dialogue]) -> str | None:
+    """Returns what becomes of a teacher that is worse than the noisy labels. Labels that the user edited are trusted."""
+    record = PseudoLabels(run, teacher).record()
+    if not (record and not record["edited"] and run.model_folder(teacher).exists() and run.config.heldout_share):
+        return None
+    if run.config.max_steps or not is_weak_teacher(run, teacher, *heldout_predictions(run, teacher), pseudo):
+        return None
+    verdict = "left out" if stage.settings.safeguards else "mixed in"
+    log.warning(f"{stage.family}: the teacher's labels are worse than the noisy ones, and are {verdict}")
+    return verdict
+
+
+def _labelled(run: Run, stage: Stage, model: Model, pseudo: list[Dialogue]) -> TrainingData:
     settings, inputs = stage.settings, model.inputs
     dialogues = [dialogue for split in stage.splits for dialogue in run.dialogues(split)]
     tokens = [turns for split in stage.splits for turns in run.tokens(inputs, split)]
     if TRACKERS[stage.tracker].show_labels:
         return _corrector_data(run, model, dialogues, tokens)
-    takes_any = bool(model.architecture.spec.invent)
-    pseudo = PseudoLabels(run, stage.teacher).load(takes_any) if stage.teacher else []
-    if stage.outside_labels:
-        pseudo = read_outside_labels(outside_file(stage), run.dialogues("train"), run.schema, takes_any=takes_any)
     both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
     _swap_values(model, settings.training, dialogues, both, tokens)
     whole_run = _whole_run(run, model)
-    if not (stage.mixes_labels and stage.alpha):
+    if not (pseudo and stage.alpha):
         return TrainingData(training_set(inputs, dialogues, tokens, whole_run=whole_run))
 
     rng = random.Random(settings.training.seed)

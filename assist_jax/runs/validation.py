@@ -1,9 +1,11 @@
 """A stage's validation, which chooses its epoch, and then calibrates the chosen model and gives it its card."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from assist_jax.config import SOFT_JTA
 from assist_jax.corpus.dialogue import Dialogue, count_turns
 from assist_jax.encoders.loading import Params
 from assist_jax.metrics.scores import score
@@ -14,6 +16,7 @@ from assist_jax.runs.run import Run
 from assist_jax.runs.step_limit import scored_part
 from assist_jax.runs.unchecked import shown_clean
 from assist_jax.trackers.model import Model
+from assist_jax.trackers.predictor import Reading
 from assist_jax.trackers.value_confidence import Calibration
 
 
@@ -26,11 +29,15 @@ class Validation:
         self._tokens = run.tokens(model.inputs, stage.validation)[: len(self._gold)]
         if stage.validation != "train":
             self._tokens = shown_clean(run, model, self._gold, self._tokens)
-        self._predictor = model.predictor(run.devices, training.precision, training.attention)
+        self._is_soft = training.select_metric == SOFT_JTA
+        self._predictor = model.predictor(run.devices, training.precision, training.attention, self._is_soft)
         self._best: tuple[float, Params | None, list[Dialogue]] = (-math.inf, None, [])
 
     def __call__(self, params: Params) -> float:
         """Returns the score that chooses the epoch."""
+        if self._is_soft:
+            self._predictor.set_params(params)
+            return soft_jta(self._gold, self._predictor.read_guided(self._tokens, [d.states for d in self._gold]))
         predicted = self._rollout(params)
         found = self._scores(predicted)[self._stage.settings.training.select_metric] or 0.0
         if found > self._best[0]:
@@ -48,7 +55,7 @@ class Validation:
         """
         stage, run = self._stage, self._run
         predicted = self._best[2] if model.params is self._best[1] else self._rollout(model.params)
-        learned_from = _learned_from(stage)
+        learned_from = learned_splits(stage)
         unseen = stage.validation == "heldout" or (stage.validation == "dev" and "clean" not in learned_from)
         calibration = (
             calibrate(self._gold, predicted, model.schema.slots) if unseen and run.data.has("dev") else Calibration()
@@ -56,7 +63,7 @@ class Validation:
         splits = {split: run.dialogues(split) for split in learned_from} | {stage.validation: self._gold}
         card = model_card(
             record,
-            tracker=stage.tracker,
+            tracker=model.architecture.kind,
             window=model.architecture.config.max_length,
             open_vocabulary=model.architecture.open_vocabulary,
             schema=model.schema,
@@ -75,7 +82,25 @@ class Validation:
         return score(self._gold, predicted, self._run.schema.slots, self._stage.settings.fga_lambda).summary()
 
 
-def _learned_from(stage: Stage) -> list[str]:
+def soft_jta(gold: Sequence[Dialogue], readings: Sequence[Sequence[Reading]]) -> float:
+    """Returns the mean probability of a turn's true state in percent, from readings that were told the state before.
+
+    Unlike a count of right turns it moves with every turn, and one early mistake does not decide a whole dialogue.
+    """
+    chances = []
+    for dialogue, own in zip(gold, readings, strict=True):
+        for turn, state, reading in zip(dialogue.turns, dialogue.states, own, strict=True):
+            chance = 1.0
+            for slot in sorted({*state, *reading.rankings}):
+                right = {value.casefold() for value in (state.get(slot, ""), *(turn.alternatives or {}).get(slot, ()))}
+                chance *= sum(
+                    share for value, share in reading.rankings.get(slot, ()) if (value or "").casefold() in right
+                )
+            chances.append(chance)
+    return round(100 * sum(chances) / max(1, len(chances)), 4)
+
+
+def learned_splits(stage: Stage) -> list[str]:
     """Returns the splits whose labels have a part in a stage's weights, by way of the stage that it starts from too."""
     own = [*stage.splits, *["clean"] * stage.learns_from_clean]
-    return list(dict.fromkeys([*(_learned_from(stage.start) if stage.start else ()), *own]))
+    return list(dict.fromkeys([*(learned_splits(stage.start) if stage.start else ()), *own]))

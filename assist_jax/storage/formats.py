@@ -20,7 +20,7 @@ FORMAT_VERSIONS = {
     "study": 1,
     "dialogue": 1,
     "decisions": 3,
-    "export": 1,
+    "export": 2,
     "choices": 1,
     "learned": 1,
 }

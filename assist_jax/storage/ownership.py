@@ -31,7 +31,7 @@ _BEGINNINGS = {
 _OURS = re.compile("|".join(_BEGINNINGS.values()))
 _NEVER_READ = (".html", ".md", ".tex", ".csv")
 """What we write under these endings is no corpus, so lying in a folder that is read does not make it an input."""
-_MODEL_FILES = ("settings.json", "schema.json", "tokenizer.json", "cache.safetensors")
+_MODEL_FILES = ("settings.json", "schema.json", "tokenizer.json", "cache.safetensors", "learned.json")
 MODEL_CARD = "MODEL_CARD.md"
 _PREPARED_FILES = ("train.jsonl", "dev.jsonl", "test.jsonl")
 

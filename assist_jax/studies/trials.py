@@ -28,7 +28,7 @@ class Trial(Run):
     """A run that stores each model in RUN_DIR/studies/shared, under its id. RUN_DIR's own are used where they fit."""
 
     def __init__(self, run: Run) -> None:
-        super().__init__(run.config, run.devices, run.bucket)
+        super().__init__(run.config, run.devices, run.bucket, run.data)
         self._home, self.folder = run, run.folder / "studies" / "shared"
         self.cache_path = self.folder / "cache.safetensors"
 

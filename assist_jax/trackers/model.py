@@ -27,6 +27,7 @@ from assist_jax.storage.arrays import load_arrays, save_arrays
 from assist_jax.storage.formats import require_model_folder
 from assist_jax.storage.ownership import MODEL_CARD, check_model_folder, copy_files
 from assist_jax.trackers.interface import Inputs, TrackerSpec
+from assist_jax.trackers.learned import Learned
 from assist_jax.trackers.predictor import Predictor
 from assist_jax.trackers.registry import TRACKERS, spec_of
 from assist_jax.trackers.value_confidence import Calibration
@@ -104,6 +105,7 @@ class Model:
     schema: Schema
     cache: Cache
     calibration: Calibration = dataclasses.field(default_factory=Calibration)
+    learned: Learned = dataclasses.field(default_factory=Learned)
 
     @classmethod
     def fresh(
@@ -174,6 +176,7 @@ class Model:
             write_json(draft / "settings.json", "model", settings)
             self.schema.save(draft / "schema.json")
             self.cache.save(draft / "cache.safetensors")
+            self.learned.save(draft)
             (draft / "tokenizer.json").write_text(self.tokenizer.to_json(), encoding="utf-8")
             copy_files(added, folder, draft)
 
@@ -200,7 +203,7 @@ class Model:
         params = load_arrays(folder / "checkpoint", settings["checkpoint_files"], architecture.weight_shapes(), _ADVICE)
         if max_steps := settings["origin"].get("max_steps"):
             log.warning(f"{folder} is a trial of --max_steps={max_steps}, and not the recipe's full model")
-        return cls(architecture, params, tokenizer, schema, cache, calibration)
+        return cls(architecture, params, tokenizer, schema, cache, calibration, Learned.load(folder))
 
 
 def is_earlier(settings: dict[str, Any]) -> bool:

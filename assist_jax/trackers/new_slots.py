@@ -37,7 +37,7 @@ def with_slots(model: Model, described: Described) -> Model:
 
 
 def frozen_encoder(model: Model) -> Encoder:
-    """Returns the pretrained encoder that a copying tracker keeps."""
+    """Returns the pretrained encoder that a read-once tracker keeps."""
     return Encoder(model.architecture.shape, model.cache.encoder_params(model.params["encoder"]), model.tokenizer)
 
 

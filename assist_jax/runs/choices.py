@@ -1,0 +1,131 @@
+"""The settings that a run of the read-once tracker chooses for itself, from the corpus and the device.
+
+One rule serves every corpus. docs/method.md says how it was found. A flag replaces only the choice of its own name.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from assist_jax.config import META_SCHEMES, NO_TRACKER, READ_ONCE, SOFT_JTA
+from assist_jax.corpus.dialogue import Dialogue, count_turns
+from assist_jax.encoders.loading import load_encoder
+
+_TINY, _BASE = "google/bert_uncased_L-2_H-128_A-2", "bert-base-uncased"
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_MULTILINGUAL_BASE = "FacebookAI/xlm-roberta-base"
+_SIZES = {_BASE: (12, 768), _MULTILINGUAL: (12, 384), _MULTILINGUAL_BASE: (12, 768)}
+_ENGLISH = {"the", "and", "you", "your", "for", "with", "that", "what", "would", "have", "please", "there", "it", "is"}
+_ENGLISH_SHARE = 0.5
+"""A corpus is English if this share of its dialogues have two different words of `_ENGLISH`."""
+_SMALL_STEPS, _SMALL_TURNS, _MOST_EPOCHS = 700, 3000, 30
+"""A stage on the noisy set takes this many steps at this many turns. More turns get more, by the square root."""
+_LARGE_TURNS = 20_000
+
+Splits = Mapping[str, Sequence[Dialogue]]
+
+
+class Choice(NamedTuple):
+    """The value that was chosen for a flag, and why."""
+
+    value: Any
+    reason: str
+
+
+def takes_choices(given: Mapping[str, Any]) -> bool:
+    """Tells whether a run with these flags chooses its settings. One that names another tracker has the paper's."""
+    return all(given.get(flag, "read_once") in (*READ_ONCE, NO_TRACKER) for flag in ("aux_model", "primary_model"))
+
+
+def choose(splits: Splits, given: Mapping[str, Any], platform: str) -> dict[str, Choice]:
+    """Returns a choice for each flag that has one, even where `given` will replace it.
+
+    Args:
+        splits: The corpus: `train`, and `dev` and `noisy_dev` if it has them.
+        given: The flags that are set. The rates must suit their encoder, and the stages their teacher.
+        platform: The kind of device, as JAX names it.
+    """
+    turns, clean = count_turns(splits["train"]), len(splits.get("dev", ()))
+    encoder = _encoder(splits["train"], platform)
+    is_large = platform != "cpu" and turns >= _LARGE_TURNS
+    batch = Choice(256, "it fills an accelerator") if is_large else Choice(32, "small steps learn most from each turn")
+    epochs = min(_MOST_EPOCHS, max(2, round(_SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * 32 / turns)))
+    epochs *= 2 if is_large else 1
+    on_noisy = Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
+    on_clean = "a few passes set the labels' style, and more would overfit"
+    return {
+        "primary_model": Choice("read_once", "it copies, takes catalogues, and is the quickest"),
+        "encoder": encoder,
+        "max_length": Choice(96, "a longer turn is read in pieces"),
+        "value_vectors": Choice("whitened", "it keeps the values of a frozen encoder apart"),
+        "batch_size": batch,
+        "attention_dropout": Choice(0.0, "the quick attention kernels have none"),
+        "aux_init": Choice("baseline", "the teacher learns the noisy set before the clean one"),
+        "baseline_epochs": on_noisy,
+        "aux_epochs": Choice(4, on_clean),
+        "primary_init": Choice("aux", "the student goes on from its teacher"),
+        "primary_epochs": on_noisy,
+        "train_on_clean": Choice(True, "the checked dialogues have the best labels"),
+        "finish_epochs": Choice(3, on_clean),
+        **_teaching(splits, given),
+        **_rates(given.get("encoder", encoder.value), given),
+        **({"heldout_share": _heldout(clean)} if clean else {}),
+        "select_metric": Choice(SOFT_JTA, "it tells epochs apart on a few dialogues"),
+        "patience": Choice(_MOST_EPOCHS, "the last epochs, at the lowest rates, are usually the best"),
+        "safeguards": Choice(True, "a teacher or a stage that does harm is left out"),
+    }
+
+
+def encoder_size(name: str, revision: str = "") -> tuple[int, int]:
+    """Returns an encoder's number of layers and its width. It is loaded only if its name does not tell them."""
+    whole, layers = (cut[1], int(cut[2])) if (cut := re.fullmatch(r"(.+):L-(\d+)", name)) else (name, None)
+    if named := re.search(r"L-(\d+)_H-([1-9]\d*)_A-\d+$", whole):
+        return layers or int(named[1]), int(named[2])
+    if whole in _SIZES:
+        return layers or _SIZES[whole][0], _SIZES[whole][1]
+    shape = load_encoder(name, revision=revision).shape
+    return shape.num_hidden_layers, shape.hidden_size
+
+
+def _encoder(dialogues: Sequence[Dialogue], platform: str) -> Choice:
+    sample = dialogues[:: max(1, len(dialogues) // 200)]
+    texts = (" ".join(f"{turn.system} {turn.user}" for turn in dialogue.turns).lower() for dialogue in sample)
+    is_english = sum(len(_ENGLISH.intersection(re.findall(r"\w+", text))) >= 2 for text in texts)
+    language = "English" if is_english >= _ENGLISH_SHARE * len(sample) else "not English"
+    on_cpu, on_accelerator = (_TINY, _BASE) if language == "English" else (f"{_MULTILINGUAL}:L-2", _MULTILINGUAL_BASE)
+    name, device = (on_cpu, "a CPU") if platform == "cpu" else (on_accelerator, "an accelerator")
+    return Choice(name, f"the text is {language}, and the device is {device}")
+
+
+def _teaching(splits: Splits, given: Mapping[str, Any]) -> dict[str, Choice]:
+    teacher = Choice("read_once", "no labels from before the check are given, which a corrector would learn from")
+    if splits.get("noisy_dev"):
+        teacher = Choice("corrector", "the clean dialogues also have their labels from before the check")
+    alpha = Choice(0.7, "a teacher that has seen both sets errs less than the noisy labels")
+    if given.get("aux_model") == NO_TRACKER and not given.get("pseudo_labels"):
+        alpha = Choice(0.0, "there is no teacher")
+    return {
+        "aux_model": teacher,
+        "alpha": alpha,
+        "pseudo_state_share": Choice(0.7, "the earlier states come from each kind of label as often as it counts"),
+    }
+
+
+def _rates(encoder: str, given: Mapping[str, Any]) -> dict[str, Choice]:
+    width = encoder_size(encoder, given.get("encoder_revision", ""))[1]
+    optimiser = Choice("muon", "it needs fewer steps than AdamW")
+    if given.get("alpha") in META_SCHEMES:
+        optimiser = Choice("adamw", "a meta_* alpha looks ahead through its step")
+    rate, reason = min(2e-3, 7e-4 * 128 / width), f"for an encoder of width {width}"
+    shares = {"baseline": 1.0, "aux": 3 / 7, "primary": 1.0, "finish": 2 / 7}
+    return {
+        "optimiser": optimiser,
+        **{f"{stage}_learning_rate": Choice(float(f"{share * rate:.2g}"), reason) for stage, share in shares.items()},
+        "head_rate_scale": Choice(3.0 if width <= 128 else 6.0, reason),
+    }
+
+
+def _heldout(clean: int) -> Choice:
+    count = min(100, max(clean // 10, min(10, clean // 5), 1))
+    return Choice(round(min(0.5, count / clean), 6), f"{count} of {clean} clean dialogues choose the epochs")
