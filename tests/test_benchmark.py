@@ -1,17 +1,33 @@
 """The benchmark compares like with like. No test here depends on a speed."""
 
 import json
+import random
+from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
-from support import invoke
+import torch
+from flax import nnx
+from support import assert_close, invoke, labelled, random_model
 
 from assist_jax import UserError
-from assist_jax.config import BenchmarkConfig, RunConfig
-from assist_jax.timing import harness
+from assist_jax.config import BenchmarkConfig, RunConfig, TrainingConfig
+from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.corpus.schema import About
+from assist_jax.nn.dropout import NO_DROPOUT
+from assist_jax.runtime.devices import Devices
+from assist_jax.timing import harness, torch_twin
+from assist_jax.timing.generated import plain_words
+from assist_jax.timing.torch_entries import tensors
+from assist_jax.timing.torch_muon import Muon
+from assist_jax.timing.torch_read_once import TorchReadOnce
 from assist_jax.timing.torch_sides import ReferenceStyle, Tuned
-from assist_jax.timing.workload import Work, build_workload
+from assist_jax.timing.workload import Work, build_workload, workload_of
+from assist_jax.trackers.predictor import History
 from assist_jax.training.batches import Batches
+from assist_jax.training.muon import muon_direction
+from assist_jax.training.step import mixed_loss
 
 ENCODER = "scratch:L-1_H-16_A-2"
 
@@ -76,6 +92,96 @@ def test_read_once_is_timed_beside_its_twin_and_beside_aux_dst_with_the_whole_hi
     runs = {"ours": [(Work(3000, 3000), 1.0)], "aux_dst": [(Work(3000, 3000), 2.0)]}
     workloads = {name: {"mean_tokens": n, "forward_flops_a_token": 1} for name, n in (("ours", 30), ("aux_dst", 150))}
     assert harness._summary(runs, {"details": {name: {} for name in runs}}, workloads, 1)["speedup_vs_aux_dst"] == 10
+
+
+def spoken_dialogues(services):
+    """Dialogues that mostly spell their labels, some in long turns. The first outgrows a row. One slot is wide."""
+    rng, words, dialogues = random.Random(0), [*plain_words()[:150], *["none"] * 8], []
+    for number in range(14):
+        own, state, turns = rng.sample(range(services), 2), {}, []
+        for _ in range(rng.randint(2, 7) if number else 60):
+            service, slot = rng.choice(own), rng.choice(["area", "name", "name"])
+            value = " ".join(rng.sample(words[:30], 2)) if slot == "name" else rng.choice(words[:4])
+            system, user = (" ".join(rng.choices(words, k=rng.choice([1, 3, 5, 30]))) for _ in range(2))
+            state = state | {f"s{service}-{slot}": value}
+            said = f"{user} {value.title()}" if rng.random() < 0.8 else user
+            turns.append(Turn(system, said, state, services=(f"s{service}",)))
+        dialogues.append(Dialogue(str(number), tuple(turns)))
+    return dialogues
+
+
+@pytest.fixture(scope="module", params=[2, 30], ids=["all slots in every row", "a row's own slots"])
+def spoken(request):
+    """The workload of an untrained read-once tracker, whose gates are set so that it keeps, chooses and copies."""
+    dialogues = spoken_dialogues(request.param)
+    slots = {f"s{service}-{slot}": "dontcare" for service in range(request.param) for slot in ("area", "name")}
+    model = random_model([*dialogues, Dialogue("all", (Turn(state=slots),))], "read_once", max_length=48)
+    model.params["gates"]["bias"][:7] += (-1, 0, 1, 3, 3, 2, 2)
+    closed = {slot: About(is_open=False) for slot in slots if slot.endswith("area")}
+    model = replace(model, schema=replace(model.schema, about=closed))
+    return workload_of(model, TrainingConfig(batch_size=16, dropout=0, attention_dropout=0, word_dropout=0), dialogues)
+
+
+def test_the_read_once_twin_has_our_loss_and_our_gradients(spoken):
+    model, dialogues = spoken.model, spoken.dialogues
+    late = [dialogue.relabelled([{}, *dialogue.states[:-1]]) for dialogue in dialogues]
+    data = labelled(model, dialogues, late, 0.4)
+    batches = Batches(model.architecture, data.examples, 16, 0, 2)
+    graph, twin = model.architecture.split()[0], TorchReadOnce(model, "cpu")
+    learn = jax.jit(jax.value_and_grad(lambda p, b, c: mixed_loss(nnx.merge(graph, p), b, c, data.weights, NO_DROPOUT)))
+    assert ("slots" in batches[0]) == (len(model.schema.slots) > 4) and not data.examples.per_turn["is_last"].all()
+    gradients = jax.tree.map(np.zeros_like, model.params)
+    for batch in map(batches.__getitem__, range(4)):
+        ours, own = learn(model.params, batch, model.constants)
+        theirs = twin.loss(tensors(batch, "cpu"), torch.tensor(data.weights.ravel()))
+        theirs.backward()
+        assert theirs.item() == pytest.approx(float(ours), rel=1e-5)
+        gradients = jax.tree.map(np.add, gradients, own)
+    laid_out = TorchReadOnce(replace(model, params=gradients), "cpu").weights
+    found = jax.tree.map(lambda x: 0 * x.detach() if x.grad is None else x.grad, twin.weights)
+    assert_close(found, jax.tree.map(lambda x: x.detach(), laid_out), 2e-4)
+
+
+def test_the_read_once_twin_gives_our_states(spoken, monkeypatch):
+    monkeypatch.setitem(torch_twin._DIALOGUES_AT_ONCE, "cpu", 9)
+    predictor = spoken.model.predictor(Devices(jax.devices()[:1]))
+    ours = predictor.read(list(map(History, spoken.tokens)))
+    theirs, work = torch_twin.TunedReadOnce(spoken).predict(len(ours))
+    ours, theirs = ([reading for dialogue in side for reading in dialogue] for side in (ours, theirs))
+    assert [reading.state for reading in theirs] == [reading.state for reading in ours]
+    assert_close(*([reading.confidence for reading in side] for side in (theirs, ours)), 1e-4)
+    assert {pair in spoken.model.schema.index for reading in ours for pair in reading.state.items()} == {True, False}
+    assert work.real_tokens == predictor.real_tokens == spoken.turn_lengths.sum()
+    assert len(spoken.turn_lengths) == len(ours) < len(spoken.examples)
+
+
+@pytest.mark.parametrize(("precision", "optimiser"), [("float32", "adamw"), ("float32", "muon"), ("bfloat16", "muon")])
+def test_the_read_once_twin_learns_with_invented_names_and_a_frozen_word_table(precision, optimiser):
+    flags = {"primary_model": "read_once", "max_length": 64, "precision": precision, "optimiser": optimiser}
+    workload = build_workload(RunConfig.from_flat(encoder="scratch:L-1_H-32_A-2", batch_size=16, **flags), 3)
+    twin = torch_twin.TunedReadOnce(workload)
+    assert workload.examples.inventor and workload.model.schema.counts
+    assert "words" not in twin._network.weights["encoder"]
+    assert (3 in [parts for _, parts in twin._muon._weights]) == (optimiser == "muon")
+    before = twin.loss(4)
+    twin.train(3)
+    assert twin.loss(4) < before
+    assert twin.rollout(3).real_tokens == workload.turn_lengths.sum()
+
+
+def test_the_twins_muon_takes_our_steps():
+    rng, parts = np.random.default_rng(0), (3, 1, 1)
+    ours = [rng.standard_normal(shape, np.float32) for shape in ((24, 8), (20, 8), (8, 20))]
+    theirs, means = [torch.tensor(x, requires_grad=True) for x in ours], list(map(np.zeros_like, ours))
+    muon = Muon(list(zip(theirs, parts, strict=True)), 0.5, 0.1)
+    for _ in range(2):
+        for own, twin, mean, count in zip(ours, theirs, means, parts, strict=True):
+            gradient = rng.standard_normal(own.shape, np.float32)
+            twin.grad, mean[:] = torch.tensor(gradient), 0.9 * mean + 0.1 * gradient
+            directions = map(jax.jit(muon_direction), np.split(mean, count), np.split(gradient, count))
+            own -= 0.5 * (np.concatenate(list(directions)) + 0.1 * own)
+        muon.step()
+    assert_close([x.detach() for x in theirs], ours, 1e-4)
 
 
 def test_a_baseline_with_another_loss_is_refused():

@@ -1,40 +1,47 @@
-"""The tuned PyTorch baseline of the read-once tracker. It gets our packed batches and our short word table too."""
+"""The tuned PyTorch baseline of the read-once tracker. It gets our packed batches, and its word table is frozen too."""
 
-from dataclasses import replace
 from itertools import count, islice
+from typing import cast
 
 import jax
 import numpy as np
 import torch
 
-from assist_jax.batching.examples import Arrays, is_spoken
-from assist_jax.batching.packing import unpack
-from assist_jax.earlier.read_once.predictor import decode, rollout_layouts
-from assist_jax.timing.torch_read_once import Tensors, TorchReadOnce, encoder_layer, tensors
+from assist_jax.batching.examples import is_spoken
+from assist_jax.timing.torch_entries import tensors
+from assist_jax.timing.torch_muon import Muon
+from assist_jax.timing.torch_read_once import TorchReadOnce, encoder_layer
+from assist_jax.timing.torch_rollout import roll_out
 from assist_jax.timing.torch_sides import TorchSide
-from assist_jax.timing.workload import Work, Workload
-from assist_jax.trackers.read_once.blocks import build_blocks, pack_blocks
+from assist_jax.timing.workload import LEARNING_RATE, Work, Workload
+from assist_jax.trackers.predictor import History, Reading
+from assist_jax.trackers.read_once.inputs import ReadOnceInputs
+from assist_jax.trackers.read_once.predictor import decode, rollout_layouts
 from assist_jax.training.batches import Batches
-from assist_jax.training.used_words import UsedWords
+from assist_jax.training.muon import suits_muon
 
-_BATCHES_A_SCAN = {"cpu": 4, "cuda": 1}
-"""How many batches of the encoder go through the head together, which spreads the cost of its many small calls."""
+_DIALOGUES_AT_ONCE = {"cpu": 128, "cuda": 2048}
+"""How many dialogues go through the head together, which spreads the cost of its many small calls."""
 
 
 class TunedReadOnce(TorchSide):
-    """A `Side` with SDPA, fused AdamW, a head that skips empty places, and bfloat16 wherever our side has it."""
+    """A `Side` with SDPA, fused AdamW or batched Muon, a head that skips empty places, and our side's precision."""
 
     _fused = True
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
         model, config = workload.model, workload.config
-        self._words = words = UsedWords(model.params, workload.examples, model.tokenizer.unk_id)
-        self._network = TorchReadOnce(
-            model.architecture.shape, words.shorten(model.params), model.constants, self._device
-        )
-        self._optimiser = self._adamw(jax.tree.leaves(self._network.weights))
-        self._weights = torch.tensor(workload.data.weights, device=self._device)
+        self._network = TorchReadOnce(model, self._device)
+        matrices, others = [], []
+        for path, weight in jax.tree.leaves_with_path(self._network.weights):
+            parts = 3 if "qkv" in jax.tree_util.keystr(path) else 1
+            if config.optimiser == "muon" and suits_muon(path[-1].key, weight.chunk(parts)[0]):
+                matrices.append((weight, parts))
+            else:
+                others.append(weight)
+        self._muon, self._optimiser = Muon(matrices, LEARNING_RATE, config.weight_decay), self._adamw(others)
+        self._weights = torch.tensor(workload.data.weights.ravel(), device=self._device)
         self._batches = Batches(
             model.architecture, workload.examples, config.batch_size, config.seed, 1, config.row_tokens
         )
@@ -48,7 +55,7 @@ class TunedReadOnce(TorchSide):
         """Returns the mean loss of a batch of about `turns` turns, in float32 and without dropout."""
         self._network.dropout = (0.0, 0.0)
         with torch.no_grad():
-            return float(self._network.loss(self._on_device(self._workload.small_batch(turns)), self._weights))
+            return float(self._network.loss(tensors(self._workload.small_batch(turns), self._device), self._weights))
 
     def train(self, steps: int) -> Work:
         """Takes an epoch's next steps. They all have one shape, so each counts for the epoch's mean."""
@@ -59,8 +66,10 @@ class TunedReadOnce(TorchSide):
             dropped = is_spoken(batch["role"]) & (np.random.random(batch["role"].shape) < config.word_dropout)
             batch["token"][dropped] = self._workload.model.tokenizer.unk_id
             with self._arithmetic():
-                loss = self._network.loss(self._on_device(batch), self._weights)
+                loss = self._network.loss(tensors(batch, self._device), self._weights)
             loss.backward()
+            with self._arithmetic():
+                self._muon.step()
             self._optimiser.step()
             self._optimiser.zero_grad()
         self._wait()
@@ -69,46 +78,20 @@ class TunedReadOnce(TorchSide):
 
     def rollout(self, dialogues: int) -> Work:
         """Tracks the first `dialogues` dialogues."""
-        best, probability, work = self.predict(dialogues)
-        decode(self._workload.model.schema, best[..., None], probability[..., None], with_rankings=False)
-        return work
+        return self.predict(dialogues)[1]
 
-    def predict(self, dialogues: int) -> tuple[np.ndarray, np.ndarray, Work]:
-        """Returns each slot's best candidate and its probability, both [turns, slots], and the work that it took."""
-        model, tokens = self._workload.model, self._workload.tokens[:dialogues]
-        examples, counts = model.inputs.examples(tokens), np.array([len(turns) for turns in tokens])  # type: ignore[attr-defined]
+    def predict(self, dialogues: int) -> tuple[list[list[Reading]], Work]:
+        """Returns the readings of the first `dialogues` dialogues, and the work that they took."""
+        model, tokens, step = self._workload.model, self._workload.tokens[:dialogues], _DIALOGUES_AT_ONCE[self._device]
+        inputs = cast(ReadOnceInputs, model.inputs)
         layout = rollout_layouts(model.architecture.config.max_length, self._device, 1)[0]
-        plan = pack_blocks(examples.lengths, counts, layout, np.arange(len(counts)))
-        plan = plan.take(np.argsort(-(plan.order >= 0).sum(1), kind="stable"))
-        parts = [plan.take(slice(start, start + layout.rows)) for start in range(0, len(plan.order), layout.rows)]
-        batches = [build_blocks(examples, part, replace(layout, rows=len(part.order))) for part in parts]
-        self._network.dropout, together = (0.0, 0.0), _BATCHES_A_SCAN[self._device]
-        with torch.inference_mode(), self._arithmetic():
-            results = [self._scan(batches[start : start + together]) for start in range(0, len(batches), together)]
-        best, probability = (
-            unpack(tuple(x.cpu().numpy() for x in own), plan.order) for own in zip(*results, strict=True)
-        )
-        return best, probability, Work(float(examples.lengths.sum()), len(plan.order) * layout.tokens)
-
-    def _scan(self, batches: list[Arrays]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Takes the head through the turns of some batches, whose rows come in falling order of their turns."""
-        network, first = self._network, self._network.table["first_entry"]
-        read = [network.read(self._on_device(batch)) for batch in batches]
-        now = [torch.cat(parts) for parts in zip(*(own for own, _ in read), strict=True)]
-        lasting = [*now[:2], torch.cat([own[2] for _, own in read])]
-        real, numbers = (np.concatenate([batch[name] for batch in batches]) for name in ("real", "turn_number"))
-        goes_on = torch.tensor(numbers > 0, device=self._device)
-        best = torch.zeros((*real.shape, len(first)), dtype=torch.int64, device=self._device)
-        probability, memory = best.float(), [*(x[:, 0] for x in lasting), best[:, 0], best[:, 0] > 0]
-        for turn, rows in enumerate(filter(None, real.sum(0).tolist())):
-            *past, previous, changed = (x[:rows] * goes_on[:rows, turn].view(-1, *[1] * (x.ndim - 1)) for x in memory)
-            entry, logit, total = network.best(
-                network.decide([x[:rows, turn] for x in now], past, first + previous, changed)
-            )
-            best[:rows, turn], probability[:rows, turn] = entry - first, torch.exp(logit - total)
-            state = best[:rows, turn]
-            memory = [*network.remember(past, [x[:rows, turn] for x in lasting]), state, state != previous]
-        return best, probability
-
-    def _on_device(self, batch: Arrays) -> Tensors:
-        return tensors(self._words.renumber_arrays(batch), self._device)
+        self._network.dropout, readings, real, computed = (0.0, 0.0), [], 0, 0
+        for group in (tokens[start : start + step] for start in range(0, len(tokens), step)):
+            examples = inputs.examples(group)
+            with torch.inference_mode(), self._arithmetic():
+                ids, probabilities, rows = roll_out(self._network, examples, layout, self._device)
+            ends = np.flatnonzero(examples.per_turn["turn_number"] == 0)[1:]
+            found = zip(group, np.split(ids[..., None], ends), np.split(probabilities[..., None], ends), strict=True)
+            readings += [decode(inputs, History(turns), 0, own, chances, ranked=False) for turns, own, chances in found]
+            real, computed = real + int(examples.lengths.sum()), computed + rows * layout.tokens
+        return readings, Work(real, computed)

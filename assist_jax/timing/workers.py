@@ -90,7 +90,7 @@ def _describe() -> dict[str, Any]:
     import numpy as np
 
     workload = _held["workload"]
-    lengths = workload.examples.lengths
+    lengths = workload.turn_lengths
     return {
         "dialogues": len(workload.dialogues),
         "turns": len(lengths),

@@ -1,7 +1,7 @@
 """What every side of the benchmark is given: a model, a set of turns, and the training settings."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -68,8 +68,14 @@ class Workload:
 
     @property
     def examples(self) -> Examples:
-        """The input and the targets of each turn."""
+        """The input and the targets of each turn, or of each piece of a long one."""
         return self.data.examples
+
+    @property
+    def turn_lengths(self) -> np.ndarray:
+        """The number of tokens in each turn, over all its pieces."""
+        lengths, is_last = self.examples.lengths, self.examples.per_turn.get("is_last")
+        return lengths if is_last is None else np.diff(np.cumsum(lengths)[is_last], prepend=0)
 
     def context(self, dialogue: int, turn: int) -> Context:
         """Returns the turn with these indices, with its labelled previous state.
@@ -115,8 +121,19 @@ def build_workload(config: RunConfig, dialogues: int = _DIALOGUES, candidates_ti
         sample, schema = generate(dialogues, words, candidates_times)
     cache = random_cache(encoder.shape.hidden_size, schema)
     model = Model.fresh(config.primary_model, config.model, encoder, schema, cache, 0)
-    tokens = tokenize(model.inputs, sample)
-    return Workload(model, config.training, sample, tokens, training_set(model.inputs, sample, tokens, None, _ALPHA))
+    return workload_of(model, config.training, sample)
+
+
+def workload_of(model: Model, config: TrainingConfig, dialogues: list[Dialogue]) -> Workload:
+    """Returns a model's workload on some dialogues, with the counts and the invented names that a stage would have."""
+    spec, tokens = model.architecture.spec, tokenize(model.inputs, dialogues)
+    if spec.fit_schema:
+        model = replace(model, schema=spec.fit_schema(model.inputs, dialogues, tokens))
+    data = training_set(model.inputs, dialogues, tokens, None, _ALPHA)
+    share = spec.swap_share(model.architecture.config) if config.swap_share is None else config.swap_share
+    if spec.invent and share:
+        data = replace(data, examples=spec.invent(model, data.examples, share))
+    return Workload(model, config, dialogues, tokens, data)
 
 
 def random_cache(width: int, schema: Schema) -> Cache:
