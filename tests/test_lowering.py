@@ -138,7 +138,7 @@ def test_the_other_trackers_and_their_meta_step_lower_too(kind):
         assert "xbf16>" in jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).mlir_module()
 
 
-@pytest.mark.parametrize("model", ["v1/run/primary", "v2/stopped/rounds/primary_1", "v2/models/copying"])
+@pytest.mark.parametrize("model", ["read_once", "v1/run/primary", "v2/stopped/rounds/primary_1", "v2/models/copying"])
 def test_what_a_tracker_compiles_on_a_gpu_lowers_for_cuda_and_tpu(model, monkeypatch):
     """A GPU calls its platform `gpu`, while JAX lowers for it as `cuda`."""
     gpu, programs, make = Devices(jax.devices()[:1]), [], Model.predictor
@@ -158,7 +158,10 @@ def test_what_a_tracker_compiles_on_a_gpu_lowers_for_cuda_and_tpu(model, monkeyp
 
     monkeypatch.setattr(tracker, "Devices", lambda _: gpu)
     monkeypatch.setattr(Model, "predictor", lowering_predictor)
-    Tracker.load(ROOT / "tests" / "stored" / model)
+    if model == "read_once":
+        Tracker(random_model(demo.generate({"train": 3})["train"], model))
+    else:
+        Tracker.load(ROOT / "tests" / "stored" / model)
     assert len(set(programs)) >= 2, "a shape for whole dialogues, and one for live turns"
     assert all("stablehlo.dot_general" in program and "callback" not in program for program in programs)
 
