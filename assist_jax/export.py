@@ -1,12 +1,13 @@
 """Writes a read-once tracker as a folder that runs with onnxruntime and tokenizers alone.
 
 assist-jax export --model=runs/fast/primary --format=onnx --out=exported
+assist-jax export --model=runs/fast/primary --catalogue=hotels.json --schema=spa.json --out=exported
 """
 
 from assist_jax import commands
 from assist_jax.api.exporting import export_model
 
-OWN_FLAGS: commands.FlagGroups = {"Common": "model out format"}
+OWN_FLAGS: commands.FlagGroups = {"Common": "model out format catalogue schema"}
 
 
 def main() -> None:

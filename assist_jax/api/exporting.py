@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax.api.corpora import Location
+from assist_jax.corpus.in_memory import take_in_memory
 from assist_jax.errors import UserError
 from assist_jax.runtime.console import log, shows_progress
 from assist_jax.settings import Settings
@@ -23,14 +24,16 @@ def export_model(
         model: A model folder, such as `RUN_DIR/primary`.
         out: The folder to write. It must be new, empty, or an earlier export that nobody has changed.
         recipe: The name of a recipe, or the path of a flagfile. The other arguments override it.
-        **flags: The other flag of `export`, which is `format`.
+        **flags: The other flags of `export`: `format`, and `catalogue` and `schema`, which may be paths or dicts.
 
     Returns:
         The folder that was written.
     """
+    flags, held = take_in_memory(flags, "catalogue", "schema")
     settings = Settings(recipe, model=model, out=out, **flags)
     location, target = settings.required("model", "RUN_DIR/primary"), settings.required("out", "FOLDER")
     extra, folder = settings.command.format, Path(target).expanduser()
+    added = {name: held.get(name, getattr(settings.command, name)) for name in ("catalogue", "schema")}
     if is_url(target):
         raise UserError(f"--out={target} is a URL; name a local folder, and copy it there afterwards")
     check_export_folder(folder)
@@ -40,6 +43,6 @@ def export_model(
         require_model_folder(source)
         from assist_jax.exporting.folder import write_export
 
-        write_export(source, folder)
+        write_export(source, folder, **added)
     log.info(f"wrote {folder}; try: python {folder / 'example.py'}")
     return folder

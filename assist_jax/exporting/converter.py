@@ -35,6 +35,7 @@ def convert(function: Callable[..., Any], inputs: Mapping[str, Any], outputs: Se
         traced = jax.make_jaxpr(function)(*shapes)
     for plugin in pkgutil.iter_modules(lax_plugins.__path__):
         import_module(f"{lax_plugins.__name__}.{plugin.name}")
+    import_module("jax2onnx.plugins.jax.core.dim_as_value")
     with (
         # A trace needs only the plugins above. The others take ten times as long to import, and some fail to.
         mock.patch("jax2onnx.plugins.plugin_system._already_imported_plugins", True),

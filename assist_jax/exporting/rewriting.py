@@ -34,6 +34,8 @@ def _with_batch_indices(indices: jax.Array, axes: Sequence[int]) -> jax.Array:
 
 
 def _gather(primitive: Any, operand: jax.Array, indices: jax.Array, dimension_numbers: Any, **params: Any) -> Any:
+    if operand.dtype == bool:  # As in `_select`.
+        return _gather(primitive, jnp.int32(operand), indices, dimension_numbers, **params) > 0
     offsets, collapsed, indexed, batched, index_axes = (tuple(map(int, axes)) for axes in dimension_numbers)
     plain = lax.GatherDimensionNumbers(offsets, tuple(sorted(batched + collapsed)), batched + indexed)
     return primitive.bind(operand, _with_batch_indices(indices, index_axes), dimension_numbers=plain, **params)
@@ -54,11 +56,17 @@ def _select(primitive: Any, which: jax.Array, *cases: jax.Array) -> Any:
     return primitive.bind(which, *(jnp.int32(case) for case in cases)) > 0
 
 
+def _remainder(primitive: Any, x: jax.Array, y: jax.Array) -> Any:
+    """Divides integers instead, because jax2onnx's own rule fails on a symbolic size."""
+    return x - lax.div(x, y) * y if jnp.issubdtype(x.dtype, jnp.integer) else primitive.bind(x, y)
+
+
 _RULES: dict[str, Callable[..., Any]] = {
     "custom_jvp_call": lambda _, *operands, call_jaxpr, **params: run_rewritten(call_jaxpr, *operands),
     "stack": lambda _, *parts, axis: lax.concatenate([lax.expand_dims(part, [axis]) for part in parts], axis),
     "unstack": lambda _, x, axis: [lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])],
     "select_n": _select,
+    "rem": _remainder,
     "gather": _gather,
     "scatter": _scatter,
     "scatter-add": _scatter,

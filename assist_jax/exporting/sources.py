@@ -10,12 +10,12 @@ _REQUIREMENTS = "onnxruntime>=1.32,<2\ntokenizers>=0.23.1,<1\n"
 """`Tokenizer` calls methods that tokenizers 1.0 lacks."""
 
 
-def write_sources(folder: Path) -> None:
-    """Writes requirements.txt, example.py, and the package `onnx_tracker` with every module of ours that it uses."""
+def write_sources(folder: Path, module: str) -> None:
+    """Writes requirements.txt, example.py, and `module` as the package `onnx_tracker`, with all that it imports."""
     (folder / "requirements.txt").write_text(_REQUIREMENTS, "utf-8")
     (folder / "example.py").write_text(_IMPORT.sub(r"from \2 import", _source("assist_jax.exporting.example")), "utf-8")
     (folder / "onnx_tracker").mkdir()
-    _copy("assist_jax.exporting.onnx_tracker", folder / "onnx_tracker" / "__init__.py")
+    _copy(module, folder / "onnx_tracker" / "__init__.py")
 
 
 def _copy(module: str, path: Path) -> None:
