@@ -1,13 +1,17 @@
-"""Measures how a copying tracker does on MultiWOZ's values that are no candidates, and on names that are invented.
+"""Measures what a read-once tracker loses when MultiWOZ's names are new to it, and what a catalogue costs.
 
-python benchmarks/new_values.py data/multiwoz24 runs/open/primary [SPLIT]
+    python benchmarks/new_values.py data/multiwoz24 runs/fast/primary [SPLIT]
+
+The names of hotels, restaurants and attractions are replaced in text and label, once by nonsense words, most with an
+ending such as `lodge`, and once by two ordinary words, such as `copper ridge`. Nothing marks the second kind as a name
+but the words around it. Both are made here, by other rules than those of the names that training invents.
 """
 
 import random
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -16,47 +20,79 @@ from assist_jax.corpus.catalogue import Catalogue
 from assist_jax.corpus.dialogue import DONTCARE, Dialogue, Turn, labelled_pairs
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
-from assist_jax.earlier.copying.letters import letters
 from assist_jax.inference.tracker import Tracker
 from assist_jax.metrics.scores import score
 from assist_jax.runtime.devices import keep_compilations
 from assist_jax.trackers.model import Model
 
-NAMED = ("hotel-name", "restaurant-name", "attraction-name")
 ENDINGS = {
     "hotel-name": ("", "inn", "lodge", "hotel", "guest house"),
     "restaurant-name": ("", "kitchen", "grill", "bistro", "restaurant"),
     "attraction-name": ("", "hall", "gardens", "gallery", "museum"),
 }
+TAXI = ("taxi-departure", "taxi-destination")
+FIRST_WORDS = """
+    amber autumn birch black blue brass bright broken cedar copper crooked crystal distant dusty emerald falling frozen
+    gentle granite green hidden hollow honey iron ivory lazy lemon lonely lucky maple marble misty morning narrow olive
+    orange painted purple quiet rolling rusty scarlet silver sleepy stone summer twin velvet white wild willow winter
+"""
+SECOND_WORDS = """
+    anchor apple arrow badger barrel basket bell brook candle canyon castle cloud compass creek crown dolphin eagle
+    falcon feather field forest fountain fox harbor harvest hill horse island ladder lantern leaf meadow mirror moon
+    mountain orchard owl pearl pepper pond rabbit ridge river saddle shadow spoon star thunder tiger valley wagon wheel
+"""
+Namer = Callable[[str, random.Random], str]
 
 
-def invented_word(rng: random.Random) -> str:
+def nonsense_word(rng: random.Random) -> str:
     """Returns a word of two or three random syllables."""
     return "".join(rng.choice("bdfgklmnprstvz") + rng.choice("aeiou") for _ in range(rng.randint(2, 3)))
 
 
-def renamed(dialogues: Sequence[Dialogue]) -> tuple[list[Dialogue], dict[str, list[str]]]:
-    """Returns the dialogues with an invented name for each labelled name that they spell out, and those names."""
-    rng, changed, catalogue = random.Random(0), [], dict[str, list[str]]()
+def nonsense_name(slot: str, rng: random.Random) -> str:
+    """Returns one or two nonsense words, and usually an ending that suits the slot."""
+    words = [nonsense_word(rng) for _ in range(rng.randint(1, 2))]
+    return " ".join([*words, rng.choice(ENDINGS[slot])]).strip()
+
+
+def ordinary_name(slot: str, rng: random.Random) -> str:
+    """Returns two ordinary words, whatever the slot."""
+    return f"{rng.choice(FIRST_WORDS.split())} {rng.choice(SECOND_WORDS.split())}"
+
+
+def letters(text: str) -> str:
+    """Returns a text's letters and digits, in small letters."""
+    return "".join(filter(str.isalnum, text.casefold()))
+
+
+def renamed(dialogues: Sequence[Dialogue], namer: Namer) -> tuple[list[Dialogue], list[tuple[str, str]]]:
+    """Returns the dialogues with a new name for each labelled name that they spell out, and those with their slots."""
+    rng, changed, made = random.Random(0), [], []
     for dialogue in dialogues:
+        pairs = labelled_pairs([dialogue])
+        slots = {value: slot for slot, value in pairs if slot in ENDINGS and value != DONTCARE and letters(value)}
         turns = dialogue.turns
-        names = {value: slot for slot, value in labelled_pairs([dialogue]) if slot in NAMED and value != DONTCARE}
-        for old in sorted(names, key=len, reverse=True):
-            words = [invented_word(rng) for _ in range(rng.randint(1, 2))]
-            new = " ".join([*words, rng.choice(ENDINGS[names[old]])]).strip()
+        for old in sorted(slots, key=len, reverse=True):
+            new = namer(slots[old], rng)
             pattern = re.compile(r"\b" + r"\W*".join(map(re.escape, letters(old))) + r"\b", re.IGNORECASE)
             if any(pattern.search(text) for turn in turns for text in (turn.system, turn.user)):
                 turns = tuple(with_name(turn, pattern, old, new) for turn in turns)
-                for slot in (names[old], "taxi-departure", "taxi-destination"):
-                    catalogue.setdefault(slot, []).append(new)
+                made.append((slots[old], new))
         changed.append(replace(dialogue, turns=turns))
-    return changed, catalogue
+    return changed, made
 
 
 def with_name(turn: Turn, pattern: re.Pattern[str], old: str, new: str) -> Turn:
     """Returns a turn with a name replaced in its texts and in its label."""
     state = {slot: new if value == old else value for slot, value in (turn.state or {}).items()}
-    return Turn(pattern.sub(new, turn.system), pattern.sub(new, turn.user), state)
+    others = {slot: own for slot, own in (turn.alternatives or {}).items() if state.get(slot) != new}
+    system, user = pattern.sub(new, turn.system), pattern.sub(new, turn.user)
+    return replace(turn, system=system, user=user, state=state, alternatives=others or None)
+
+
+def catalogue_of(names: Sequence[tuple[str, str]], slots: Sequence[str]) -> Catalogue:
+    """Lists each name for its own slot, and for a taxi's two ends."""
+    return Catalogue({slot: [name for own, name in names if slot == own or slot in TAXI] for slot in slots})
 
 
 def unseen_values(schema: Schema, gold: Sequence[Dialogue], predicted: Sequence[Dialogue]) -> tuple[int, int]:
@@ -89,22 +125,26 @@ def main(data: str, folder: str, split: str = "test") -> None:
     """Prints the figures."""
     keep_compilations()
     model, gold = Model.load(Path(folder)), Prepared(Path(data)).split(split)
-    tracker, (invented, names) = Tracker(model), renamed(gold)
+    tracker, slots = Tracker(model), model.schema.slots
+
+    def jga(truth: Sequence[Dialogue], found: Sequence[Dialogue]) -> float:
+        return float(score(truth, found, slots).summary()["jga"])
+
     predicted = tracker.track(gold)
+    print(f"JGA as it is: {(usual := jga(gold, predicted)):.2f}", flush=True)
+    for kind, namer in (("nonsense words", nonsense_name), ("two ordinary words", ordinary_name)):
+        dialogues, names = renamed(gold, namer)
+        for how, catalogue in (("no catalogue", None), ("a catalogue of them", catalogue_of(names, slots))):
+            own = jga(dialogues, tracker.track(dialogues, catalogue))
+            print(f"JGA with {len(names)} names of {kind}, and {how}: {own:.2f}, a loss of {usual - own:.2f}")
     turns, right = unseen_values(model.schema, gold, predicted)
-    print(f"turns with a value that is no candidate but is spelled out: {right} of {turns} right ({right / turns:.0%})")
-    for title, truth, found in (
-        ("as it is", gold, predicted),
-        (f"with {len(names['taxi-departure'])} invented names", invented, tracker.track(invented)),
-        ("with those as a catalogue", invented, tracker.track(invented, catalogue=names)),
-    ):
-        print(f"JGA {title}: {score(truth, found, model.schema.slots).summary()['jga']:.2f}")
+    print(f"turns with a value that is no candidate but is spelled out: {right} of {turns} right")
     rng = random.Random(1)
-    many = {"hotel-name": [f"{invented_word(rng)} {invented_word(rng)} inn" for _ in range(100_000)]}
-    began, catalogue = time.perf_counter(), Catalogue(many)
+    many = {"hotel-name": [f"{nonsense_word(rng)} {nonsense_word(rng)} inn" for _ in range(100_000)]}
+    began, large = time.perf_counter(), Catalogue(many)
     print(f"indexing 100,000 values: {time.perf_counter() - began:.2f} s")
-    plain, large = latencies(tracker, gold[:100], catalogue)
-    print(f"a live turn: {plain:.2f} ms, and {large:.2f} ms with them ({large / plain:.2f} times)")
+    plain, listed = latencies(tracker, gold[:100], large)
+    print(f"a live turn: {plain:.2f} ms, and {listed:.2f} ms with them ({listed / plain:.2f} times)")
 
 
 if __name__ == "__main__":

@@ -1,87 +1,77 @@
-"""The copying tracker: spans, catalogues, services and new slots."""
+"""What a trained read-once tracker does with new values: copies, catalogues, twins, long turns and new slots."""
 
 import json
 import logging
 import random
 import socket
 import threading
-from dataclasses import replace
-from unittest import mock
+from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import uvicorn
 from browser import browsing
 from fastapi.testclient import TestClient
-from flax import nnx
 from playwright.sync_api import expect
-from support import assert_close, labelled, one_device, optimised, random_model, states_of
+from read_once_support import CHATTER, SYLLABLES, booking, confidences, name_of, training_shares
+from support import assert_close, one_device, random_model, small_config, small_run, states_of, train, write_prepared
 
 from assist_jax import Catalogue, Tracker, UserError, predict_states
-from assist_jax.config import TrainingConfig
-from assist_jax.corpus import catalogue, demo
+from assist_jax.corpus import catalogue, jsonl
 from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.schema import About, build_schema, service_of
-from assist_jax.earlier.copying import predictor
-from assist_jax.earlier.copying.letters import letters
-from assist_jax.earlier.copying.openness import with_open_slots
-from assist_jax.earlier.copying.rollout import empty_memory, rollout_step
-from assist_jax.earlier.copying.table import Entries
-from assist_jax.earlier.copying.value_ids import running_hashes, span_ids, value_id
-from assist_jax.earlier.copying.words import utterance
+from assist_jax.corpus.readers import read_file
+from assist_jax.corpus.schema import About, service_of
 from assist_jax.encoders.cache import build_cache
-from assist_jax.encoders.loading import load_encoder
-from assist_jax.nn.dropout import NO_DROPOUT
-from assist_jax.nn.kernels import PLAIN
-from assist_jax.runtime.devices import Devices
+from assist_jax.runs.starting import starting_model
 from assist_jax.serving.app import build_app
+from assist_jax.trackers.model import Model
 from assist_jax.trackers.new_slots import frozen_encoder, with_slots
-from assist_jax.training import trainer as training
-from assist_jax.training.batches import Batches
-from assist_jax.training.step import Controls, initial_state, train_step
-from assist_jax.training.trainer import Trainer
+from assist_jax.trackers.read_once.turns import LONGEST_SPAN
 
+CASES = Path(__file__).parent / "cases"
 RECORD = {"id": "test", "encoder": "scratch", "origin": {}, "training": {}}
+NEW = [booking(number) for number in range(1000, 1020)]
+FLAGS = {"primary_model": "read_once", "aux_model": "none", "alpha": 1.0, "heldout_share": 0.0, "max_length": 32}
+FLAGS |= {"primary_epochs": 4, "primary_learning_rate": 3e-3, "head_rate_scale": 3.0, "select_metric": "soft_jta"}
+FLAGS |= {"dropout": 0.0, "attention_dropout": 0.0, "word_dropout": 0.05}
 
 
-def name_of(rng):
-    return " ".join("".join(rng.choices("bdgklmnaeiou", k=3)) for _ in range(rng.randint(1, 2))).title()
+def long_name(number):
+    return " ".join(random.Random(number).choices(SYLLABLES, k=LONGEST_SPAN + 2)).title()
 
 
-def booking(number):
-    """The user names a hotel, or takes the one that was offered a turn before, and then orders a taxi to it."""
-    rng = random.Random(number)
-    name, area = name_of(rng), rng.choice(["north", "south"])
-    state = {"hotel-area": area}
-    turns = [Turn("", f"a hotel in the {area}", state)]
-    if number % 2:
-        turns += [Turn(f"i suggest {name} then", "is it quiet", state)]
-        turns += [Turn("it is", "book it", state := state | {"hotel-name": name})]
-    else:
-        turns += [Turn("which one", f"book {name} please", state := state | {"hotel-name": name})]
-    return Dialogue(str(number), (*turns, Turn("done", "a taxi there", state | {"taxi-destination": name})))
+def request(number, words="put me up at", name=None):
+    """A dialogue of one turn, in which chatter may surround the request."""
+    rng = random.Random(f"request {number}")
+    name, (before, after) = name or name_of(rng).lower(), rng.choices(["", "", CHATTER], k=2)
+    turn = Turn("", f"{before} {words} {name}{after and '.'}{after}", {"hotel-name": name})
+    return Dialogue(f"{words} {number}", (turn,))
 
 
-TRAIN, NEW = [booking(number) for number in range(300)], [booking(number) for number in range(1000, 1020)]
-
-
-def opened(model, *slots):
-    return replace(model, schema=replace(model.schema, open_slots=slots))
+def stay(number):
+    """Its name recurs, and so is marked in training as a catalogue's would be."""
+    name = name_of(random.Random(f"stay {number % 30}")).lower() if number % 6 else long_name(number % 30)
+    return request(number, "i want to stay at", name)
 
 
 @pytest.fixture(scope="module")
-def model():
-    fresh = random_model(TRAIN[:12], "read_once", value_vectors="whitened", max_length=32, open_values=True)
-    fresh = replace(fresh, schema=with_open_slots(fresh.schema, TRAIN))
-    with mock.patch.object(training, "train_step", lambda *own: optimised(train_step(*own), donate_argnums=0)):
-        config = TrainingConfig(batch_size=16, dropout=0, attention_dropout=0, word_dropout=0)
-        trainer = Trainer(fresh, labelled(fresh, TRAIN), config, 5, 8e-3, Devices(jax.devices()[:1]))
-        trainer.start()
-        for number in range(5 * trainer.steps):
-            trainer.step(trainer.batch(number)[0])
-    return replace(fresh, params=trainer.params(5 * trainer.steps))
+def run(tmp_path_factory):
+    """One run learns bookings, stays, twins in slots of their own, and requests that only outside labels fill."""
+    folder, twins = tmp_path_factory.mktemp("copying"), read_file(CASES / "twin_values.train.jsonl")
+    (folder / "schema.json").write_text(json.dumps({"hotel-area": {"values": ["north", "south"], "open": False}}))
+    jsonl.write(folder / "outside.jsonl", requests := list(map(request, range(80))))
+    noisy = [*map(booking, range(150)), *map(stay, range(120)), *twins, *(d.relabelled([{}]) for d in requests)]
+    splits = {"train": noisy, "dev": list(map(booking, range(500, 510)))}
+    write_prepared(folder / "data", splits, schema_file=str(folder / "schema.json"))
+    run = small_run(small_config(folder / "data", folder / "run", **FLAGS, pseudo_labels=str(folder / "outside.jsonl")))
+    train(run, "primary")
+    return run
+
+
+@pytest.fixture(scope="module")
+def model(run):
+    return Model.load(run.folder / "primary")
 
 
 @pytest.fixture(scope="module")
@@ -89,17 +79,33 @@ def tracker(model):
     return Tracker(model)
 
 
+def named(tracker, name, listed=None):
+    """Returns the hotel that a dialogue books by this name."""
+    live = tracker.start(catalogue=listed and {"hotel-name": listed})
+    live.update("", "i need a hotel in the north")
+    return live.update("which one", f"book {name} please").get("hotel-name")
+
+
 def test_it_copies_new_names_from_the_user_from_an_earlier_offer_and_from_another_slot(model, tracker):
-    assert model.schema.open_slots == ("hotel-name", "taxi-destination")
     assert not any(("hotel-name", d.states[-1]["hotel-name"]) in model.schema.index for d in NEW)
     right = [ours.states == gold.states for ours, gold in zip(tracker.track(NEW), NEW, strict=True)]
     assert sum(right[::2]) >= 8 and sum(right[1::2]) >= 8, "the capitals of the dialogue must be kept too"
+    assert named(tracker, "Family Reunion") == "Family Reunion", "a name may be made of ordinary words"
 
 
-def test_live_and_restored_dialogues_give_the_rollouts_states_and_none_looks_ahead(tracker):
-    predicted = tracker.track(NEW)
-    assert states_of(tracker.track([Dialogue(d.id, d.turns[:2]) for d in NEW])) == [d.states[:2] for d in predicted]
-    for expected in predicted[:4]:
+def test_outside_labels_that_are_no_candidates_are_learned(tracker):
+    new = [d for d in map(request, range(100, 130)) if d.states[0]["hotel-name"] not in tracker.slots["hotel-name"]]
+    assert np.mean([ours.states == gold.states for ours, gold in zip(tracker.track(new), new, strict=True)]) > 0.8
+
+
+def test_training_leaves_the_word_table_as_it_was(run, model):
+    before, after = starting_model(run, run.stages["primary"]).params["encoder"], model.params["encoder"]
+    same = {name for name in before if all(jax.tree.leaves(jax.tree.map(np.array_equal, before[name], after[name])))}
+    assert same == {"words"}
+
+
+def test_live_and_restored_dialogues_give_the_rollouts_states(tracker):
+    for expected in tracker.track(NEW)[:6]:
         live = tracker.start()
         for turn in expected.turns:
             restored = tracker.restore(live.to_json())
@@ -108,32 +114,67 @@ def test_live_and_restored_dialogues_give_the_rollouts_states_and_none_looks_ahe
 
 
 def test_training_gives_the_rollouts_probabilities(model, tracker):
+    """A rollout counts only the best spans of each source, and training counts all."""
     predicted = tracker.track(NEW)
-    examples = labelled(model, predicted).examples
-    packer = model.architecture.spec.packer(examples.with_turn_fields(number=np.arange(len(examples))), 1000, None, 0)
-    batch = packer.build(packer.plan(), replace(packer.layout, rows=len(packer.plan())))
-    losses = jax.jit(lambda p, b, c: nnx.merge(model.architecture.split()[0], p).slot_losses(b, c, NO_DROPOUT))
-    shares = np.exp(-np.asarray(losses(model.params, batch, model.constants))[batch["real"]][:, 0])
-    turns = [turn for dialogue in predicted for turn in dialogue.turns]
-    for number, own in zip(batch["number"][batch["real"]], shares, strict=True):
-        found = {slot: own[model.schema.slots.index(slot)] for slot in turns[number].state}
-        # A rollout counts only the best span of each source, and training counts all.
-        assert found == pytest.approx(turns[number].confidence, abs=0.02)
+    assert_close(training_shares(model, predicted), confidences(predicted), 0.01)
+
+
+def test_values_that_differ_in_a_sign_are_both_predicted(tracker):
+    gold = read_file(CASES / "twin_values.test.jsonl")
+    pairs = zip(*(sum(states_of(own), []) for own in (tracker.track(gold), gold)), strict=True)
+    assert np.mean([ours == right for ours, right in pairs]) >= 0.95
+    lodges = ["C lodge", "C++ lodge", "C# lodge"]
+    assert [named(tracker, name.lower(), lodges) for name in lodges] == lodges
+
+
+@pytest.mark.parametrize(("case", "listed"), [("catalogue_scripts", "catalogue_scripts.catalogue.json"), ("long_turn", "")])
+def test_a_case_is_predicted_as_expected(tracker, case, listed):
+    predicted = tracker.track(read_file(CASES / f"{case}.jsonl"), CASES / listed if listed else None)
+    assert states_of(predicted) == states_of(read_file(CASES / f"{case}.expected.jsonl"))
+
+
+def test_a_name_is_copied_from_any_piece_of_a_long_turn(tracker):
+    for before, after in ((0, 4), (2, 2), (4, 0)):
+        live = tracker.start()
+        state = live.update("", f"{CHATTER * before} i want to stay at bad kim.{CHATTER * after}")
+        assert state == {"hotel-name": "bad kim"} and live.window == 32
+
+
+def test_a_value_in_a_given_state_is_kept_though_nobody_said_it_and_no_list_has_it(tracker):
+    state = {"hotel-area": "Up-town", "hotel-name": "The Unsaid \U0001f3e8"}
+    turns = [Turn("", "i need a hotel", state), Turn("done", "a taxi there")]
+    for count in (1, 80):  # One goes by live turns, and many are packed.
+        assert tracker.last_readings([turns] * count)[-1].state == state | {"taxi-destination": state["hotel-name"]}
 
 
 def test_a_catalogue_gives_its_spelling_to_its_own_dialogue_only_and_compiles_nothing(tracker, caplog):
-    names = ["BAD-KIM", *(f"inn {number}" for number in range(3000))]
+    names = ["BAD-KIM", *(f"inn {number}" for number in range(50_000))]
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         live = [tracker.start(catalogue={"hotel-name": names}), tracker.start()]
-        tracker.update(live, [("", "a hotel in the north")] * 2)
+        tracker.update(live, [("", "i need a hotel in the north")] * 2)
         listed, plain = tracker.update(live, [("which one", "book Bad Kim please")] * 2)
+        tracker.track(NEW, {"hotel-name": names[:10]})
     assert (listed["hotel-name"], plain["hotel-name"]) == ("BAD-KIM", "Bad Kim") and "Compiling" not in caplog.text
-    restored = tracker.restore(live[0].to_json(), Catalogue({"hotel-name": names}))
+    restored = tracker.restore(live[0].to_json(), Catalogue({"hotel-name": names[:10]}))
     assert restored.update("done", "a taxi there")["taxi-destination"] == "BAD-KIM"
 
 
+def test_a_catalogues_value_may_be_longer_than_any_span(tracker):
+    live = tracker.start(catalogue={"hotel-name": [name := long_name(100)]})
+    assert live.update("", f"i want to stay at {name.lower()}") == {"hotel-name": name}
+
+
+def test_a_catalogue_that_matches_every_word_for_every_slot_is_read(tracker):
+    everything = {slot: ["a", "a a", "a a a", "north"] for slot in tracker.slots}
+    dialogues = [Dialogue("d", (Turn("a " * 12, "a " * 12), Turn("", "i need a hotel in the north")))] * 2
+    dialogues += NEW
+    live = tracker.start(catalogue=everything)
+    states = [live.update(turn.system, turn.user) for turn in dialogues[0].turns]
+    assert tracker.track(dialogues, everything)[0].states == states and "hotel-area" in states[-1]
+
+
 def test_a_closed_slot_takes_a_new_value_from_a_catalogue_only(tracker):
-    said = ("", "a hotel in the dun")
+    said = ("", "i need a hotel in the dun")
     assert tracker.start().update(*said).get("hotel-area") in (None, "north", "south")
     assert tracker.start(catalogue={"hotel-area": ["Dun"]}).update(*said) == {"hotel-area": "Dun"}
 
@@ -153,22 +194,21 @@ def test_a_bad_catalogue_is_refused_with_its_cause(tracker, given, cause):
         tracker.start(catalogue=given)
 
 
-def test_a_tracker_that_cannot_copy_refuses_a_catalogue_and_a_schema(tmp_path):
-    random_model(TRAIN[:2]).save(tmp_path / "closed", RECORD)
+def test_the_papers_tracker_refuses_a_catalogue_and_a_schema(tmp_path):
+    random_model(NEW[:2], "aux_dst").save(tmp_path / "closed", RECORD)
     for flag in ("catalogue", "schema"):
-        with pytest.raises(UserError, match=f"cannot take a {flag}; train one with --primary_model=read_once --open"):
+        with pytest.raises(UserError, match=f"aux_dst tracker cannot take a {flag}; train the default one"):
             predict_states(tmp_path / "closed", NEW[:1], **{flag: {"hotel-name": ["a"]}})
 
 
 def test_the_server_takes_a_catalogue_and_services(tracker):
-    turns = [{"user": "a hotel in the north"}, {"system": "which one", "user": "book Bad Kim please"}]
+    turns = [{"user": "i need a hotel in the north"}, {"system": "which one", "user": "book Bad Kim please"}]
     with TestClient(build_app(tracker)) as client:
         assert client.get("/schema").json()["takes_catalogue"]
         answer = client.post("/track", json={"turns": turns, "catalogue": {"hotel-name": ["BAD-KIM"]}}).json()
         assert answer["state"]["hotel-name"] == "BAD-KIM"
-        assert client.post("/track", json={"turns": turns, "services": ["taxi"]}).json()["state"].keys() <= {
-            "taxi-destination"
-        }
+        answer = client.post("/track", json={"turns": turns, "services": ["taxi"]}).json()
+        assert answer["state"].keys() <= {"taxi-destination"}
         for extra, cause in (({"catalogue": {"x": ["y"]}}, "no such slot"), ({"services": ["bus"]}, "service bus")):
             refused = client.post("/track", json={"turns": turns, **extra})
             assert refused.status_code == 422 and cause in refused.json()["detail"]
@@ -180,7 +220,7 @@ def test_the_live_page_takes_a_catalogue(tracker):
         (serving := threading.Thread(target=server.run, args=([listener],))).start()
         try:
             with browsing(f"http://127.0.0.1:{listener.getsockname()[1]}/") as page:
-                page.locator("#user").press_sequentially("a hotel in the north\n")
+                page.locator("#user").press_sequentially("i need a hotel in the north\n")
                 expect(page.locator("#state")).to_contain_text("north")
                 page.select_option("#slot", "hotel-name")
                 page.fill("#values", "Other Inn\nBAD-KIM\n")
@@ -192,93 +232,21 @@ def test_the_live_page_takes_a_catalogue(tracker):
             serving.join()
 
 
-def test_a_stored_model_encodes_new_slots_as_training_would_have(model, tmp_path):
-    model.save(tmp_path / "model", RECORD)
-    schema = {"inn-name": {"description": "which one to book"}, "inn-area": {"values": ["north", "up"]}}
+def test_a_stored_model_tracks_new_slots_from_a_schema(run, tmp_path):
+    """The new slot's name differs from a trained one's in letter case only, which this small encoder needs."""
+    schema = {"Hotel-name": {}, "Hotel-area": {"values": ["north", "up"]}}
     (path := tmp_path / "schema.json").write_text(json.dumps(schema), encoding="utf-16")
-    dialogue = {"id": "d", "services": ["inn"], "turns": [{"system": "which one", "user": "book Bad Kim please"}]}
+    turns = [{"user": "i need a hotel in the north"}, {"system": "which one", "user": "book Bad Kim please"}]
     with one_device():
-        [turn] = predict_states(tmp_path / "model", [dialogue], schema=path)[0]["turns"]
-    assert turn["services"] == ["inn"] and set(map(service_of, turn["state"])) <= {"inn"}
-    wider = with_slots(model, ({"inn-name": (), "inn-area": ("north", "up")}, {"inn-name": About("which one")}))
-    assert wider.schema.open_slots == ("hotel-name", "inn-name", "taxi-destination")
-    assert_close(wider.cache.slots[[0, 1, 4]], model.cache.slots, 1e-4)
-    anew = build_cache(frozen_encoder(model), model.schema, "whitened")
-    assert_close(anew.values, model.cache.values, 1e-4)
+        [found] = predict_states(run.folder / "primary", [{"id": "d", "services": ["Hotel"], "turns": turns}], schema=path)
+    assert found["turns"][-1]["state"] == {"Hotel-area": "north", "Hotel-name": "Bad Kim"}
+    assert found["turns"][-1]["services"] == ["Hotel"]
 
 
-def test_rows_with_only_their_own_services_slots_give_what_rows_with_all_slots_give(monkeypatch):
-    def framed(dialogue):
-        services = [tuple(sorted(set(map(service_of, state)))) for state in dialogue.states]
-        return replace(
-            dialogue, turns=tuple(replace(t, services=s) for t, s in zip(dialogue.turns, services, strict=True))
-        )
-
-    dialogues = [framed(d) for d in demo.generate({"train": 40})["train"]]
-    model = opened(random_model(dialogues, "read_once", max_length=48, open_values=True), "restaurant-name")
-    dialogues = [d for d in dialogues if len(d.turns[-1].services) == 1]
-    tracker = model.predictor(Devices(jax.devices()[:1]))
-    whole = tracker.rollout(dialogues)
-    monkeypatch.setattr(predictor, "_ROW_SLOTS", 8)
-    narrow = tracker.rollout(dialogues)
-    assert len(model.schema.slots) > 8 and states_of(narrow) == states_of(whole) and any(map(any, states_of(whole)))
-    assert_close(*([[dict(t.confidence) for t in d.turns] for d in side] for side in (narrow, whole)), 1e-4)
-    assert all(set(map(service_of, d.states[-1])) <= set(d.turns[-1].services) for d in narrow)
-
-
-def test_both_steps_lower_for_accelerators_with_no_call_to_the_host(model):
-    data = labelled(model, TRAIN[:40])
-    batch = Batches(model.architecture, data.examples, 32, 0, 4)[0]
-    known = {"begins": batch["turn_number"] == 0, "given": batch["previous"], "is_given": batch["real"]}
-    batch, memory = Devices().shard(batch | known), empty_memory(model.params, 3, len(batch["real"]))
-    controls = Controls(np.ones(8, np.float32), 1.0, 0.01, data.weights, np.uint32(0), 1)
-    learn = train_step(model.architecture, TrainingConfig(), jnp.bfloat16)
-    for step, arguments in (
-        (learn, (initial_state(model.params), batch, model.constants, controls)),
-        (rollout_step(model.architecture, jnp.bfloat16, PLAIN, 1), (model.params, model.constants, batch, memory)),
-    ):
-        program = jax.export.export(step, platforms=("cuda", "tpu"))(*arguments).mlir_module()
-        assert "xbf16>" in program and not any(word in program for word in ("callback", "stablehlo.send", "outfeed"))
-
-
-@pytest.mark.parametrize(
-    ("text", "value", "copied"),
-    [
-        ("at the Guest  House, ok", "guesthouse", "Guest House"),
-        ("send $1,200 now", "1200", "$1,200"),
-        ("P.f. Chang's (Downtown) it is", "pf changs downtown", "P.f. Chang's (Downtown)"),
-        ("zur Königstraße bitte", "KÖNIGSTRASSE", "Königstraße"),
-        ("我要去北京饭店吧", "北京饭店", "北京饭店"),
-        ("about 1.5 hours", "15", None),
-        ("about 1.5 hours", "5", None),
-        ("northern lights", "north", None),
-    ],
-)
-def test_a_value_is_found_by_its_letters_and_copied_as_it_was_written(text, value, copied):
-    tokenizer = load_encoder("scratch:L-1_H-8_A-1", lambda: [text, "north"]).tokenizer
-    said = utterance(*next(tokenizer.located([text])))
-    places = list(said.places(letters(value)))
-    assert [said.passage(*place) for place in places] == [copied] * bool(copied)
-    assert places == [span[:2] for span in said.spans() if span[2] == letters(value)]
-    ends = said.rows[:, 2].cumsum()
-    before, after, scale = running_hashes(said.letters, ends - said.rows[:, 2], ends).values()
-    for first, last, key in said.spans():
-        assert span_ids(before[[first]], after[[last]], scale[[first]]) == value_id(key)
-
-
-def test_closed_values_with_the_same_letters_stay_apart():
-    values = ("C", "C++", "$", "$$")
-    entries = Entries(build_schema([], [("skill", value) for value in values], "train", {}))
-    assert [entries.candidate("skill", entries.id_of("skill", value)) for value in values] == list(values)
-
-
-def test_a_slot_is_open_if_its_schema_says_so_or_its_values_seldom_recur():
-    def dialogue(number):
-        state = {"name": f"n{number % 20}", "day": f"d{number % 7}", "declared": "x", "listed": f"l{number}"}
-        noise = {"day": f"unspoken{number}"} if number < 20 else {}
-        return Dialogue(str(number), (Turn("", " ".join(state.values()), state | noise),))
-
-    dialogues = list(map(dialogue, range(200)))
-    about = {"declared": About(is_open=True), "listed": About(is_open=False)}
-    schema = replace(build_schema(dialogues, (), "train", {"unlabelled": ()}), about=about)
-    assert with_open_slots(schema, dialogues).open_slots == ("declared", "name", "unlabelled")
+def test_new_slots_are_encoded_as_training_would_have_and_are_closed_if_they_list_values(model):
+    values = {"inn-name": (), "inn-area": ("up",), "inn-town": ("ely",), "hotel-name": ("Dun",)}
+    wider = with_slots(model, (values, {"inn-name": About("which one"), "inn-town": About(is_open=True)}))
+    assert list(filter(wider.schema.is_closed, wider.schema.slots)) == ["hotel-area", "inn-area"]
+    assert wider.schema.values["hotel-name"] == (*model.schema.values["hotel-name"], "Dun")
+    assert_close(wider.cache.slots[[service_of(slot) != "inn" for slot in wider.schema.slots]], model.cache.slots, 1e-4)
+    assert_close(build_cache(frozen_encoder(model), model.schema, "whitened").values, model.cache.values, 1e-4)

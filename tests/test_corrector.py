@@ -1,12 +1,17 @@
-"""The corrector, the fine-tuned baseline, labels from outside, and a pipeline that has no clean set."""
+"""The read-once tracker in a run: the corrector, copied labels, Muon, alphas, and a pipeline with no clean set."""
 
 import json
+import shutil
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
+from read_once_support import confidences, training_shares
 from support import (
+    assert_close,
     invoke,
+    labelled,
     random_model,
     small_config,
     small_flags,
@@ -17,7 +22,7 @@ from support import (
 )
 
 from assist_jax import UserError
-from assist_jax.config import RunConfig
+from assist_jax.config import RunConfig, TrainingConfig
 from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.metrics.scores import score
@@ -27,10 +32,17 @@ from assist_jax.runs.plan import assist_plan, with_starts
 from assist_jax.runs.provenance import stage_provenance
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.training_data import check_training_data
+from assist_jax.runs.unchecked import shown
+from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.model import Model
+from assist_jax.trackers.read_once.inputs import ID, LABEL_SPAN, SAID
+from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
+from assist_jax.training.meta import Meta
+from assist_jax.training.trainer import Trainer
 
 ONCE = {"primary_model": "read_once", "aux_model": "corrector", "aux_init": "baseline", "primary_init": "aux"}
+TRUTH = demo.generate({"train": 100, "dev": 80, "test": 20}, noisy=False)
 
 
 def swapped_areas(dialogue):
@@ -41,32 +53,81 @@ def swapped_areas(dialogue):
     return Dialogue(dialogue.id, tuple(turns))
 
 
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """A whole run with a corrector, Muon and an automatic alpha, whose noisy labels have north and south swapped."""
+    folder = tmp_path_factory.mktemp("corrector")
+    noisy = {"train": list(map(swapped_areas, TRUTH["train"])), "noisy_dev": list(map(swapped_areas, TRUTH["dev"]))}
+    write_prepared(folder / "data", TRUTH | noisy)
+    flags = {"primary_epochs": 1, "aux_epochs": 2, "finetuned": True, "optimiser": "muon", "alpha": "auto"}
+    return small_run(small_config(folder / "data", folder / "run", **ONCE, **flags, batch_size=32, max_length=32))
+
+
+@pytest.fixture(scope="module")
+def results(run):
+    return run_assist(run)
+
+
+@pytest.fixture(scope="module")
+def corrector(run, results):
+    return Model.load(run.folder / "aux")
+
+
 def test_a_corrector_sees_labels_only_when_they_are_shown_and_then_four_views_of_them(corpus):
     dialogue = max(corpus["dev"], key=lambda d: len(d.turns))
     model = random_model([dialogue], "corrector")
     tokens, slot = tokenize(model.inputs, [dialogue]), next(iter(dialogue.states[-1]))
-    assert (model.inputs.examples(tokens).per_turn["labels"] < -1).all()
-    labels = model.inputs.examples(model.inputs.show_labels(tokens, [dialogue])).per_turn["labels"]
-    own = [model.schema.index[slot, state[slot]][1] if slot in state else 0 for state in dialogue.states]
-    views = [own, [0, *own[:-1]], [*own[1:], own[-1]], [own[-1]] * len(own)]
+    assert "shown" not in model.inputs.examples(tokens).per_turn
+    labels = model.inputs.examples(model.inputs.show_labels(tokens, [dialogue])).per_turn["shown"]
+    own = [value_id(state[slot]) if slot in state else EMPTY for state in dialogue.states]
+    views = [own, [EMPTY, *own[:-1]], [*own[1:], own[-1]], [own[-1]] * len(own)]
     assert labels[:, model.schema.slots.index(slot)].T.tolist() == views
 
 
-def test_a_corrector_relabels_better_than_it_tracks_and_the_table_has_the_fine_tuned_rival(tmp_path):
-    truth = demo.generate({"train": 100, "dev": 80, "test": 20}, noisy=False)
-    noisy = {"train": list(map(swapped_areas, truth["train"])), "noisy_dev": list(map(swapped_areas, truth["dev"]))}
-    write_prepared(tmp_path / "data", truth | noisy)
-    flags = ONCE | {"primary_epochs": 1, "aux_epochs": 2, "batch_size": 32, "finetuned": True}
-    run = small_run(small_config(tmp_path / "data", tmp_path / "run", **flags))
-    results = run_assist(run)
-    labels = PseudoLabels(run, run.stages["aux"]).load()
-    tracked = Model.load(run.folder / "aux").predictor(run.devices).rollout(run.dialogues("train"))
-    corrected, plain = (score(truth["train"], own, run.schema.slots).summary()["jga"] for own in (labels, tracked))
+def test_a_corrector_relabels_better_than_it_tracks(run, corrector):
+    labels = PseudoLabels(run, run.stages["aux"]).load(takes_any=True)
+    tracked = corrector.predictor(run.devices).rollout(run.dialogues("train"))
+    corrected, plain = (score(TRUTH["train"], own, run.schema.slots).summary()["jga"] for own in (labels, tracked))
     assert corrected > plain + 20
-    assert set(Model.load(run.folder / "aux").params) - set(Model.load(run.folder / "primary").params) == {
-        "label_signs",
-        "label_gates",
-    }
+
+
+def test_a_corrector_keeps_a_label_that_nobody_said_and_trains_as_it_rolls_out(run, corrector):
+    noisy = [d.relabelled(state | {"hotel-name": "The Unsaid"} for state in d.states) for d in TRUTH["test"]]
+    tokens = shown(corrector, noisy, tokenize(corrector.inputs, noisy))
+    corrected = corrector.predictor(run.devices).rollout(noisy, tokens)
+    assert np.mean([d.states[-1].get("hotel-name") == "The Unsaid" for d in corrected]) > 0.5
+    assert_close(training_shares(corrector, corrected, tokens), confidences(corrected), 0.03)
+
+
+def test_an_automatic_alpha_is_found_for_each_slot(run, results):
+    alphas = results["primary"]["training"]["alphas"]
+    assert tuple(alphas) == run.schema.slots and all(0 <= alpha <= 1 for alpha in alphas.values())
+    assert len(set(alphas.values())) > 1
+
+
+def test_a_meta_alpha_moves_towards_the_right_labels(corrector):
+    model, truth = replace(corrector, architecture=replace(corrector.architecture, kind="read_once")), TRUTH["dev"][:8]
+    data, config = labelled(model, [d.relabelled({} for _ in d.turns) for d in truth], truth), TrainingConfig(32)
+    meta = Meta("meta_s1", labelled(model, truth).examples, 32, 0.1)
+    trainer = Trainer(model, data, config, 4, 1e-3, Devices(jax.devices()[:1]), meta)
+    trainer.start()
+    assert np.isfinite([trainer.step(trainer.batch(number)[0]) for number in range(4)]).all()
+    noisy, pseudo = np.asarray(trainer.state.weight_sums).mean(1)
+    assert pseudo > noisy, "labels that are all empty deserve less weight than the true ones"
+
+
+def test_a_pseudo_label_that_was_copied_is_trained_on_as_it_is(run, corrector, tmp_path):
+    other = small_run(run.config.changed(run_dir=str(shutil.copytree(run.folder, tmp_path / "run")), alpha=0.5))
+    first, *rest = other.dialogues("train")
+    words = " ".join(first.turns[0].user.split()[:3])
+    jsonl.write(other.labels_path(other.stages["aux"]), [first.relabelled({"hotel-name": words} for _ in first.turns), *rest])
+    examples = training_data_of(other, "primary", Model.load(run.folder / "primary")).data.examples
+    assert examples.per_turn["targets"][0, 1, run.schema.slots.index("hotel-name")] == value_id(words)
+    assert examples.mentions[examples.mentions[:, ID] == value_id(words), SAID].tolist() == [LABEL_SPAN]
+
+
+def test_the_table_has_the_fine_tuned_rival(results):
+    results = json.loads(json.dumps(results))
     assert results["gain_over_finetuned"]["gain"] == pytest.approx(
         results["primary"]["jga"] - results["finetuned"]["jga"], abs=0.02
     )
@@ -77,9 +138,13 @@ def test_a_corrector_relabels_better_than_it_tracks_and_the_table_has_the_fine_t
     assert "then clean" not in scores_table(alone), "a corrector that is shown nothing is no fair rival"
     alone["aux"]["trained_with"]["aux_model"] = "read_once"
     assert "primary - auxiliary (noisy, then clean)" in scores_table(alone)
-    before = stage_provenance(run, run.stages["aux"])
-    jsonl.write(tmp_path / "data" / "noisy_dev.jsonl", truth["dev"])
-    assert stage_provenance(small_run(run.config), run.stages["aux"]) != before
+
+
+def test_a_corrector_is_out_of_date_once_the_unchecked_labels_change(run, tmp_path):
+    config = run.config.changed(data=str(shutil.copytree(run.data.folder, tmp_path / "data")))
+    before = stage_provenance(small_run(config), run.stages["aux"])
+    jsonl.write(tmp_path / "data" / "noisy_dev.jsonl", TRUTH["dev"])
+    assert stage_provenance(small_run(config), run.stages["aux"]) != before
 
 
 def test_the_fine_tuned_baseline_gets_all_the_pipelines_epochs_and_the_primary_models_encoder():
@@ -91,22 +156,17 @@ def test_the_fine_tuned_baseline_gets_all_the_pipelines_epochs_and_the_primary_m
     assert tuned.start is start and not (start.mixes_labels or tuned.mixes_labels)
 
 
-def test_labels_from_outside_replace_the_auxiliary_model_however_they_are_cased(data, corpus, finished, tmp_path):
-    theirs = list(map(swapped_areas, corpus["train"]))
+def test_labels_from_outside_replace_the_auxiliary_model_however_they_are_cased(run, corrector, tmp_path):
     shouted = {
-        d.id.upper(): [{"state": {k.upper(): v.upper() for k, v in s.items()}} for s in d.states] for d in theirs
+        d.id.upper(): [{"state": {k.upper(): v.upper() for k, v in s.items()}} for s in d.states] for d in TRUTH["train"]
     }
     (tmp_path / "theirs.json").write_text(json.dumps(shouted))
-    run = small_run(small_config(data, tmp_path / "run", pseudo_labels=str(tmp_path / "theirs.json")))
+    run = small_run(run.config.changed(run_dir=str(tmp_path), pseudo_labels=str(tmp_path / "theirs.json"), alpha=0.5, finetuned=False))
     assert [stage.name for stage in with_starts(run.plan)] == ["primary"]
-    model = Model.load(finished.folder / "primary")
-    targets = training_data_of(run, "primary", model).data.examples.per_turn["targets"]
-    for kind, dialogues in enumerate((corpus["train"], theirs)):
-        states = [state for turns in states_of(dialogues) for state in turns]
-        numbers = [
-            [run.schema.index[s, state[s]][1] if s in state else 0 for s in run.schema.slots] for state in states
-        ]
-        assert np.array_equal(targets[:, kind], numbers)
+    examples = training_data_of(run, "primary", corrector).data.examples
+    targets = examples.per_turn["targets"][examples.per_turn["is_last"]]
+    for kind, dialogues in enumerate((run.dialogues("train"), TRUTH["train"])):
+        assert np.array_equal(targets[:, kind], corrector.inputs.ids(sum(states_of(dialogues), [])))
     for flags, words in (({"alpha": "auto"}, "give a number"), ({"pseudo_labels": "absent.json"}, "is not a file")):
         with pytest.raises(UserError, match=words):
             check_training_data(other := run.variant(**flags), other.stages["primary"])
@@ -115,16 +175,17 @@ def test_labels_from_outside_replace_the_auxiliary_model_however_they_are_cased(
 def test_with_no_clean_set_the_pipeline_trains_on_the_noisy_labels_and_holds_some_out(corpus, tmp_path):
     write_prepared(tmp_path / "data", {"train": corpus["train"]})
     flags = ["--aux_init=baseline", "--primary_init=aux", "--primary_epochs=1", "--finish_epochs=2", "--json"]
+    flags += ["--aux_model=read_once", "--primary_model=read_once"]
     done = invoke("pipeline", *small_flags(tmp_path / "data", tmp_path / "run"), *flags)
     assert done.returncode == 0 and "no clean set" in done.stderr, done.stderr
     results = json.loads(done.stdout)
     primary = results["primary"]
     assert "aux" not in results and (primary["alpha"], primary["split"], primary["dialogues"]) == (0, "heldout", 12)
     assert len(primary["training"]["validation_scores"]) == 2
-    run = small_run(small_config(tmp_path / "data", tmp_path / "run"))
+    run = small_run(small_config(tmp_path / "data", tmp_path / "run", **ONCE))
     assert not {d.id for d in run.dialogues("train")} & {d.id for d in run.dialogues("heldout")}
 
 
 def test_a_corrector_cannot_be_the_primary_model(data, tmp_path):
     with pytest.raises(UserError, match="only makes labels"):
-        small_run(small_config(data, tmp_path, primary_model="corrector"))
+        small_run(small_config(data, tmp_path, aux_model="read_once", primary_model="corrector"))

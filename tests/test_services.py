@@ -17,6 +17,7 @@ from assist_jax.metrics.states import States
 from assist_jax.trackers.model import Model
 
 FLAGS = {"recipe": "sgd", "encoder": "scratch:L-1_H-16_A-2", "max_length": 32, "primary_learning_rate": 1e-3}
+FLAGS |= {"aux_model": "none", "primary_model": "read_once"}
 
 
 def service(name):

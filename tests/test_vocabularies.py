@@ -12,7 +12,7 @@ from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.schema import Schema
-from assist_jax.earlier.read_once.inputs import ReadOnceInputs
+from assist_jax.trackers.read_once.inputs import ReadOnceInputs
 from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
 from assist_jax.trackers.turn_by_turn.memory_inputs import MemoryInputs, Operation
 from assist_jax.trackers.turn_by_turn.open_inputs import COPY, OpenInputs
@@ -55,9 +55,11 @@ def test_som_dsts_input_is_that_of_the_whole_text(backend, tokenizer):
 
 
 def test_read_onces_input_is_that_of_the_whole_text(backend, tokenizer):
-    ours = [turn.rows[:, 0].tolist() for turn in ReadOnceInputs(tokenizer, SCHEMA, ModelConfig()).tokenize(TURNS)]
+    turns = ReadOnceInputs(tokenizer, SCHEMA, ModelConfig()).tokenize(TURNS)
     texts = ["<s></s> The Acorn House, please</s>", "<s> in Köln?</s></s>", "<s> cheap</s> at 17:15. 北京</s>"]
-    assert ours == [whole(backend, text) for text in texts]
+    assert [turn.rows[:, 0].tolist() for turn in turns] == [whole(backend, text) for text in texts]
+    found = [[mention.value for mention in turn.mentions] for turn in turns]
+    assert found == [["acorn", "acorn house"], ["köln"], ["cheap", "17:15", "北京"]]
 
 
 def test_typed_markers_are_plain_text(tokenizer):

@@ -25,8 +25,8 @@ _WORD = re.compile(
 )
 """A word, in a text whose characters have been replaced by their kinds."""
 _CLITIC = re.compile(rf"(?<=\w)[{_APOSTROPHES}](s|t|m|d|ll|re|ve)\b")
-_IDLE = re.compile(rf"[{_APOSTROPHES}]|(?<!\d)\s|\s(?!\d)")
-"""The characters that a form leaves out. A space between two numbers stays, or else `2 3` would be `23`."""
+_IDLE = re.compile(rf"[{_APOSTROPHES}]|(?<!\d)\s|\s(?!\s*\d)")
+"""The characters that a form leaves out. One space between two numbers stays, or else `2 3` would be `23`."""
 _PREFIX = 3
 
 
@@ -52,6 +52,8 @@ def _kind(character: str) -> str:
 
 def _small(character: str) -> str:
     """Returns the one character that stands for this one in any letter case and width."""
+    if character.isspace():
+        return " "
     narrow = unicodedata.normalize("NFKC", character) if unicodedata.east_asian_width(character) == "F" else character
     return "-" if character in "\u2212\u2010\u2011\u2013" else narrow[0].lower()[0].replace("\u03c2", "\u03c3")
 
@@ -108,7 +110,8 @@ def key_of(value: str) -> str:
 def form_of(value: str) -> str:
     """Returns what all spellings of one value have in common, such as `st.johns` for `St. John's`."""
     form = blanked_form(unicodedata.normalize("NFC", value)).replace("\0", "")
-    return form.rstrip(".,") or form
+    # A span ends with a word, so a bracket that closes after the last one cannot count.
+    return form.rstrip(".,)" if "(" in form else ".,") or form
 
 
 def blanked_form(text: str) -> str:

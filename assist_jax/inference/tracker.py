@@ -68,7 +68,7 @@ class Tracker:
 
     @property
     def takes_catalogue(self) -> bool:
-        """Whether it takes catalogues and new slots, as a read-once tracker with `--open_values` does."""
+        """Whether it takes catalogues and new slots, as the read-once tracker does."""
         return self._model.architecture.spec.is_extensible
 
     @property
@@ -82,7 +82,7 @@ class Tracker:
         Args:
             catalogue: Values that join the candidates in this dialogue. To index a large one only once, give the same
                 `Catalogue` to every dialogue.
-            services: The services or domains that the dialogue is about. A copying tracker fills only their slots.
+            services: The services or domains that the dialogue is about. A read-once tracker fills only their slots.
         """
         model = self._model
         dialogue = LiveDialogue(self._predictor, model.architecture.config.max_length, model.calibration)
@@ -188,7 +188,8 @@ class LiveDialogue:
     """One dialogue, tracked a turn at a time. `Tracker.start` and `Tracker.restore` make one.
 
     Attributes:
-        window: The most tokens that the tracker reads at a turn. A longer turn is cut, with a warning.
+        window: The most tokens that the encoder reads at once. A read-once tracker reads a longer turn in pieces, and
+            any other cuts it, with a warning.
     """
 
     def __init__(self, predictor: Predictor, window: int, calibration: Calibration | None = None) -> None:

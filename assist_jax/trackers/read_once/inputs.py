@@ -23,7 +23,7 @@ from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 OF_DIALOGUE, OF_TURN = 1, 2
 """In `scope`: the slot belongs to a service of the dialogue, or of this very turn. Only the latter may change."""
 VIEWS = 4
-"""A corrector's turn sees a slot's label at itself, at the turn before, at the turn after, and at the dialogue's end."""
+"""A corrector's turn sees a slot's label at itself, at the turns before and after it, and at the dialogue's end."""
 FIRST, LAST, SLOT, ID, LABELLED, SAID = range(6)
 """The columns of a mention."""
 LABEL_SPAN = -1
@@ -32,7 +32,7 @@ LABEL_SPAN = -1
 
 @dataclass(frozen=True)
 class ReadOnceExamples(Examples):
-    """Examples that are pieces of turns. `turn_number` counts a dialogue's pieces, and `is_last` marks a turn's last."""
+    """Pieces of turns. `turn_number` counts a dialogue's pieces, and `is_last` marks a turn's last."""
 
     mentions: np.ndarray = field(default_factory=lambda: np.zeros((0, 6), np.int32))
     """[all mentions, 6], in the order of their pieces. `FIRST` and `LAST` count from the piece's start."""
@@ -84,7 +84,7 @@ class ReadOnceInputs:
         return [own._replace(services=turn.services) for own, turn in zip(read, turns, strict=True)]
 
     def show_labels(self, tokens: Tokens, dialogues: Sequence[Dialogue]) -> Tokens:
-        """Returns the tokens with the dialogues' labels added. Tokenising never reads a label, so only this shows one."""
+        """Returns the tokens with the dialogues' labels added. Tokenising never reads a label; only this does."""
         shown = []
         for turns, dialogue in zip(tokens, dialogues, strict=True):
             own = self.ids([{}, *dialogue.states, *dialogue.states[-1:]])
@@ -107,13 +107,17 @@ class ReadOnceInputs:
             counts.setdefault(slot, {})[value] = [labelled[slot, value], count]
         return counts
 
-    def examples(self, tokens: Sequence[Sequence[ReadTurn]]) -> ReadOnceExamples:
-        """Returns the pieces of some dialogues, each with the `scope` of every slot, and any labels that it is shown."""
+    def examples(self, tokens: Sequence[Sequence[ReadTurn]], further: np.ndarray | bool = False) -> ReadOnceExamples:
+        """Returns the pieces of some dialogues, each with the `scope` of every slot, and any labels that it is shown.
+
+        `further`, [dialogues, slots], marks slots that count as a dialogue's although none of these turns is theirs.
+        """
         turns = [turn for dialogue in tokens for turn in dialogue]
         lengths = np.array([length for turn in turns for length in turn.pieces])
         pieces, counts = np.array([len(turn.pieces) for turn in turns]), np.array([len(own) for own in tokens])
         firsts, own = np.cumsum(counts) - counts, np.stack([self._scope(turn.services) for turn in turns])
-        by_turn = {"scope": own.astype(np.int8) + np.repeat(np.logical_or.reduceat(own, firsts), counts, axis=0)}
+        of_dialogue = np.logical_or.reduceat(own, firsts) | further
+        by_turn = {"scope": own.astype(np.int8) + np.repeat(of_dialogue, counts, axis=0)}
         if any(turn.shown is not None for turn in turns):
             hidden = np.zeros((len(self._columns), VIEWS), np.int32)
             by_turn["shown"] = np.stack([hidden if turn.shown is None else turn.shown for turn in turns])
@@ -137,7 +141,7 @@ class ReadOnceInputs:
         a value that only this dialogue has is not listed, just as a new value is not when the tracker is used.
         """
         examples, first = self.examples(tokens), 0
-        ends = np.cumsum(examples.lengths)[np.cumsum(examples.dialogue_turns) - 1]
+        ends = np.cumsum([sum(len(turn.rows) for turn in turns) for turns in tokens])
         listed = examples.mentions.copy()
         listed[:, :2] += np.repeat(examples.starts, examples.mention_counts)[:, None]
         declared = {(self._columns[s], value_id(v)) for s, own in self.schema.declared.items() for v in own}
@@ -152,7 +156,7 @@ class ReadOnceInputs:
             own = _left_out(own, {(self._columns.get(s), value_id(v)) for s, v in _accepted(kinds[0])}, declared)
             for old, new in same.items():
                 own[own[:, ID] == old, ID], spans[2][spans[2] == old] = new, new
-            mentions += [own, _label_spans(turns, states[-1], *spans) + (first, first, 0, 0, 0, 0)]
+            mentions += [own, np.add(_label_spans(turns, states[-1], *spans), (first, first, 0, 0, 0, 0))]
             first = end
         before = [np.concatenate([np.zeros_like(own[:2, -1], shape=(2, own.shape[2])), own[:, -1]]) for own in states]
         previous, earlier = (np.concatenate([own[part] for own in before]) for part in (np.s_[1:-1], np.s_[:-2]))
@@ -180,7 +184,7 @@ def with_counts(inputs: Any, dialogues: Sequence[Dialogue], tokens: Tokens) -> S
 
 
 def _with_mentions(examples: ReadOnceExamples, mentions: np.ndarray) -> ReadOnceExamples:
-    """Gives the examples these mentions, whose tokens count from the first piece's start, if their slots are in scope."""
+    """Gives the examples those of the mentions whose slots are in scope. Their tokens count from the first piece."""
     mentions = mentions[np.argsort(mentions[:, FIRST], kind="stable")]
     pieces = np.searchsorted(examples.starts, mentions[:, FIRST], "right") - 1
     mentions[:, :2] -= examples.starts[pieces, None]
@@ -200,7 +204,7 @@ def _left_out(mentions: np.ndarray, labels: set[tuple[int | None, int]], declare
 def _label_spans(
     turns: Sequence[ReadTurn], states: np.ndarray, first: np.ndarray, last: np.ndarray, ids: np.ndarray
 ) -> np.ndarray:
-    """Returns, as mentions, those spans of a dialogue that spell a label of their own turn, the one before or a later one.
+    """Returns, as mentions, a dialogue's spans that spell a label of their own turn, the one before or a later one.
 
     `states` holds the labels' ids, [turns, kinds, slots].
     """

@@ -4,6 +4,7 @@ A name's tokens are replaced in place, by ordinary words and by pieces of words,
 is tokenised or packed again, so every epoch has other names.
 """
 
+import unicodedata
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -47,12 +48,14 @@ class Inventor:
         uses = np.bincount(examples.per_token["token"], minlength=ids[-1] + 1)
         letters = set("".join(text for i, text in zip(ids, texts, strict=True) if uses[i]))
         self._is_letters = np.zeros(len(uses), bool)
-        self._is_letters[ids] = [text.strip().isalpha() and letters.issuperset(text) for text in texts]
+        self._is_letters[ids] = [letters.issuperset(text) and _is_alphabetic(text.strip()) for text in texts]
         is_start = np.zeros(len(uses), bool)
         is_start[ids] = [text.startswith(" ") for text in texts]
-        self._words = np.flatnonzero(self._is_letters & is_start)
-        self._own_words = np.flatnonzero(self._is_letters & is_start & (uses > 0))
-        self._pieces = np.flatnonzero(self._is_letters & ~is_start)
+        # A script without spaces may have no token that starts a word, and a corpus of numbers has no letters at all.
+        every = _first_filled(np.flatnonzero(self._is_letters), np.array([tokenizer.unk_id]))
+        self._words = _first_filled(np.flatnonzero(self._is_letters & is_start), every)
+        self._own_words = _first_filled(self._words[uses[self._words] > 0], self._words)
+        self._pieces = _first_filled(np.flatnonzero(self._is_letters & ~is_start), every)
         self._usual, rates = [], []
         for slot in schema.slots:
             counts = schema.counts.get(slot, {})
@@ -108,7 +111,7 @@ class Inventor:
                 )
                 is_changed[start:end] |= after != before
             is_catalogued = rng.random() < _CATALOGUED
-            is_dropped[numbers], is_kept[numbers] = ~is_label[numbers] & ~is_catalogued, True
+            is_dropped[numbers], is_kept[numbers] = ~is_label[numbers] & (not is_catalogued), True
             if is_changed[places[0][0] : places[0][1]].any():
                 new = rng.integers(1, 2**31)
                 own[numbers, ID] = new
@@ -137,3 +140,12 @@ class Inventor:
         drawn = np.where(goes_on, rng.choice(self._pieces, count), rng.choice(pool, count))
         new_edges = BEGINS * ~goes_on + ENDS * ~np.r_[goes_on[1:], False]
         return np.where(is_new, drawn, tokens), np.where(is_new, new_edges, edges)
+
+
+def _is_alphabetic(text: str) -> bool:
+    """Tells whether a text has only letters, among which Hindi's and Thai's vowel signs count."""
+    return bool(text) and all(unicodedata.category(character)[0] in "LM" for character in text)
+
+
+def _first_filled(tokens: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return tokens if len(tokens) else others

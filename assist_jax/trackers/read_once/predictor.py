@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -20,7 +21,7 @@ from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK, BlockPlan, fits_
 from assist_jax.trackers.read_once.inputs import ReadOnceExamples, ReadOnceInputs
 from assist_jax.trackers.read_once.rollout import empty_memory, rollout_step
 from assist_jax.trackers.read_once.rows import Room, RowLimit, build_rows
-from assist_jax.trackers.read_once.turns import as_listed, most_mentions
+from assist_jax.trackers.read_once.turns import most_mentions
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 
 if TYPE_CHECKING:
@@ -127,7 +128,8 @@ class ReadOncePredictor(Predictor):
 
     def _read_apart(self, histories: Sequence[History], layout: Layout) -> list[_Found]:
         """Tracks each dialogue in a row of its own, from its memory. One that outgrows the row goes on in the next."""
-        examples, room = self._examples(histories), self._rooms[layout]
+        # A turn that is yet to come may be of any service, whose slots must then have heard these turns.
+        examples, room = self._examples(histories, all_slots=True), self._rooms[layout]
         examples = replace(examples, per_turn=examples.per_turn | {"begins": np.zeros(len(examples), bool)})
         sizes, limit = examples.lengths.tolist(), RowLimit(examples, room)
 
@@ -154,13 +156,15 @@ class ReadOncePredictor(Predictor):
         joined = (map(np.concatenate, zip(*own, strict=True)) for own in found)
         return [_Found(ids, shares, memory) for (ids, shares), memory in zip(joined, memories, strict=True)]
 
-    def _examples(self, histories: Sequence[History]) -> ReadOnceExamples:
-        """Returns the dialogues' pieces, with the states that are given."""
-        examples = self.inputs.examples([history.tokens for history in histories])
+    def _examples(self, histories: Sequence[History], all_slots: bool = False) -> ReadOnceExamples:
+        """Returns the dialogues' pieces, with the states that are given, whose slots are in scope if not all are."""
         states = [s for h in histories for s in (*h.states, *[None] * (len(h.tokens) - len(h.states)))]
+        ids, counts = self.inputs.ids([state or {} for state in states]), np.array([len(h.tokens) for h in histories])
+        further = all_slots or np.logical_or.reduceat(ids != EMPTY, np.cumsum(counts) - counts)
+        examples = self.inputs.examples([history.tokens for history in histories], further)
         turn = np.cumsum(examples.per_turn["is_last"]) - examples.per_turn["is_last"]
         given: Arrays = {
-            "given": self.inputs.ids([state or {} for state in states])[turn],
+            "given": ids[turn],
             "is_given": np.array([state is not None for state in states])[turn],
             "begins": examples.per_turn["turn_number"] == 0,
         }
@@ -189,18 +193,16 @@ def decode(
     cells = np.nonzero(is_listed)
     by_turn: list[list[tuple[int, int, int, float]]] = [[] for _ in ids]
     for turn, *cell in zip(*(x.tolist() for x in (*cells, ids[cells], probabilities[cells].clip(max=1))), strict=True):
-        by_turn[turn].append(tuple(cell))  # type: ignore[arg-type]
+        by_turn[turn].append(tuple(cell))
     readings, state = [], history.states[first - 1] or {} if first else {}
 
     def text(turn: int, slot: str, number: int) -> str | None:
-        """Returns a value as its slot has it, or as a catalogue, the candidates, a slot or the latest speaker do."""
-        if number == EMPTY or (slot in state and value_id(state[slot]) == number):
-            return state[slot] if number != EMPTY else None
-        held = (value for value in state.values() if value_id(value) == number)
+        """Returns a value's text. One that nothing lists or holds is written as the latest speaker wrote it."""
+        if number == EMPTY:
+            return None
         said = (reader.spelled(own, [number]).get(number) for own in tokens[turn::-1])
         shown = (value for value in tokens[turn].shown_values if value_id(value) == number)
-        found = reader.candidate(slot, number) or next(held, None) or next(filter(None, said), None) or next(shown)
-        return as_listed(slot, found, tokens[turn].catalogues)
+        return reader.written(slot, number, state, chain(said, shown), tokens[turn].catalogues)
 
     for turn, own in enumerate(by_turn, start=first):
         reading = Reading({}, {}, {})

@@ -13,6 +13,7 @@ import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Arrays
+from assist_jax.corpus.dialogue import NONE
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import Execution
@@ -30,6 +31,7 @@ from assist_jax.trackers.read_once.network import (
     tables_of,
 )
 from assist_jax.trackers.read_once.spans import GROUPS, Offers
+from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 
 if TYPE_CHECKING:
     from assist_jax.trackers.model import Architecture
@@ -161,5 +163,7 @@ def _ranked(network: ReadOnce, memory: Memory, piece: Arrays, tables: Arrays) ->
         *([] if shown is None else [(shown, options.shown)]),
     ]
     ids, chances = (jnp.concatenate([x.reshape(flat) for x in column], axis=-1) for column in zip(*pairs, strict=True))
+    # Wherever a state is read, these words mean an empty slot, so they must when they are copied too.
+    ids = jnp.where((ids == value_id(NONE)) | (ids == value_id("not mentioned")), EMPTY, ids)
     # A slot of another service keeps its value.
     return spans.best_values(ids, jnp.where(is_active[..., None], chances, jnp.arange(ids.shape[-1]) == 0), RANKS)

@@ -78,7 +78,7 @@ def build_rows(examples: ReadOnceExamples, plan: BlockPlan, layout: Layout, room
 
 
 class ReadOncePacker:
-    """Packs a training set into rows once. Each epoch takes the rows in another order, and with other invented names."""
+    """Packs a training set into rows once. Each epoch takes the rows in another order, with other invented names."""
 
     def __init__(self, examples: Any, batch_size: int, row_tokens: int | None, seed: int) -> None:
         whole = examples.whole_run or examples

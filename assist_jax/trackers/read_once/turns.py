@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.corpus.dialogue import canonical_value
 from assist_jax.corpus.multiwoz_text import normalise_text
 from assist_jax.corpus.words import ValueIndex, words_of
-from assist_jax.trackers.read_once.value_ids import running_hashes, span_ids, value_id
+from assist_jax.trackers.read_once.value_ids import rename_span, running_hashes, span_ids, value_id
 
 LONGEST_SPAN = 16
 """The most tokens that can be copied as one value. A listed value may have any number."""
@@ -119,8 +120,14 @@ class TurnReader:
         """Returns the turns' tokens end to end: `token`, `role`, `shape`, and the three arrays of `running_hashes`."""
         token, role, shape, begin, end = np.concatenate([turn.rows for turn in turns]).T
         sizes = np.array([len(turn.text) + 1 for turn in turns])
-        offsets = np.repeat(np.cumsum(sizes) - sizes, [len(turn.rows) for turn in turns])
+        counts = np.array([len(turn.rows) for turn in turns])
+        offsets = np.repeat(np.cumsum(sizes) - sizes, counts)
         hashes = running_hashes("\n".join(turn.text for turn in turns), begin + offsets, end + offsets)
+        # Copying `Co op` must give the catalogue's `Co-op`, or else the two spellings would compete.
+        for turn, start in zip(turns, (np.cumsum(counts) - counts).tolist(), strict=True):
+            listed = [mention for mention in turn.mentions if not mention.is_candidate] if turn.catalogues else []
+            for mention in sorted(reversed(listed), key=lambda mention: -mention.first):  # The longest prevails.
+                rename_span(hashes, start + mention.first, start + mention.last, value_id(mention.value))
         return {"token": token, "role": role, "shape": shape} | hashes
 
     def mention_rows(self, turn: ReadTurn) -> list[tuple[int, ...]]:
@@ -132,7 +139,7 @@ class TurnReader:
         return rows
 
     def spelled(self, turn: ReadTurn, wanted: Iterable[int]) -> dict[int, str]:
-        """Returns the text of those `wanted` ids that a turn spells out: as it is listed, or else as it was last said."""
+        """Returns the text of those `wanted` ids that a turn spells out: as listed, or else as it was last said."""
         wanted, tokens = set(wanted), self.token_arrays([turn])
         firsts, lasts, ids = all_spans(tokens)
         chosen = np.flatnonzero(np.isin(ids, list(wanted)))
@@ -142,6 +149,15 @@ class TurnReader:
     def candidate(self, slot: str, number: int) -> str | None:
         """Returns the slot's candidate that has this id, if it has one."""
         return self._spellings.get((slot, number))
+
+    def written(
+        self, slot: str, number: int, state: Mapping[str, str], said: Iterable[str | None], lists: Sequence[ValueIndex]
+    ) -> str:
+        """Returns an id's text as its slot has it in `state`, or as the lists, the candidates, a slot or `said` do."""
+        if slot in state and value_id(state[slot]) == number:
+            return state[slot]
+        held = (value for value in state.values() if value_id(value) == number)
+        return as_listed(slot, self.candidate(slot, number) or next(held, None) or next(filter(None, said)), lists)
 
     def _utterance(
         self, text: str, ids: list[int], offsets: list[tuple[int, int]], catalogues: Sequence[ValueIndex]
@@ -171,7 +187,7 @@ class TurnReader:
 
     def _joined(self, system: _Utterance, user: _Utterance) -> ReadTurn:
         split, shift, text = len(system.rows), len(system.text) + 1, f"{system.text}\n{user.text}"
-        rows = np.concatenate([system.rows + (0, SYSTEM, 0, 0, 0), user.rows + (0, USER, 0, shift, shift)])
+        rows = np.r_[np.add(system.rows, (0, SYSTEM, 0, 0, 0)), np.add(user.rows, (0, USER, 0, shift, shift))]
         mentions = [*system.mentions, *(Mention(m.first + split, m.last + split, *m[2:]) for m in user.mentions)]
         opening, middle, closing = self._markers
         parts, pieces, placed = list[np.ndarray](), list[int](), list[Mention]()
@@ -194,7 +210,7 @@ class TurnReader:
         if end <= room and len(mentions) <= most:
             return [(0, end)]
         quality = (rows[:, 2] & BEGINS).astype(int)
-        quality[1:] += 2 * np.array([text[after - 1 : after] in _STOPS for after in rows[:-1, 4].tolist()], int)
+        quality[1:] *= 1 + np.array([text[after - 1 : after] in _STOPS for after in rows[:-1, 4].tolist()], int)
         quality[1:] += 2 * (np.diff(rows[:, 1]) != 0)
         for mention in mentions:
             quality[mention.first + 1 : mention.last + 1] = -1
@@ -225,4 +241,4 @@ def as_listed(slot: str, value: str, catalogues: Sequence[ValueIndex]) -> str:
 def _passage(text: str, start: int, end: int) -> str:
     """Returns a span as it was written, with any bracket that it leaves open."""
     end += text[end : end + 1] == ")" and text.count("(", start, end) > text.count(")", start, end)
-    return " ".join(text[start:end].split())
+    return canonical_value(text[start:end])

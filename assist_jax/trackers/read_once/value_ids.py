@@ -37,6 +37,12 @@ def running_hashes(text: str, starts: np.ndarray, ends: np.ndarray) -> dict[str,
     return {name: values.view(np.int32) for name, values in found.items()}
 
 
+def rename_span(hashes: dict[str, np.ndarray], first: int, last: int, number: int) -> None:
+    """Gives the span of these tokens another id. Any other span that ends at `last` then gets one of no value."""
+    after = int(hashes["hash_before"][first]) + number * pow(int(hashes["hash_scale"][first]), -1, 2**32)
+    hashes["hash_after"].view(np.uint32)[last] = after % 2**32
+
+
 def span_ids(before: Any, after: Any, scale: Any) -> Any:
     """Returns the ids of spans. `before` and `scale` are of their first tokens, and `after` is of their last."""
     return (after - before) * scale
