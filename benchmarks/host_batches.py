@@ -2,7 +2,8 @@
 
     python benchmarks/host_batches.py data/multiwoz24
 
-The batches are those of `best_gpu.cfg`, with its batch size on each chip. Copying them to the chips is not timed.
+The batches are those of `best_gpu.cfg`, with its batch size on each chip, and with invented names. Copying them to the
+chips is not timed.
 """
 
 import sys

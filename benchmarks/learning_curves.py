@@ -2,8 +2,8 @@
 
     python benchmarks/learning_curves.py data/multiwoz24 docs/learning_curves.svg
 
-Each has its recipe's settings and the epochs below, which take about equally long. They train in turns, and are scored
-on the whole of dev, which neither learns from. The time is that of the steps, without compiling or scoring.
+Each has its recipe's settings and the epochs below. They train in turns, and are scored on the whole of dev, which
+neither learns from. The time is that of the steps, without compiling or scoring.
 """
 
 import sys
@@ -12,7 +12,6 @@ import time
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import jax
 import matplotlib as mpl
@@ -23,27 +22,21 @@ from assist_jax.batching.prefetch import prefetch
 from assist_jax.metrics.scores import score
 from assist_jax.reports.plots import STYLE, to_svg
 from assist_jax.runs.run import Run
-from assist_jax.runs.starting import slot_value_cache
+from assist_jax.runs.starting import starting_model
 from assist_jax.runs.training_data import training_data
 from assist_jax.runtime.allocator import keep_freed_memory
 from assist_jax.settings import Settings
-from assist_jax.trackers.model import Model
 from assist_jax.training.trainer import Trainer
 
-TRACKERS: dict[str, tuple[str, int, dict[str, Any]]] = {
-    "read-once": ("fast", 2, {}),
-    "AUX-DST, with one turn of history": ("cpu", 1, {"open_values": False}),
-}
-"""The recipe of each, its epochs, and the flags that are changed. Neither tracker copies values."""
+TRACKERS = {"read-once": ("fast", 2), "AUX-DST, with one turn of history": ("cpu", 1)}
+"""The recipe of each, and its epochs. Both trackers copy values."""
 SHARES = (0, 0.1, 0.2, 0.35, 0.55, 0.75, 1)
 
 
 def curve(run: Run, epochs: int) -> Iterator[tuple[float, float]]:
     """Trains the run's baseline, and yields the minutes so far and the JGA at each of `SHARES` of its steps."""
     stage, gold = run.stages["baseline"], run.dialogues("dev")
-    settings = stage.settings
-    cache = slot_value_cache(run, settings)
-    model = Model.fresh(stage.tracker, settings.model, run.encoder_of(settings), run.schema, cache, 0)
+    settings, model = stage.settings, starting_model(run, stage)
     data, predictor = training_data(run, stage, model).data, model.predictor(run.devices)
     trainer = Trainer(model, data, settings.training, epochs, stage.learning_rate, run.devices)
     trainer.start()
@@ -78,8 +71,8 @@ def main() -> None:
     curves: dict[str, list[tuple[float, float]]] = {name: [] for name in TRACKERS}
     with tempfile.TemporaryDirectory() as folder:
         running = [
-            curve(Run(Settings(recipe, data=sys.argv[1], run_dir=folder, **flags).run), epochs)
-            for recipe, epochs, flags in TRACKERS.values()
+            curve(Run(Settings(recipe, data=sys.argv[1], run_dir=folder).run), epochs)
+            for recipe, epochs in TRACKERS.values()
         ]
         for points in zip(*running, strict=True):
             for (name, own), (minutes, jga) in zip(curves.items(), points, strict=True):

@@ -2,7 +2,7 @@
 
     python benchmarks/train_scale.py
 
-It uses BERT-tiny's shape, one turn of history, batch 32, and generated dialogues with MultiWOZ's sizes.
+It uses AUX-DST with BERT-tiny's shape, one turn of history, batch 32, and generated dialogues with MultiWOZ's sizes.
 """
 
 import multiprocessing
@@ -25,7 +25,9 @@ def measure(dialogues: int, candidates_times: int) -> list[Any]:
     """A row of the table."""
     keep_freed_memory()
     keep_compilations()
-    config = RunConfig.from_flat(encoder="scratch:L-2_H-128_A-2", history_turns=1, max_length=160, batch_size=32)
+    config = RunConfig.from_flat(
+        primary_model="aux_dst", encoder="scratch:L-2_H-128_A-2", history_turns=1, max_length=160, batch_size=32
+    )
     began = time.perf_counter()
     workload = build_workload(config, dialogues, candidates_times)
     side = JaxSide(workload)

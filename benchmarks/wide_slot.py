@@ -36,7 +36,7 @@ def main() -> None:
             predictor.track(tokens)
             own.append(time.perf_counter() - began)
     for count, own in zip((len(values), CANDIDATES), seconds, strict=True):  # The first run compiled.
-        print(f"{count:,} candidates in {slot}: {len(workload.examples) / median(own[1:]):.0f} turns/s")
+        print(f"{count:,} candidates in {slot}: {len(workload.turn_lengths) / median(own[1:]):.0f} turns/s")
     print(f"{median(b / a for a, b in zip(seconds[0][1:], seconds[1][1:], strict=True)):.2f} times as long")
 
 

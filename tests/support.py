@@ -47,8 +47,11 @@ ROOT = Path(__file__).parents[1]
 # A PYTHONPATH for a command that trains: tensorboardX would spend seconds on importing PyTorch, which users may lack.
 WITHOUT_TORCH = os.pathsep.join(map(str, (ROOT, ROOT / "tests" / "without_torch")))
 ADDITIONS = {"value_vectors": "whitened", "carry_logit": True, "mention_logit": True, "token_tags": True}
+AUX_DST = {"aux_model": "aux_dst", "primary_model": "aux_dst"}
 SMALL = {
     **ADDITIONS,
+    "aux_model": "read_once",
+    "primary_model": "read_once",
     "encoder": "scratch:L-1_H-32_A-2",
     "history_turns": 0,
     "max_length": 64,

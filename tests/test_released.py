@@ -175,6 +175,11 @@ def test_settings_give_the_same_model_ids(pinned):
 
 @pytest.mark.parametrize("recipe", PLANS)
 def test_a_recipe_plans_the_same_models(recipe, tmp_path):
+    """A recipe that has moved to today's tracker does so in a folder where an earlier release began its work."""
+    if (Path(assist_jax.__file__).parent / "earlier" / "recipes" / f"{recipe}.cfg").exists():
+        new = assist_jax.plan_stages(V2 / "data", recipe=recipe, run_dir=tmp_path)
+        assert all(stage["flags"]["tracker_version"] == 2 for stage in new)
+        (tmp_path / "checkpoints" / "label-0").mkdir(parents=True)
     plan = assist_jax.plan_stages(V2 / "data", recipe=recipe, run_dir=tmp_path)
     assert [{key: stage[key] for key in PLANS[recipe][0]} for stage in plan] == PLANS[recipe]
 

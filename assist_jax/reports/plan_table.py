@@ -25,7 +25,7 @@ def plan_table(result: Mapping[str, Any]) -> str:
             rows.append(["label", stage["tracker"], stage["stage"], None, None, None, stage["labels"]])
     blocks = [Table(["stage", "tracker", "starts from", "learns from", "epochs", "rate", "status"], rows).text()]
     if chosen := {f"--{name}={own['value']}": own["reason"] for name, own in result["choices"].items()}:
-        lines = (f"  {flag:<32}  {reason}" for flag, reason in chosen.items())
+        lines = (f"  {flag:<44}  {reason}" for flag, reason in chosen.items())
         blocks.insert(0, "\n".join(["Chosen for this corpus and device; a flag replaces its own line:", *lines]))
     if minutes := result["estimated_minutes"]:
         blocks.append(f"Estimated time: about {max(1, round(minutes))} minute(s), on two CPU cores or one accelerator.")

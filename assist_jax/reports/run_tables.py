@@ -61,9 +61,7 @@ def _cautions(report: Mapping[str, Any]) -> list[str]:
     lines, training = [], report["training"]
     if slots := report.get("unlearned_slots"):
         named = ", ".join(f"{printable(slot)} ({share:.0f}%)" for slot, share in slots.items())
-        lines.append(
-            f"Not learned, with under half of their values right: {named}. Check more dialogues that fill them."
-        )
+        lines.append(f"Not learned, with under half of their values right: {named}; check more dialogues with them.")
     if seen := report.get("seen_dialogues"):
         lines.append(f"{seen} dialogue(s) are not scored, because --init_model has learned them.")
     if verdict := training.get("weak_teacher"):

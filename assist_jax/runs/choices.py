@@ -1,6 +1,6 @@
 """The settings that a run of the read-once tracker chooses for itself, from the corpus and the device.
 
-One rule serves every corpus. docs/method.md says how it was found. A flag replaces only the choice of its own name.
+One rule serves every corpus. docs/defaults.md says how it was found. A flag replaces only the choice of its own name.
 """
 
 import math

@@ -89,7 +89,7 @@ def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
 
 
 def _verdict(run: Run, stage: Stage, teacher: Stage, pseudo: list[Dialogue]) -> str | None:
-    """Returns what becomes of a teacher that is worse than the noisy labels. Labels that the user edited are trusted."""
+    """Returns what becomes of a teacher that is worse than the noisy labels. Edited labels are trusted."""
     record = PseudoLabels(run, teacher).record()
     if not (record and not record["edited"] and run.model_folder(teacher).exists() and run.config.heldout_share):
         return None

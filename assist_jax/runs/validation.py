@@ -55,7 +55,7 @@ class Validation:
         """
         stage, run = self._stage, self._run
         predicted = self._best[2] if model.params is self._best[1] else self._rollout(model.params)
-        learned_from = learned_splits(stage)
+        learned_from = _learned_from(stage)
         unseen = stage.validation == "heldout" or (stage.validation == "dev" and "clean" not in learned_from)
         calibration = (
             calibrate(self._gold, predicted, model.schema.slots) if unseen and run.data.has("dev") else Calibration()
@@ -100,7 +100,7 @@ def soft_jta(gold: Sequence[Dialogue], readings: Sequence[Sequence[Reading]]) ->
     return round(100 * sum(chances) / max(1, len(chances)), 4)
 
 
-def learned_splits(stage: Stage) -> list[str]:
+def _learned_from(stage: Stage) -> list[str]:
     """Returns the splits whose labels have a part in a stage's weights, by way of the stage that it starts from too."""
     own = [*stage.splits, *["clean"] * stage.learns_from_clean]
-    return list(dict.fromkeys([*(learned_splits(stage.start) if stage.start else ()), *own]))
+    return list(dict.fromkeys([*(_learned_from(stage.start) if stage.start else ()), *own]))

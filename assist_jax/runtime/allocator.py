@@ -18,7 +18,9 @@ def restart_without_thread_cache() -> None:
     """
     is_command = re.match(r"-m assist_jax\b|[^-].*\bassist-jax( |$)", " ".join(sys.orig_argv[1:3]))
     if is_command and platform.libc_ver()[0] == "glibc" and "GLIBC_TUNABLES" not in os.environ:
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": _NO_THREAD_CACHE})
+        os.execve(
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": _NO_THREAD_CACHE}
+        )
 
 
 def keep_freed_memory() -> None:
