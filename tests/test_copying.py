@@ -121,13 +121,15 @@ def test_training_gives_the_rollouts_probabilities(model, tracker):
 
 def test_values_that_differ_in_a_sign_are_both_predicted(tracker):
     gold = read_file(CASES / "twin_values.test.jsonl")
-    pairs = zip(*(sum(states_of(own), []) for own in (tracker.track(gold), gold)), strict=True)
+    pairs = zip(*([s for d in own for s in d.states] for own in (tracker.track(gold), gold)), strict=True)
     assert np.mean([ours == right for ours, right in pairs]) >= 0.95
     lodges = ["C lodge", "C++ lodge", "C# lodge"]
     assert [named(tracker, name.lower(), lodges) for name in lodges] == lodges
 
 
-@pytest.mark.parametrize(("case", "listed"), [("catalogue_scripts", "catalogue_scripts.catalogue.json"), ("long_turn", "")])
+@pytest.mark.parametrize(
+    ("case", "listed"), [("catalogue_scripts", "catalogue_scripts.catalogue.json"), ("long_turn", "")]
+)
 def test_a_case_is_predicted_as_expected(tracker, case, listed):
     predicted = tracker.track(read_file(CASES / f"{case}.jsonl"), CASES / listed if listed else None)
     assert states_of(predicted) == states_of(read_file(CASES / f"{case}.expected.jsonl"))
@@ -238,7 +240,9 @@ def test_a_stored_model_tracks_new_slots_from_a_schema(run, tmp_path):
     (path := tmp_path / "schema.json").write_text(json.dumps(schema), encoding="utf-16")
     turns = [{"user": "i need a hotel in the north"}, {"system": "which one", "user": "book Bad Kim please"}]
     with one_device():
-        [found] = predict_states(run.folder / "primary", [{"id": "d", "services": ["Hotel"], "turns": turns}], schema=path)
+        [found] = predict_states(
+            run.folder / "primary", [{"id": "d", "services": ["Hotel"], "turns": turns}], schema=path
+        )
     assert found["turns"][-1]["state"] == {"Hotel-area": "north", "Hotel-name": "Bad Kim"}
     assert found["turns"][-1]["services"] == ["Hotel"]
 

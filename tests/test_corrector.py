@@ -120,7 +120,9 @@ def test_a_pseudo_label_that_was_copied_is_trained_on_as_it_is(run, corrector, t
     other = small_run(run.config.changed(run_dir=str(shutil.copytree(run.folder, tmp_path / "run")), alpha=0.5))
     first, *rest = other.dialogues("train")
     words = " ".join(first.turns[0].user.split()[:3])
-    jsonl.write(other.labels_path(other.stages["aux"]), [first.relabelled({"hotel-name": words} for _ in first.turns), *rest])
+    jsonl.write(
+        other.labels_path(other.stages["aux"]), [first.relabelled({"hotel-name": words} for _ in first.turns), *rest]
+    )
     examples = training_data_of(other, "primary", Model.load(run.folder / "primary")).data.examples
     assert examples.per_turn["targets"][0, 1, run.schema.slots.index("hotel-name")] == value_id(words)
     assert examples.mentions[examples.mentions[:, ID] == value_id(words), SAID].tolist() == [LABEL_SPAN]
@@ -158,15 +160,20 @@ def test_the_fine_tuned_baseline_gets_all_the_pipelines_epochs_and_the_primary_m
 
 def test_labels_from_outside_replace_the_auxiliary_model_however_they_are_cased(run, corrector, tmp_path):
     shouted = {
-        d.id.upper(): [{"state": {k.upper(): v.upper() for k, v in s.items()}} for s in d.states] for d in TRUTH["train"]
+        d.id.upper(): [{"state": {k.upper(): v.upper() for k, v in s.items()}} for s in d.states]
+        for d in TRUTH["train"]
     }
     (tmp_path / "theirs.json").write_text(json.dumps(shouted))
-    run = small_run(run.config.changed(run_dir=str(tmp_path), pseudo_labels=str(tmp_path / "theirs.json"), alpha=0.5, finetuned=False))
+    run = small_run(
+        run.config.changed(
+            run_dir=str(tmp_path), pseudo_labels=str(tmp_path / "theirs.json"), alpha=0.5, finetuned=False
+        )
+    )
     assert [stage.name for stage in with_starts(run.plan)] == ["primary"]
     examples = training_data_of(run, "primary", corrector).data.examples
     targets = examples.per_turn["targets"][examples.per_turn["is_last"]]
     for kind, dialogues in enumerate((run.dialogues("train"), TRUTH["train"])):
-        assert np.array_equal(targets[:, kind], corrector.inputs.ids(sum(states_of(dialogues), [])))
+        assert np.array_equal(targets[:, kind], corrector.inputs.ids([s for d in dialogues for s in d.states]))
     for flags, words in (({"alpha": "auto"}, "give a number"), ({"pseudo_labels": "absent.json"}, "is not a file")):
         with pytest.raises(UserError, match=words):
             check_training_data(other := run.variant(**flags), other.stages["primary"])

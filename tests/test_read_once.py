@@ -126,7 +126,9 @@ def test_a_service_that_joins_later_has_heard_the_earlier_turns_when_it_is_live_
 def test_rows_with_only_their_own_services_slots_give_what_rows_with_all_slots_give(model, tracker):
     dialogues = [d for d in map(framed, demo.generate({"train": 60})["train"]) if "train-day" in d.states[-1]]
     dialogues = [d for d in dialogues if set(map(service_of, d.states[-1])) == {"train"}]
-    given = [(replace(d.turns[0], state={"hotel-name": "the unsaid"}), replace(d.turns[1], state=None)) for d in dialogues]
+    given = [
+        (replace(d.turns[0], state={"hotel-name": "the unsaid"}), replace(d.turns[1], state=None)) for d in dialogues
+    ]
     whole, before = tracker.track(dialogues * 4), tracker.last_readings(given * 12)
     with mock.patch.object(predictor, "_ROW_SLOTS", 8):
         narrow, after = tracker.track(dialogues * 4), tracker.last_readings(given * 12)

@@ -41,7 +41,7 @@ def passages(turn):
         ("co-op", "the Co op.", "Co op"),
         ("St. John's", "near st johns", "st johns"),
         ("anna", "Anna's place", "Anna"),
-        ("ΟΔΟΣ", "η οδος", "οδος"),  # noqa: RUF001
+        ("ΟΔΟΣ", "η οδος", "οδος"),
         ("17:15", "by \uff11\uff17:\uff11\uff15.", "\uff11\uff17:\uff11\uff15"),
         ("北京饭店", "我要去北京饭店吧", "北京饭店"),
         ("บ้านสวน", "โรงแรมบ้านสวนครับ", "บ้านสวน"),

@@ -48,7 +48,7 @@ class Schema:
     seen_services: tuple[str, ...] = ()
     """Of a prepared folder: the services that the turns of its training split name."""
     counts: Mapping[str, Mapping[str, Sequence[int]]] = field(default_factory=dict)
-    """Of a read-once tracker, by slot and candidate: how many training dialogues say and label it, and how many say it."""
+    """For the read-once tracker: how many training dialogues say and label each candidate, and how many say it."""
 
     def is_closed(self, slot: str) -> bool:
         """Tells whether the user's schema says that a slot takes its listed values only."""

@@ -37,7 +37,7 @@ def read_outside_labels(
         dialogues: The dialogues with their own labels.
         schema: The slots and their candidates.
         options: The flags that say how files are read.
-        takes_any: Whether a value that is no candidate is kept, as for a tracker that copies, unless its slot is closed.
+        takes_any: Whether a value that is no candidate is kept unless its slot is closed, as a tracker that copies may.
     """
     notes = Notes()
 

@@ -126,7 +126,7 @@ class TurnReader:
         # Copying `Co op` must give the catalogue's `Co-op`, or else the two spellings would compete.
         for turn, start in zip(turns, (np.cumsum(counts) - counts).tolist(), strict=True):
             listed = [mention for mention in turn.mentions if not mention.is_candidate] if turn.catalogues else []
-            for mention in sorted(reversed(listed), key=lambda mention: -mention.first):  # The longest prevails.
+            for mention in sorted(listed, key=lambda mention: mention.first)[::-1]:  # The longest prevails.
                 rename_span(hashes, start + mention.first, start + mention.last, value_id(mention.value))
         return {"token": token, "role": role, "shape": shape} | hashes
 
