@@ -194,9 +194,8 @@ class ReadOnce(nnx.Module):
         tags = jnp.minimum(is_within.astype(jnp.float32) @ tagged, 1) @ self.slot_tags(slots / slots.shape[-1])
         kinds = [jax.nn.one_hot(batch["role"], len(Role)), jax.nn.one_hot(batch["shape"], SHAPES)]
         tags = tags.reshape(*shape, -1) + _flat(self.token_tags, jnp.concatenate(kinds, axis=-1))
-        token, position, role, segment_ids, tags = (
-            x.reshape(-1, *x.shape[2:]) for x in (*map(batch.get, ("token", "position", "role", "segment_ids")), tags)
-        )
+        by_row = (batch["token"], batch["position"], batch["role"], batch["segment_ids"], tags)
+        token, position, role, segment_ids, tags = (x.reshape(-1, *x.shape[2:]) for x in by_row)
         hidden = self.encoder(token, position, role >= Role.USER, segment_ids, dropout, tags, TURNS_A_BLOCK)
 
         queries = self.queries(slots).reshape(len(slots), -1, slots.shape[-1]) * slots.shape[-1] ** -0.5
