@@ -48,18 +48,35 @@ ROOT = Path(__file__).parents[1]
 WITHOUT_TORCH = os.pathsep.join(map(str, (ROOT, ROOT / "tests" / "without_torch")))
 ADDITIONS = {"value_vectors": "whitened", "carry_logit": True, "mention_logit": True, "token_tags": True}
 AUX_DST = {"aux_model": "aux_dst", "primary_model": "aux_dst"}
-SMALL = {
+SIZES = {
     **ADDITIONS,
-    "aux_model": "read_once",
-    "primary_model": "read_once",
     "encoder": "scratch:L-1_H-32_A-2",
     "history_turns": 0,
     "max_length": 64,
     "batch_size": 16,
-    "aux_epochs": 3,
-    "primary_epochs": 2,
-    "aux_learning_rate": 0.005,
-    "primary_learning_rate": 0.005,
+}
+# It sets every flag that a run would choose, so that `small_config`, the commands and the API all make the same run.
+SMALL = {
+    **SIZES,
+    "aux_model": "read_once",
+    "primary_model": "read_once",
+    "aux_init": "encoder",
+    "primary_init": "encoder",
+    "baseline_epochs": 3,
+    "aux_epochs": 8,
+    "primary_epochs": 3,
+    "finish_epochs": 0,
+    **{f"{stage}_learning_rate": 0.015 for stage in ("baseline", "aux", "primary", "finish")},
+    "optimiser": "adamw",
+    "head_rate_scale": 1.0,
+    "attention_dropout": 0.1,
+    "alpha": 0.4,
+    "pseudo_state_share": 0.0,
+    "train_on_clean": False,
+    "heldout_share": 0.25,
+    "select_metric": "jga",
+    "patience": 8,
+    "safeguards": False,
 }
 
 
@@ -71,8 +88,8 @@ def small_run(config, devices=1):
     return Run(config, Devices(jax.devices()[:devices]))
 
 
-def small_flags(data, run_dir):
-    return [f"--{name}={value}" for name, value in {**SMALL, "data": data, "run_dir": run_dir}.items()]
+def small_flags(data, run_dir, **changes):
+    return [f"--{name}={value}" for name, value in {**SMALL, "data": data, "run_dir": run_dir, **changes}.items()]
 
 
 def read_splits(corpus, files):

@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import AUX_DST, ROOT, SMALL, dialogue, invoke, one_device
+from support import ROOT, SIZES, SMALL, dialogue, invoke, one_device
 
 import assist_jax
 from assist_jax import UserError
@@ -87,7 +87,12 @@ def test_a_users_stage_flags_add_to_a_recipes(data, tmp_path):
     assert Settings("best_cpu", stage_flags="").run.stage_flags == ""
 
 
-QUICK = {name: SMALL[name] for name in SMALL.keys() - AUX_DST.keys()} | {"baseline_epochs": 1, "primary_epochs": 1}
+def test_the_tests_small_run_leaves_nothing_to_choose(corpus):
+    assert choices.choose(corpus, SMALL, "cpu").keys() <= SMALL.keys()
+
+
+QUICK = SIZES | {"baseline_epochs": 1, "aux_epochs": 3, "primary_epochs": 1}
+QUICK |= {"aux_learning_rate": 0.005, "primary_learning_rate": 0.005}
 
 
 @pytest.fixture(scope="module")
