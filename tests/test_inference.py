@@ -6,7 +6,7 @@ import shutil
 
 import jax
 import pytest
-from support import command, states_of
+from support import command, random_model, states_of
 
 from assist_jax import Tracker, UserError
 from assist_jax.batching.examples import Context
@@ -15,7 +15,8 @@ from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.readers import read_file
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.model import Model
-from assist_jax.trackers.turn_by_turn import predictor as rollout
+from assist_jax.trackers.read_once import predictor as read_once
+from assist_jax.trackers.turn_by_turn import predictor as turn_by_turn
 
 
 @pytest.fixture(scope="module")
@@ -34,13 +35,22 @@ def predictor(model, devices=1):
     return model.predictor(Devices(jax.devices()[:devices]))
 
 
-def test_each_turn_sees_the_previous_prediction(model, corpus, predicted):
-    one = predictor(model)
-    for dialogue in predicted[:8]:
-        tokens = model.inputs.tokenize(dialogue.turns)
-        contexts = [Context(tokens, turn, state) for turn, state in enumerate([{}, *dialogue.states[:-1]])]
-        assert [reading.state for reading in one.read_turns(contexts)[0]] == dialogue.states
-    assert states_of(predicted[:8]) != states_of(corpus["test"][:8])
+@pytest.fixture(scope="module")
+def aux_dst(corpus):
+    return random_model(corpus["train"], history_turns=0, max_length=64)
+
+
+def test_each_turn_sees_the_previous_prediction(aux_dst, corpus):
+    one = predictor(aux_dst)
+
+    def read(dialogue, before):
+        tokens = aux_dst.inputs.tokenize(dialogue.turns)
+        contexts = [Context(tokens, turn, state) for turn, state in enumerate([{}, *before[:-1]])]
+        return [reading.state for reading in one.read_turns(contexts)[0]]
+
+    gold = corpus["test"][:8]
+    predicted = states_of(one.rollout(gold))
+    assert list(map(read, gold, predicted)) == predicted != list(map(read, gold, states_of(gold)))
 
 
 def test_labels_are_never_read(model, corpus, predicted):
@@ -51,19 +61,27 @@ def test_labels_are_never_read(model, corpus, predicted):
     assert states_of(predictor(model).rollout(scrambled)) == states_of(predicted)
 
 
-@pytest.mark.parametrize(("devices", "tokens", "at_once"), [(4, 2048, 4096), (1, 200, 7)])
-def test_devices_and_batch_size_change_no_prediction(model, corpus, predicted, monkeypatch, devices, tokens, at_once):
-    monkeypatch.setattr(rollout, "_TOKENS_A_DEVICE", {"cpu": tokens})
-    monkeypatch.setattr(rollout, "_DIALOGUES_AT_ONCE", at_once)
+@pytest.mark.parametrize(("devices", "at_once"), [(4, 2048), (1, 7)])
+def test_devices_and_batch_size_change_no_prediction(model, corpus, predicted, monkeypatch, devices, at_once):
+    monkeypatch.setattr(read_once, "_DIALOGUES_AT_ONCE", at_once)
     assert states_of(predictor(model, devices).rollout(corpus["test"])) == states_of(predicted)
 
 
-def test_a_rollout_compiles_two_shapes(model, corpus):
-    rollout.predict_step.cache_clear()
-    one = predictor(model)
-    for count in (120, 17, 1):
-        one.rollout(corpus["train"][:count])
-    assert one._step._cache_size() == 2
+@pytest.mark.parametrize(("devices", "tokens", "at_once"), [(4, 2048, 4096), (1, 200, 7)])
+def test_they_change_none_turn_by_turn_either(aux_dst, corpus, monkeypatch, devices, tokens, at_once):
+    expected = states_of(predictor(aux_dst).rollout(corpus["test"]))
+    monkeypatch.setattr(turn_by_turn, "_TOKENS_A_DEVICE", {"cpu": tokens})
+    monkeypatch.setattr(turn_by_turn, "_DIALOGUES_AT_ONCE", at_once)
+    assert states_of(predictor(aux_dst, devices).rollout(corpus["test"])) == expected
+
+
+def test_a_rollout_compiles_two_shapes(model, aux_dst, corpus):
+    read_once.rollout_step.cache_clear()
+    turn_by_turn.predict_step.cache_clear()
+    for one in map(predictor, (model, aux_dst)):
+        for count in (120, 17, 1):
+            one.rollout(corpus["train"][:count])
+        assert one._step._cache_size() == 2
 
 
 def test_live_dialogues_equal_the_rollout_and_stay_apart(finished, predicted):
@@ -79,12 +97,14 @@ def test_live_dialogues_equal_the_rollout_and_stay_apart(finished, predicted):
     assert states_of(tracker.track(predicted)) == states_of(predicted)
 
 
-def test_odd_text_is_tracked_and_a_wrong_type_loses_nothing(finished, caplog):
-    tracker = Tracker.load(finished.folder / "primary")
-    dialogue = tracker.start()
-    for text in ("", "北京 😀 [SEP] \0 \ud83d", "a cheap hotel " * 500):
-        assert all(value in tracker.slots[slot] for slot, value in dialogue.update(user=text).items())
-    assert "1 turn(s) did not fit 64 tokens" in caplog.text
+@pytest.mark.parametrize(("fixture", "is_cut"), [("model", False), ("aux_dst", True)])
+def test_odd_text_is_tracked_and_a_wrong_type_loses_nothing(request, caplog, fixture, is_cut):
+    tracker = Tracker(request.getfixturevalue(fixture))
+    dialogue, texts = tracker.start(), ("", "北京 😀 [SEP] \0 \ud83d", "a cheap hotel " * 500)
+    for text in texts:
+        for slot, value in dialogue.update(user=text).items():
+            assert value in tracker.slots[slot] or (fixture == "model" and value in " ".join(texts))
+    assert ("1 turn(s) did not fit 64 tokens" in caplog.text) == is_cut
     before = dialogue.state
     with pytest.raises(UserError, match="user must be a string"):
         dialogue.update(user=None)

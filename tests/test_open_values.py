@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tokenizers
 from support import (
+    AUX_DST,
     labelled,
     random_model,
     small_config,
@@ -47,10 +48,12 @@ def test_a_tracker_learns_to_copy_and_keep_times_that_no_label_had(tmp_path):
     usual = ("00", "15", "30", "45")
     write_prepared(tmp_path / "data", {"train": bookings("t", 400, usual), "dev": bookings("d", 20, usual)})
     flags = {
+        **AUX_DST,
         "open_values": True,
         "swap_share": 0.4,
         "alpha": 0.0,
         "primary_epochs": 6,
+        "primary_learning_rate": 0.005,
         "dropout": 0.0,
         "word_dropout": 0.0,
     }

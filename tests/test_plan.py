@@ -121,14 +121,14 @@ def test_a_dry_run_says_what_is_done_and_writes_nothing(data, run_copy, tmp_path
 
 def test_a_run_goes_on_without_a_flag_that_its_recipe_gained(finished, data, run_copy, caplog):
     def begun(**flags):
-        config = small_config(data, run_copy, open_values=True, added_flags="open_values", **flags)
+        config = small_config(data, run_copy, multiwoz_text=True, added_flags="multiwoz_text", **flags)
         return as_begun(small_run(config))
 
     assert train(begun(), "aux") == json.loads((run_copy / "aux" / "settings.json").read_text())["training"]
-    assert "begun without --open_values" in caplog.text
-    assert begun(overwrite=True).config.model.open_values
+    assert "begun without --multiwoz_text" in caplog.text
+    assert begun(overwrite=True).config.model.multiwoz_text
     for name in ("aux", "primary"):
         shutil.rmtree(run_copy / name)
-    assert begun().config.model.open_values
+    assert begun().config.model.multiwoz_text
     (run_copy / "checkpoints" / f"aux-{digest(provenance(finished, 'aux'))}").mkdir(parents=True)
-    assert not begun().config.model.open_values
+    assert not begun().config.model.multiwoz_text

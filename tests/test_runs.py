@@ -28,7 +28,7 @@ from assist_jax.runs.assist import run_assist
 from assist_jax.runs.opening import open_run
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.predictor import Predictor
-from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
+from assist_jax.trackers.read_once.inputs import ReadOnceInputs
 
 
 @pytest.fixture
@@ -64,15 +64,17 @@ def test_scrambled_test_labels_change_no_weight_or_prediction(finished, corpus, 
     state = {"hotel-area": "never seen", "new-slot": "x"}
     test = [Dialogue(d.id, tuple(Turn(t.system, t.user, state) for t in d.turns)) for d in corpus["test"]]
     write_prepared(tmp_path / "data", corpus | {"test": test})
-    tokenised, tokenize = [], HistoryInputs.tokenize
-    monkeypatch.setattr(HistoryInputs, "tokenize", lambda self, turns: tokenised.extend(turns) or tokenize(self, turns))
+    tokenised, tokenize = [], ReadOnceInputs.tokenize
+    monkeypatch.setattr(ReadOnceInputs, "tokenize", lambda self, own: tokenised.extend(own) or tokenize(self, own))
     run = small_run(small_config(tmp_path / "data", tmp_path / "run"))
     report = run_assist(run)["primary"]
     assert (report["jga"], report["unreachable_share"]) == (0, 100)
     assert_close(weights(run, "primary"), weights(finished, "primary"), 0)
     ours, theirs = (read_file(r.folder / "predictions" / "primary_test.jsonl") for r in (run, finished))
     assert states_of(ours) == states_of(theirs)
-    assert len(tokenised) == sum(map(count_turns, corpus.values())), "each turn is tokenised once in a whole run"
+    # The checked dialogues are also read to count the candidates, to size the step and to judge the teacher.
+    once, checked = sum(map(count_turns, corpus.values())), count_turns(corpus["dev"])
+    assert once <= len(tokenised) <= once + 2 * checked, "the other turns are tokenised once in a whole run"
 
 
 def test_evaluating_again_gives_the_same_scores(finished, reopen):

@@ -6,24 +6,15 @@ from xml.etree import ElementTree
 
 import pytest
 from samples import lines, ours
-from support import (
-    SMALL,
-    invoke,
-    small_config,
-    small_flags,
-    small_run,
-    train,
-    training_data_of,
-)
+from support import invoke, small_config, small_flags, small_run, train
 
 from assist_jax import UserError
-from assist_jax.batching import dialogue_packing
 from assist_jax.corpus import demo
 from assist_jax.corpus.folds import clean_subset, domains_of
 from assist_jax.runs import executor, results
+from assist_jax.studies import published
 from assist_jax.studies.catalogue import BY_NAME, run_study
 from assist_jax.studies.config import STUDIES, StudyConfig
-from assist_jax.trackers.model import Model
 
 
 @pytest.fixture(scope="module")
@@ -32,16 +23,8 @@ def home(finished, tmp_path_factory):
     return shutil.copytree(finished.folder, tmp_path_factory.mktemp("studies") / "run")
 
 
-@pytest.fixture(scope="module")
-def layout(finished):
-    """The shape of the finished run's batches. A trial that chose its own would compile a step of its own."""
-    examples = training_data_of(finished, "primary", Model.load(finished.folder / "aux")).data.examples
-    return dialogue_packing.layout_for(examples, SMALL["batch_size"])
-
-
 @pytest.fixture
-def study(data, home, layout, monkeypatch):
-    monkeypatch.setattr(dialogue_packing, "layout_for", lambda *_: layout)
+def study(data, home, monkeypatch):
     fit = executor.fit
 
     def run(name, flags=None, **settings):
@@ -51,7 +34,7 @@ def study(data, home, layout, monkeypatch):
             "fit",
             lambda model, data, job, devices: run.trained.append((job, data)) or fit(model, data, job, devices),
         )
-        settings = {"trackers": "aux_dst", "aux_trackers": "aux_dst"} | settings
+        settings = {"trackers": "read_once", "aux_trackers": "read_once"} | settings
         _, record = run_study(small_run(small_config(data, home, **flags or {})), StudyConfig(name, **settings))
         folder = home / "studies" / name
         assert json.loads((folder / "table.json").read_text())["tables"] == record["tables"]
@@ -69,6 +52,8 @@ def test_every_study_is_listed():
 def test_main_uses_the_runs_own_models_and_sets_published_figures_beside_multiwoz_only(
     study, finished, home, monkeypatch
 ):
+    # The papers have no figures for the run's tracker, so it is lent some.
+    monkeypatch.setitem(published.MAIN, ("read_once", "ASSIST"), published.MAIN["aux_dst", "ASSIST"])
     rows, [auxiliary] = study("main")
     assert [row["labels"] for row in rows] == ["noisy", "pseudo", "ASSIST"]
     stored = results.read(finished)
@@ -105,7 +90,7 @@ def test_seeds_are_averaged_and_a_trackers_own_flags_leave_the_auxiliary_model_a
     assert (row["JGA"]["value"], row["SD of seeds"]) == pytest.approx(
         ((first + second) / 2, abs(first - second) / 2**0.5), abs=1e-3
     )
-    study("alpha", alphas="0.4", tracker_flags="aux_dst:primary_epochs=1,star:dropout=0")
+    study("alpha", alphas="0.4", tracker_flags="read_once:primary_epochs=1,star:dropout=0")
     assert [(job.stage, job.epochs) for job, _ in study.trained] == [("primary", 1)]
 
 
@@ -152,7 +137,7 @@ def test_data_mix_adds_the_clean_set_and_says_what_chose_the_epoch(study, finish
 
 
 def test_a_clean_set_that_trains_and_chooses_is_named(data, tmp_path, caplog):
-    run = small_run(small_config(data, tmp_path, train_on_clean=True, heldout_share=0.0, primary_epochs=1))
+    run = small_run(small_config(data, tmp_path, train_on_clean=True, heldout_share=0.0, baseline_epochs=1))
     assert train(run, "baseline")["validation_trained_on"]
     assert "both trains this model and chooses its epoch" in caplog.text
 

@@ -1,4 +1,4 @@
-"""The other trackers through the stages: they learn the demo corpus, label it, and are used like AUX-DST."""
+"""The trackers through the stages: they learn the demo corpus, label it, and are all used alike."""
 
 import json
 import logging
@@ -36,7 +36,7 @@ QUICK = {
     "som_dst_length": 64,
 }
 OWN = {
-    "read_once": {"aux_epochs": 1, "aux_learning_rate": 0.005},
+    "read_once": {"aux_epochs": 2, "aux_learning_rate": 0.005},
     "star": {"aux_epochs": 3, "aux_learning_rate": 0.003},
     "som_dst": {"aux_epochs": 4, "aux_learning_rate": 0.004, "encoder": "scratch:L-2_H-48_A-4"},
 }
@@ -87,7 +87,9 @@ def test_the_flags_of_one_tracker_outdate_no_other(finished):
 
 
 def test_an_auxiliary_model_of_another_kind_starts_from_a_baseline_of_its_own_kind(data, tmp_path):
-    run = small_run(small_config(data, tmp_path, aux_init="baseline", primary_model="star", aux_epochs=1))
+    run = small_run(
+        small_config(data, tmp_path, aux_init="baseline", primary_model="star", baseline_epochs=1, aux_epochs=1)
+    )
     train(run, "aux")
-    assert json.loads((tmp_path / "aux_start" / "settings.json").read_text())["architecture"]["kind"] == "aux_dst"
+    assert json.loads((tmp_path / "aux_start" / "settings.json").read_text())["architecture"]["kind"] == "read_once"
     assert not (tmp_path / "baseline").exists()
