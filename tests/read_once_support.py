@@ -24,10 +24,15 @@ def name_of(rng):
     return " ".join(rng.choices(SYLLABLES, k=rng.randint(2, 4))).title()
 
 
-def booking(number):
+def rare_name_of(rng):
+    """Few other names share its words, so training replaces them. It keeps those of `name_of`, which are usual."""
+    return " ".join("".join(rng.choices(SYLLABLES, k=2)) for _ in range(rng.randint(2, 3))).title()
+
+
+def booking(number, naming=name_of):
     """The user names a hotel, or takes the one that was offered a turn before, and then orders a taxi to it."""
     rng = random.Random(number)
-    name, area = name_of(rng), rng.choice(["north", "south"])
+    name, area = naming(rng), rng.choice(["north", "south"])
     state = {"hotel-area": area}
     turns = [Turn("", f"i need a hotel in the {area}" + ("" if number % 5 else "." + CHATTER * 2), state)]
     if number % 2:

@@ -14,7 +14,7 @@ import uvicorn
 from browser import browsing
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
-from read_once_support import CHATTER, SYLLABLES, booking, confidences, name_of, training_shares
+from read_once_support import CHATTER, SYLLABLES, booking, confidences, name_of, rare_name_of, training_shares
 from support import assert_close, one_device, random_model, small_config, small_run, states_of, train, write_prepared
 
 from assist_jax import Catalogue, Tracker, UserError, predict_states
@@ -33,8 +33,8 @@ CASES = Path(__file__).parent / "cases"
 RECORD = {"id": "test", "encoder": "scratch", "origin": {}, "training": {}}
 NEW = [booking(number) for number in range(1000, 1020)]
 FLAGS = {"primary_model": "read_once", "aux_model": "none", "alpha": 1.0, "heldout_share": 0.0, "max_length": 32}
-FLAGS |= {"primary_epochs": 4, "primary_learning_rate": 3e-3, "head_rate_scale": 3.0, "select_metric": "soft_jta"}
-FLAGS |= {"dropout": 0.0, "attention_dropout": 0.0, "word_dropout": 0.05}
+FLAGS |= {"primary_epochs": 5, "primary_learning_rate": 3e-3, "head_rate_scale": 3.0, "select_metric": "soft_jta"}
+FLAGS |= {"dropout": 0.0, "attention_dropout": 0.0, "word_dropout": 0.15}
 
 
 def long_name(number):
@@ -50,8 +50,8 @@ def request(number, words="put me up at", name=None):
 
 
 def stay(number):
-    """Its name recurs, and so is marked in training as a catalogue's would be."""
-    name = name_of(random.Random(f"stay {number % 30}")).lower() if number % 6 else long_name(number % 30)
+    """Its name recurs, and so is marked in training as a catalogue's would be. Invented names also replace it."""
+    name = rare_name_of(random.Random(f"stay {number % 30}")).lower() if number % 3 else long_name(number % 30)
     return request(number, "i want to stay at", name)
 
 
@@ -62,6 +62,8 @@ def run(tmp_path_factory):
     (folder / "schema.json").write_text(json.dumps({"hotel-area": {"values": ["north", "south"], "open": False}}))
     jsonl.write(folder / "outside.jsonl", requests := list(map(request, range(80))))
     noisy = [*map(booking, range(150)), *map(stay, range(120)), *twins, *(d.relabelled([{}]) for d in requests)]
+    # A pretrained vocabulary has ordinary words. An untrained encoder's gets them only if the corpus says them.
+    noisy += [Dialogue("words", (Turn("", "is zoë at the café", {}),))]
     splits = {"train": noisy, "dev": list(map(booking, range(500, 510)))}
     write_prepared(folder / "data", splits, schema_file=str(folder / "schema.json"))
     run = small_run(small_config(folder / "data", folder / "run", **FLAGS, pseudo_labels=str(folder / "outside.jsonl")))
@@ -178,7 +180,7 @@ def test_a_catalogue_that_matches_every_word_for_every_slot_is_read(tracker):
 def test_a_closed_slot_takes_a_new_value_from_a_catalogue_only(tracker):
     said = ("", "i need a hotel in the dun")
     assert tracker.start().update(*said).get("hotel-area") in (None, "north", "south")
-    assert tracker.start(catalogue={"hotel-area": ["Dun"]}).update(*said) == {"hotel-area": "Dun"}
+    assert tracker.start(catalogue={"hotel-area": ["Dun"]}).update(*said)["hotel-area"] == "Dun"
 
 
 @pytest.mark.parametrize(

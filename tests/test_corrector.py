@@ -16,7 +16,6 @@ from support import (
     small_config,
     small_flags,
     small_run,
-    states_of,
     training_data_of,
     write_prepared,
 )
@@ -59,7 +58,9 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("corrector")
     noisy = {"train": list(map(swapped_areas, TRUTH["train"])), "noisy_dev": list(map(swapped_areas, TRUTH["dev"]))}
     write_prepared(folder / "data", TRUTH | noisy)
-    flags = {"primary_epochs": 1, "aux_epochs": 2, "finetuned": True, "optimiser": "muon", "alpha": "auto"}
+    flags = {"baseline_epochs": 1, "aux_epochs": 4, "primary_epochs": 1, "finetuned": True, "alpha": "auto"}
+    flags |= {f"{stage}_learning_rate": 0.005 for stage in ("baseline", "aux", "primary", "finish")}
+    flags |= {"optimiser": "muon", "head_rate_scale": 3.0}
     return small_run(small_config(folder / "data", folder / "run", **ONCE, **flags, batch_size=32, max_length=32))
 
 
@@ -102,11 +103,13 @@ def test_a_corrector_keeps_a_label_that_nobody_said_and_trains_as_it_rolls_out(r
 def test_an_automatic_alpha_is_found_for_each_slot(run, results):
     alphas = results["primary"]["training"]["alphas"]
     assert tuple(alphas) == run.schema.slots and all(0 <= alpha <= 1 for alpha in alphas.values())
-    assert len(set(alphas.values())) > 1
+    assert {slot for slot, alpha in alphas.items() if alpha > 0.5} == {"hotel-area", "restaurant-area"}
 
 
 def test_a_meta_alpha_moves_towards_the_right_labels(corrector):
-    model, truth = replace(corrector, architecture=replace(corrector.architecture, kind="read_once")), TRUTH["dev"][:8]
+    """It has first turns only. Later on, empty labels teach a slot to keep its value, which the true ones need too."""
+    model = replace(corrector, architecture=replace(corrector.architecture, kind="read_once"))
+    truth = [Dialogue(d.id, d.turns[:1]) for d in TRUTH["dev"]]
     data, config = labelled(model, [d.relabelled({} for _ in d.turns) for d in truth], truth), TrainingConfig(32)
     meta = Meta("meta_s1", labelled(model, truth).examples, 32, 0.1)
     trainer = Trainer(model, data, config, 4, 1e-3, Devices(jax.devices()[:1]), meta)
@@ -164,11 +167,13 @@ def test_labels_from_outside_replace_the_auxiliary_model_however_they_are_cased(
         for d in TRUTH["train"]
     }
     (tmp_path / "theirs.json").write_text(json.dumps(shouted))
-    run = small_run(
-        run.config.changed(
-            run_dir=str(tmp_path), pseudo_labels=str(tmp_path / "theirs.json"), alpha=0.5, finetuned=False
-        )
-    )
+    flags = {
+        "pseudo_labels": str(tmp_path / "theirs.json"),
+        "alpha": 0.5,
+        "finetuned": False,
+        "primary_init": "encoder",
+    }
+    run = small_run(run.config.changed(run_dir=str(tmp_path), **flags))
     assert [stage.name for stage in with_starts(run.plan)] == ["primary"]
     examples = training_data_of(run, "primary", corrector).data.examples
     targets = examples.per_turn["targets"][examples.per_turn["is_last"]]
@@ -182,8 +187,7 @@ def test_labels_from_outside_replace_the_auxiliary_model_however_they_are_cased(
 def test_with_no_clean_set_the_pipeline_trains_on_the_noisy_labels_and_holds_some_out(corpus, tmp_path):
     write_prepared(tmp_path / "data", {"train": corpus["train"]})
     flags = ["--aux_init=baseline", "--primary_init=aux", "--primary_epochs=1", "--finish_epochs=2", "--json"]
-    flags += ["--aux_model=read_once", "--primary_model=read_once"]
-    done = invoke("pipeline", *small_flags(tmp_path / "data", tmp_path / "run"), *flags)
+    done = invoke("pipeline", *small_flags(tmp_path / "data", tmp_path / "run", baseline_epochs=1), *flags)
     assert done.returncode == 0 and "no clean set" in done.stderr, done.stderr
     results = json.loads(done.stdout)
     primary = results["primary"]

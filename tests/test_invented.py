@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from read_once_support import CHATTER, booking, counted, whole_epoch
+from read_once_support import CHATTER, booking, counted, rare_name_of, whole_epoch
 from support import labelled, random_model
 from vocabularies import byte_level, sentencepiece, wordpiece, wrapped
 
@@ -15,7 +15,7 @@ from assist_jax.trackers.read_once.invented import with_inventor
 from assist_jax.trackers.read_once.turns import BEGINS, ENDS
 from assist_jax.trackers.read_once.value_ids import value_id
 
-DIALOGUES = [booking(number) for number in range(60)]
+DIALOGUES = [booking(number, rare_name_of) for number in range(60)]
 AREA, NAME, TAXI = range(3)
 
 
