@@ -13,9 +13,10 @@ from support import ROOT, command, one_device, optimised
 import assist_jax
 from assist_jax.corpus import demo
 from assist_jax.runs import executor
-from assist_jax.trackers.turn_by_turn import predictor
+from assist_jax.trackers.read_once import predictor
 
-EPOCHS = 2  # Half of the recipe's, for the baseline and the primary model, which take most of the demo's time.
+# These two stages take most of the demo's time. The safeguards would hide a bad primary model behind its teacher.
+SHORTER = {"baseline_epochs": 1, "primary_epochs": 1, "safeguards": False}
 QUICK_COMPILER = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 
 
@@ -34,7 +35,8 @@ def printed(home):
         archive.extractall(home / "site")
     path = os.pathsep.join(map(str, (home / "site", ROOT / "tests" / "without_torch")))
     env = {"PYTHONPATH": path, "HF_HUB_OFFLINE": "1", "JAX_COMPILATION_CACHE_DIR": str(home / "compiled")}
-    done = command("pipeline", "--recipe=demo", f"--primary_epochs={EPOCHS}", cwd=home, XLA_FLAGS=QUICK_COMPILER, **env)
+    flags = (f"--{name}={value}" for name, value in SHORTER.items())
+    done = command("pipeline", "--recipe=demo", *flags, cwd=home, XLA_FLAGS=QUICK_COMPILER, **env)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -47,7 +49,8 @@ def test_the_wheel_runs_the_demo_offline_and_assist_wins(home, printed):
     stored = json.loads((home / "runs" / "demo" / "results.json").read_text())
     assert stored["primary"]["jga"] > max(85, stored["baseline"]["jga"] + 5)
     assert all(stored[stage]["training"]["real_token_share"] >= 0.9 for stage in ("aux", "baseline", "primary"))
-    assert stored["label"]["real_token_share"] >= 0.9
+    # A rollout's row has 36 places in its 1,040 tokens, and the demo's short turns can fill only 0.59 of those.
+    assert stored["label"]["real_token_share"] >= 0.5
     assert 1 <= len(list(home.glob("compiled/jit_step*"))) <= 2
 
 
@@ -59,8 +62,8 @@ def test_dataframes_lead_to_real_errors_and_a_tracker(home, printed, monkeypatch
     """They must give exactly the demo's corpus, or the demo's models would be refused."""
     monkeypatch.chdir(home)
     monkeypatch.setattr(executor, "fit", lambda *_: pytest.fail("it was trained again"))
-    step, flags = predictor.predict_step, {"recipe": "demo", "primary_epochs": EPOCHS, "run_dir": "runs/demo"}
-    monkeypatch.setattr(predictor, "predict_step", lambda *own: optimised(step(*own)))
+    step, flags = predictor.rollout_step, {"recipe": "demo", "run_dir": "runs/demo", **SHORTER}
+    monkeypatch.setattr(predictor, "rollout_step", lambda *own: optimised(step(*own)))
     corpus = assist_jax.load_corpus(**{name: as_table(own) for name, own in demo.generate().items()})
     with one_device():
         run = assist_jax.fit(corpus, **flags)
