@@ -11,6 +11,7 @@ from assist_jax.corpus.json_stream import DECODER
 from assist_jax.corpus.records import Malformed, part
 from assist_jax.corpus.schema import About
 from assist_jax.corpus.sources import Source, list_sources
+from assist_jax.corpus.value_types import KINDS, YES_NO
 from assist_jax.errors import UserError
 
 _SHAPE = 'write {"slot": {"description": "...", "values": ["...", ...], "open": true}}'
@@ -54,12 +55,15 @@ def _described(record: Any, name: str) -> Described | None:
 def _own_slot(slot: str, given: Any) -> tuple[str, Any, About]:
     if not isinstance(given, dict):
         return slot, given, About()
-    if unknown := given.keys() - {"description", "service", "values", "open"}:
+    if unknown := given.keys() - {"description", "service", "values", "open", "type"}:
         raise Malformed(f"{slot} has the unknown key {min(unknown)!r}")
     if not isinstance(given.get("open"), bool | None):
         raise Malformed(f'"open" of {slot} is not true or false')
     texts = (" ".join(part(given, key, str, "").split()) for key in ("description", "service"))
-    return slot, given.get("values"), About(next(texts), next(texts), given.get("open"))
+    if (kind := part(given, "type", str, "")) not in ("", *KINDS):
+        raise Malformed(f'"type" of {slot} is none of {", ".join(KINDS)}')
+    values = given.get("values") or (["yes", "no"] if kind == YES_NO else None)
+    return slot, values, About(next(texts), next(texts), given.get("open"), kind)
 
 
 def _service_slots(service: dict[str, Any]) -> list[tuple[str, Any, About]]:

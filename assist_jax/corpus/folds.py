@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
+from assist_jax.corpus.label_slips import with_types
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema, build_schema
 from assist_jax.errors import UserError, some
@@ -61,4 +62,4 @@ def run_schema(data: Prepared, heldout_share: float, candidates: str | None) -> 
     listed = set(data.schema.index)
     pairs = {*labelled_pairs(clean), *(listed | unseen if candidates == "all" else listed - unseen)}
     schema = build_schema(data.split("train"), () if candidates == "train" else pairs, candidates, data.schema.declared)
-    return replace(schema, about=data.schema.about)
+    return with_types(replace(schema, about=data.schema.about), data.split("train") + clean * (candidates != "train"))

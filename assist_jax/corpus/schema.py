@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from assist_jax.corpus.declared import declared_values
 from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
+from assist_jax.corpus.value_types import ValueType
 from assist_jax.errors import UserError
 from assist_jax.storage import digest, read_json, reading, write_json
 
@@ -23,6 +24,12 @@ class About(NamedTuple):
     """The description of its service."""
     is_open: bool | None = None
     """Whether it takes values that no list holds. None leaves that to be judged from the labels."""
+    type: str = ""
+    """The type of its values, such as `time`, if the schema declares one."""
+
+    def stored(self) -> dict[str, Any]:
+        """Returns the fields as they are stored and digested, which is without a type that is not declared."""
+        return {name: value for name, value in self._asdict().items() if value or name != "type"}
 
 
 def service_of(slot: str) -> str:
@@ -49,6 +56,18 @@ class Schema:
     """Of a prepared folder: the services that the turns of its training split name."""
     counts: Mapping[str, Mapping[str, Sequence[int]]] = field(default_factory=dict)
     """For the read-once tracker: how many training dialogues say and label each candidate, and how many say it."""
+    types: Mapping[str, ValueType] = field(default_factory=dict)
+    """Of a run or a model: the slots that hold numbers, times, dates, or yes and no."""
+    slips: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Of a run or a model: each slot's labels that are slips, with the values that they stand for."""
+
+    def takes_spans(self, slot: str) -> bool:
+        """Tells whether any words of the dialogue can be copied into a slot."""
+        return not self.is_closed(slot) and (slot not in self.types or self.types[slot].takes_spans)
+
+    def without_slips(self, slot: str) -> tuple[str, ...]:
+        """Returns the candidates that the read-once tracker may give."""
+        return tuple(value for value in self.values[slot] if value not in self.slips.get(slot, ()))
 
     def is_closed(self, slot: str) -> bool:
         """Tells whether the user's schema says that a slot takes its listed values only."""
@@ -75,12 +94,13 @@ class Schema:
     @property
     def width(self) -> int:
         """The most candidates that a slot has, none included."""
-        return 1 + max(map(len, self.values.values()))
+        return 1 + max(map(len, self.values.values()), default=0)
 
     @property
     def fingerprint(self) -> str:
         """A digest that changes when a slot, a value, their order or a description does."""
-        return digest(list(self.values.items()), *([sorted(self.about.items())] if self.about else []))
+        about = sorted((slot, list(own.stored().values())) for slot, own in self.about.items())
+        return digest(list(self.values.items()), *([about] if about else []))
 
     def unreachable_share(self, dialogues: Sequence[Dialogue]) -> float:
         """Returns the percentage of turns that cannot be got right, because a gold value is no candidate."""
@@ -100,7 +120,8 @@ class Schema:
         record = {"candidates": self.candidates, "slots": self.values, "declared": self.declared}
         optional: dict[str, object] = {"label_noise": self.label_noise, "files": files, "open_slots": self.open_slots}
         optional |= {"seen_services": self.seen_services, "counts": self.counts}
-        optional |= {"about": {slot: about._asdict() for slot, about in self.about.items()}}
+        optional |= {"about": {slot: about.stored() for slot, about in self.about.items()}, "slips": self.slips}
+        optional |= {"types": {slot: own._asdict() for slot, own in self.types.items()}}
         write_json(path, "schema", record | {key: value for key, value in optional.items() if value})
 
     @classmethod
@@ -112,7 +133,12 @@ class Schema:
             about = {slot: About(**own) for slot, own in record.get("about", {}).items()}
             opened, seen = (tuple(record.get(key, ())) for key in ("open_slots", "seen_services"))
             noise, counts = record.get("label_noise", 0.0), record.get("counts", {})
-            return cls(dict(sorted(slots.items())), record["candidates"], declared, noise, about, opened, seen, counts)
+            types = {
+                slot: ValueType(**own | {"pm_hours": tuple(own["pm_hours"])})
+                for slot, own in record.get("types", {}).items()
+            }
+            values, slips = dict(sorted(slots.items())), record.get("slips", {})
+            return cls(values, record["candidates"], declared, noise, about, opened, seen, counts, types, slips)
 
 
 def build_schema(

@@ -28,6 +28,9 @@ _CLITIC = re.compile(rf"(?<=\w)[{_APOSTROPHES}](s|t|m|d|ll|re|ve)\b")
 _IDLE = re.compile(rf"[{_APOSTROPHES}]|(?<!\d)\s|\s(?!\s*\d)")
 """The characters that a form leaves out. One space between two numbers stays, or else `2 3` would be `23`."""
 _PREFIX = 3
+SHORTEST_TYPO = 4
+"""No word with fewer letters is taken for a slip of typing."""
+_LONG_WORD = re.compile(rf"[^\W\d_]{{{SHORTEST_TYPO},}}")
 
 
 class _Table(dict[int, str]):
@@ -125,6 +128,8 @@ class ValueIndex:
     def __init__(self) -> None:
         self._owners: dict[str, dict[str, tuple[str, ...]]] = {}
         self._longest: dict[str, int] = {}
+        self.words: dict[tuple[str, int], dict[str, None]] = {}
+        """The values' longer words, by their first letter and their length."""
 
     def add(self, slot: str, value: str) -> None:
         """Lists a value for a slot."""
@@ -133,6 +138,8 @@ class ValueIndex:
             if not twins or form_of(value) not in map(form_of, twins):
                 owners[slot] = (*twins, value)
             self._longest[key[:_PREFIX]] = max(len(key), self._longest.get(key[:_PREFIX], 0))
+            for word in _LONG_WORD.findall(value.lower()):
+                self.words.setdefault((word[0], len(word)), {})[word] = None
 
     def spelling(self, slot: str, value: str) -> str | None:
         """Returns a value as the slot lists it, if it does."""

@@ -75,7 +75,14 @@ def _exporter(model: Model, source: Path) -> Exporter:
 
 
 def _reader_settings(model: Model) -> dict[str, Any]:
-    return {"counts": model.schema.counts, "services": list(map(service_of, model.schema.slots))}
+    schema = model.schema
+    return {
+        "slots": {slot: schema.without_slips(slot) for slot in schema.slots},
+        "counts": schema.counts,
+        "services": list(map(service_of, schema.slots)),
+        "types": {slot: own._asdict() for slot, own in schema.types.items()},
+        "closed": list(filter(schema.is_closed, schema.slots)),
+    }
 
 
 def _write_settings(model: Model, own: dict[str, Any], folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Tracks dialogues with a folder that `assist-jax export` wrote. It needs only onnxruntime and tokenizers."""
+"""Tracks dialogues with a folder that `assist-jax export` wrote. It needs no JAX."""
 
 import json
 import os
@@ -11,6 +11,7 @@ import onnxruntime
 
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.corpus.dialogue import NONE, canonical_value
+from assist_jax.corpus.value_types import ValueType
 from assist_jax.corpus.words import ValueIndex
 from assist_jax.trackers.read_once.turns import ReadTurn, TurnReader, most_mentions
 from assist_jax.trackers.read_once.value_ids import EMPTY
@@ -85,9 +86,9 @@ class OnnxTracker:
             catalogue = folder / CATALOGUE
         self._catalogues = self._checked(catalogue)
         tokenizer = Tokenizer.from_json((folder / "tokenizer.json").read_text(encoding="utf-8"))
-        self._reader = TurnReader(
-            tokenizer, self.slots, settings["counts"], settings["max_length"], settings["multiwoz_text"]
-        )
+        types = {slot: ValueType(**own) for slot, own in settings["types"].items()}
+        reading = (settings[name] for name in ("slots", "counts", "max_length", "multiwoz_text"))
+        self._reader = TurnReader(tokenizer, *reading, types=types, closed=settings["closed"])  # type: ignore[misc]
         self._session = onnxruntime.InferenceSession(str(folder / "model.onnx"), **options)
         with np.load(folder / "empty_memory.npz") as arrays:
             self._empty: Memory = dict(arrays)

@@ -134,6 +134,8 @@ class TrackerSpec(NamedTuple):
 
 
 def tokenize(inputs: Inputs, dialogues: Sequence[Dialogue]) -> Tokens:
-    """Tokenises all turns of some dialogues in one call."""
+    """Tokenises all turns of some dialogues in one call, which is to `tokenize_dialogues` if the inputs have that."""
+    if whole := getattr(inputs, "tokenize_dialogues", None):
+        return list(whole(dialogues))
     flat = iter(inputs.tokenize([turn for dialogue in dialogues for turn in dialogue.turns]))
     return [list(islice(flat, len(dialogue.turns))) for dialogue in dialogues]

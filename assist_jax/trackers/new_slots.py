@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from assist_jax.corpus.described import Described
+from assist_jax.corpus.dialogue import DONTCARE
+from assist_jax.corpus.label_slips import with_types
 from assist_jax.corpus.schema import About, Schema
 from assist_jax.encoders.cache import extended_cache
 from assist_jax.encoders.loading import Encoder
@@ -23,7 +25,11 @@ def with_slots(model: Model, described: Described) -> Model:
     (values, about), old = described, model.schema
     new = {slot: about[slot] for slot in about if slot not in old.values}
     declared = {slot: new.get(slot, About()).is_open for slot in values if slot not in old.values}
-    opened = [slot for slot, is_open in declared.items() if (not values[slot] if is_open is None else is_open)]
+    # The values of a slot that declares a type are examples of how to write it.
+    is_free = {slot: not values[slot] or bool(new.get(slot, About()).type) for slot in declared}
+    opened = [slot for slot, is_open in declared.items() if (is_free[slot] if is_open is None else is_open)]
+    if not old.values:  # The base tracker has no labels that could have listed it.
+        values = {slot: (*own, DONTCARE) for slot, own in values.items()}
     if not model.architecture.config.earlier:
         # Nothing has taught the tracker which other words would fit a new slot, so one that lists values keeps to them.
         new, opened = {s: new.get(s, About())._replace(is_open=s in opened) for s in declared}, []
@@ -33,7 +39,8 @@ def with_slots(model: Model, described: Described) -> Model:
     schema = replace(
         old, values=merged, about={**old.about, **new}, open_slots=tuple(sorted((*old.open_slots, *opened)))
     )
-    return with_schema(model, schema, frozen_encoder(model))
+    added = with_types(replace(schema, values={slot: merged[slot] for slot in declared}))
+    return with_schema(model, replace(schema, types=added.types), frozen_encoder(model))
 
 
 def frozen_encoder(model: Model) -> Encoder:

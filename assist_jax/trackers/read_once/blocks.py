@@ -16,7 +16,7 @@ from assist_jax.batching.examples import Arrays, Examples
 from assist_jax.batching.packing import Layout, build_batch
 
 TURNS_A_BLOCK = 6
-_LONGEST_ROW = 2048
+LONGEST_ROW = 2048
 _TRIES = 6
 """How many dialogues may fail to fit a row before it is closed."""
 Limit = Callable[[list[int]], bool]
@@ -35,7 +35,9 @@ class BlockPlan(NamedTuple):
         return BlockPlan(self.order[rows], self.blocks[rows])
 
 
-def training_layout(lengths: np.ndarray, longest: int, batch_size: int, row_tokens: int | None) -> Layout:
+def training_layout(
+    lengths: np.ndarray, longest: int, batch_size: int, row_tokens: int | None, longest_row: int = LONGEST_ROW
+) -> Layout:
     """Returns the shape of a step of about `batch_size` turns, with a few more places than a full row needs on average.
 
     Args:
@@ -43,12 +45,13 @@ def training_layout(lengths: np.ndarray, longest: int, batch_size: int, row_toke
         longest: The most tokens in any turn that is trained on.
         batch_size: The mean number of turns in a step.
         row_tokens: The least length of a block, if the user has set one.
+        longest_row: About the most tokens in a row.
     """
     mean = float(lengths.mean())
     # Blocks that hold fewer than two or three turns cannot be filled well.
     block_tokens = max(row_tokens or 0, 32 * math.ceil(max(longest, lengths.max(), 2.5 * mean) / 32))
     blocks = max(1, round(min(batch_size, len(lengths)) * mean / 0.95 / block_tokens))
-    rows = 2 ** max(0, math.ceil(math.log2(blocks * block_tokens / max(_LONGEST_ROW, block_tokens))))
+    rows = 2 ** max(0, math.ceil(math.log2(blocks * block_tokens / max(longest_row, block_tokens))))
     blocks = math.ceil(blocks / rows)
     turns = min(blocks * TURNS_A_BLOCK, 4 * math.ceil(1.05 * blocks * block_tokens / mean / 4))
     return Layout(rows, blocks * block_tokens, turns, blocks)

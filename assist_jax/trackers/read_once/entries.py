@@ -13,6 +13,8 @@ from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 _CHUNK = 16
 _MOST_ENTRIES = 255
 """Of a slot that no schema closes. Its other candidates are taken from the dialogue, where they are marked."""
+_MOST_TYPED = 14
+"""Of a slot with a type, whose values are marked however they are said."""
 
 
 def entry_arrays(schema: Schema) -> Arrays:
@@ -23,16 +25,17 @@ def entry_arrays(schema: Schema) -> Arrays:
         "entry_numbers": numbers,
         "entry_ids": ids,
         "chunk_counts": np.array([len(own) // _CHUNK for own in padded], np.int32),
-        "is_open": ~np.array(list(map(schema.is_closed, schema.slots))),
+        "is_open": np.array(list(map(schema.takes_spans, schema.slots))),
     }
 
 
 def _entries(schema: Schema, slot: str) -> list[tuple[int, int]]:
     """Returns the candidate number and the id of each of a slot's entries, of which the first is the empty value."""
     values, numbers = schema.values[slot], {EMPTY: 0}
-    most = len(values) if schema.is_closed(slot) else 0 if schema.declares_open(slot) else _MOST_ENTRIES
+    most = 0 if schema.declares_open(slot) else _MOST_TYPED if slot in schema.types else _MOST_ENTRIES
+    most = len(values) if schema.is_closed(slot) else most
     for number, value in enumerate(values, start=1):
-        if number <= most or value == DONTCARE:
+        if (number <= most or value == DONTCARE) and value not in schema.slips.get(slot, ()):
             numbers.setdefault(value_id(value), number)
     return [(number, own) for own, number in numbers.items()]
 

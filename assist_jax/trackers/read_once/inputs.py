@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -69,10 +70,12 @@ class ReadOnceInputs:
 
     def __init__(self, tokenizer: Tokenizer, schema: Schema, config: ModelConfig) -> None:
         self.schema = schema
-        self.reader = TurnReader(tokenizer, schema.values, schema.counts, config.max_length, config.multiwoz_text)
+        values, closed = {s: schema.without_slips(s) for s in schema.slots}, set(filter(schema.is_closed, schema.slots))
+        reading = (config.max_length, config.multiwoz_text, schema.types)
+        self.reader = TurnReader(tokenizer, values, schema.counts, *reading, closed)
         self._columns = {slot: number for number, slot in enumerate(schema.slots)}
         self._scope = cache(self._slots_of)
-        self.key = digest("pieces", tokenizer.fingerprint, schema.fingerprint, config.max_length, config.multiwoz_text)
+        self.key = digest("pieces", tokenizer.fingerprint, schema.fingerprint, schema.slips, *reading)
 
     def constants(self) -> Arrays:
         """Returns the table of entries."""
@@ -83,13 +86,29 @@ class ReadOnceInputs:
         read = self.reader.read([(turn.system, turn.user) for turn in turns], catalogues)
         return [own._replace(services=turn.services) for own, turn in zip(read, turns, strict=True)]
 
+    def tokenize_dialogues(self, dialogues: Sequence[Dialogue]) -> Tokens:
+        """Does the same for whole dialogues, in each of which only its own services' slots need marks."""
+        groups: dict[tuple[str, ...] | None, list[int]] = {}
+        for number, dialogue in enumerate(dialogues):
+            named = [turn.services for turn in dialogue.turns]
+            services = None if None in named else tuple(sorted({name for own in named for name in own or ()}))
+            groups.setdefault(services, []).append(number)
+        tokens: Tokens = [[] for _ in dialogues]
+        for services, numbers in groups.items():
+            slots = set(compress(self.schema.slots, self._scope(services)))
+            turns = [(number, turn) for number in numbers for turn in dialogues[number].turns]
+            read = self.reader.read([(turn.system, turn.user) for _, turn in turns], (), slots)
+            for own, (number, turn) in zip(read, turns, strict=True):
+                tokens[number].append(own._replace(services=turn.services))
+        return tokens
+
     def show_labels(self, tokens: Tokens, dialogues: Sequence[Dialogue]) -> Tokens:
         """Returns the tokens with the dialogues' labels added. Tokenising never reads a label; only this does."""
         shown = []
         for turns, dialogue in zip(tokens, dialogues, strict=True):
-            own = self.ids([{}, *dialogue.states, *dialogue.states[-1:]])
+            own = self._label_ids([{}, *dialogue.states, *dialogue.states[-1:]])
             views = np.stack(np.broadcast_arrays(own[1:-1], own[:-2], own[2:], own[-1]), axis=-1)
-            values = tuple(dict.fromkeys(value for _, value in labelled_pairs([dialogue])))
+            values = tuple(dict.fromkeys(self._meant(*pair) for pair in labelled_pairs([dialogue])))
             shown.append([t._replace(shown=seen, shown_values=values) for t, seen in zip(turns, views, strict=True)])
         return shown
 
@@ -97,7 +116,7 @@ class ReadOnceInputs:
         """Returns how many of the dialogues say each candidate, and how many of those label it."""
         said, labelled = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
         for turns, dialogue in zip(tokens, dialogues, strict=True):
-            labels = {(slot, value_id(value)) for slot, value in _accepted(dialogue)}
+            labels = {(slot, value_id(self._meant(slot, value))) for slot, value in _accepted(dialogue)}
             is_used = np.logical_or.reduce([self._scope(turn.services) for turn in turns])
             own = {(self.schema.slots[m.slot], m.value) for turn in turns for m in turn.mentions if is_used[m.slot]}
             said.update(own)
@@ -145,15 +164,16 @@ class ReadOnceInputs:
         listed = examples.mentions.copy()
         listed[:, :2] += np.repeat(examples.starts, examples.mention_counts)[:, None]
         declared = {(self._columns[s], value_id(v)) for s, own in self.schema.declared.items() for v in own}
-        states, mentions = [], []
+        states, mentions, is_typed = [], [], np.array([slot in self.schema.types for slot in self.schema.slots])
         for end, own, turns, *kinds in zip(
             ends, np.split(listed, np.searchsorted(listed[:, FIRST], ends[:-1])), tokens, *labels, shown, strict=True
         ):
             same = _spellings_of_one_value(kinds)
-            ids = {id(dialogue): self.ids(dialogue.states, same) for dialogue in {id(d): d for d in kinds}.values()}
+            ids = {key: self._label_ids(own.states, same) for key, own in {id(d): d for d in kinds}.items()}
             states.append(np.stack([ids[id(dialogue)] for dialogue in kinds], axis=1))
             spans = all_spans({name: values[first:end] for name, values in examples.per_token.items()})
-            own = _left_out(own, {(self._columns.get(s), value_id(v)) for s, v in _accepted(kinds[0])}, declared)
+            accepted = {(self._columns.get(s), value_id(self._meant(s, v))) for s, v in _accepted(kinds[0])}
+            own = _left_out(own, accepted, declared, is_typed)
             for old, new in same.items():
                 own[own[:, ID] == old, ID], spans[2][spans[2] == old] = new, new
             mentions += [own, np.add(_label_spans(turns, states[-1], *spans), (first, first, 0, 0, 0, 0))]
@@ -174,6 +194,13 @@ class ReadOnceInputs:
                     row[self._columns[slot]] = same.get(number := value_id(value), number)
         return ids
 
+    def _label_ids(self, states: Sequence[State], same: dict[int, int] | None = None) -> np.ndarray:
+        return self.ids([{slot: self._meant(slot, value) for slot, value in own.items()} for own in states], same)
+
+    def _meant(self, slot: str, label: str) -> str:
+        """Returns the value that a label stands for, which is another only if the label is a slip."""
+        return self.schema.slips.get(slot, {}).get(label, label)
+
     def _slots_of(self, services: tuple[str, ...] | None) -> np.ndarray:
         return np.array([services is None or service_of(slot) in services for slot in self._columns])
 
@@ -193,12 +220,14 @@ def _with_mentions(examples: ReadOnceExamples, mentions: np.ndarray) -> ReadOnce
     return replace(examples, mentions=mentions[is_used], mention_counts=counts)
 
 
-def _left_out(mentions: np.ndarray, labels: set[tuple[int | None, int]], declared: set[tuple[int, int]]) -> np.ndarray:
+def _left_out(
+    mentions: np.ndarray, labels: set[tuple[int | None, int]], declared: set[tuple[int, int]], is_typed: np.ndarray
+) -> np.ndarray:
     """Returns a dialogue's mentions as they would be if the dialogue had not been counted."""
     pairs = list(map(tuple, mentions[:, [SLOT, ID]].tolist()))
     is_label, is_declared = (np.array([pair in own for pair in pairs], bool) for own in (labels, declared))
     mentions[:, LABELLED:] = np.maximum(0, mentions[:, LABELLED:] - np.c_[is_label, np.ones_like(is_label)])
-    return mentions[~is_label | is_declared | (mentions[:, LABELLED] > 0)]
+    return mentions[~is_label | is_declared | is_typed[mentions[:, SLOT]] | (mentions[:, LABELLED] > 0)]
 
 
 def _label_spans(

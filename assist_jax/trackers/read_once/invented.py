@@ -65,7 +65,8 @@ class Inventor:
             is_usual = (tally >= max(_USUAL_USES, _USUAL_SHARE * len(values))) & is_start[: len(tally)]
             self._usual.append(set(np.flatnonzero(is_usual).tolist()))
             variety = (len(values) - _FEW_VALUES) / (_MANY_VALUES - _FEW_VALUES)
-            rates.append(0 if schema.is_closed(slot) else share * np.clip(variety, _LEAST_RATE, 1))
+            rates.append(share * np.clip(variety, _LEAST_RATE, 1) * schema.takes_spans(slot))
+        self._is_typed = np.array([slot in schema.types for slot in schema.slots])
         self._rates = np.array(rates)
 
     def __call__(self, row: Arrays, rng: np.random.Generator) -> None:
@@ -88,8 +89,8 @@ class Inventor:
             if not owners:
                 continue
             rate, draw = self._rates[slots[own[owners, SLOT]]].min(), rng.random()
-            if draw >= rate:
-                if draw < rate * (1 + _HIDDEN):
+            if draw >= rate or self._is_typed[slots[own[owners[0], SLOT]]]:  # A time keeps its words.
+                if rate <= draw < rate * (1 + _HIDDEN):
                     is_dropped[numbers] = ~is_label[numbers]
                 continue
             places = sorted({(first, last + 1) for first, last in own[numbers, :2].tolist()})

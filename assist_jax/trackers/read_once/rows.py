@@ -12,6 +12,7 @@ import numpy as np
 from assist_jax.batching.examples import Arrays
 from assist_jax.batching.packing import Layout
 from assist_jax.trackers.read_once.blocks import (
+    LONGEST_ROW,
     TURNS_A_BLOCK,
     BlockPlan,
     build_blocks,
@@ -22,6 +23,8 @@ from assist_jax.trackers.read_once.blocks import (
 from assist_jax.trackers.read_once.inputs import FIRST, LAST, OF_TURN, SLOT, ReadOnceExamples, ranges
 
 _BY_SLOT = ("scope", "targets", "previous", "changed", "given", "shown")
+_SHORT_ROW = 768
+"""Where each dialogue has few of the slots, a row is kept this short, since its turns pay for all of its slots."""
 _UNFRAMED_SHARE = 0.15
 """The share of training rows that are told only each dialogue's services, and not each turn's."""
 
@@ -82,7 +85,8 @@ class ReadOncePacker:
 
     def __init__(self, examples: Any, batch_size: int, row_tokens: int | None, seed: int) -> None:
         whole = examples.whole_run or examples
-        self.layout = training_layout(whole.lengths, examples.lengths.max(), batch_size, row_tokens)
+        longest_row = _SHORT_ROW if (whole.per_turn["scope"] > 0).mean() < 0.25 else LONGEST_ROW
+        self.layout = training_layout(whole.lengths, examples.lengths.max(), batch_size, row_tokens, longest_row)
         self._room = _training_room(examples, whole, self.layout)
         self._examples = parts = _in_parts(examples, self.layout, self._room)
         assert parts.dialogue_turns is not None

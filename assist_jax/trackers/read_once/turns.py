@@ -1,12 +1,12 @@
 """Reads a turn's text for the read-once tracker: its tokens, where its words lie, and the listed values that it spells.
 
 The encoder's input is `[CLS] system [SEP] user [SEP]`. A turn that is too long for that is cut into several such
-pieces. Exported trackers carry a copy of this file, so it needs only NumPy and the tokenizer.
+pieces. Exported trackers carry a copy of this file, so it needs no JAX.
 """
 
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,10 @@ import numpy as np
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.corpus.dialogue import canonical_value
 from assist_jax.corpus.multiwoz_text import normalise_text
-from assist_jax.corpus.words import ValueIndex, words_of
+from assist_jax.corpus.phrases import NUMBER, phrases_of
+from assist_jax.corpus.typos import mended
+from assist_jax.corpus.value_types import YES_NO, ValueType
+from assist_jax.corpus.words import ValueIndex, Words, words_of
 from assist_jax.trackers.read_once.value_ids import rename_span, running_hashes, span_ids, value_id
 
 LONGEST_SPAN = 16
@@ -32,14 +35,14 @@ Counts = Mapping[str, Mapping[str, Sequence[int]]]
 
 
 class Mention(NamedTuple):
-    """A place where a turn spells out a value that a slot lists. `first` and `last` are tokens of the turn."""
+    """A place where a turn says a slot's listed value, or one of its type. `first` and `last` are the turn's tokens."""
 
     first: int
     last: int
     slot: int
     value: str
     is_candidate: bool
-    """Whether only the slot's candidates list it, and no catalogue."""
+    """Whether it is not from a catalogue."""
 
 
 class ReadTurn(NamedTuple):
@@ -80,6 +83,8 @@ class TurnReader:
         counts: How training used them.
         window: The most tokens in a piece.
         multiwoz_text: Whether the text is first normalised as MultiWOZ's is.
+        types: The type of each slot that has one.
+        closed: The slots that take their listed values only.
     """
 
     def __init__(
@@ -89,7 +94,10 @@ class TurnReader:
         counts: Counts,
         window: int,
         multiwoz_text: bool,
+        types: Mapping[str, ValueType] | None = None,
+        closed: Collection[str] = (),
     ) -> None:
+        self._types, self._closed = types or {}, closed
         self.slots, self._tokenizer = tuple(candidates), tokenizer
         self._window, self._multiwoz_text = window, multiwoz_text
         self._columns = {slot: number for number, slot in enumerate(self.slots)}
@@ -101,20 +109,40 @@ class TurnReader:
         self._candidates, self._spellings = ValueIndex(), dict[tuple[str, int], str]()
         for slot, values in candidates.items():
             for value in values:
-                self._candidates.add(slot, value)
+                # A `yes` in the text answers a question, and is no mention of any one slot.
+                if slot not in self._types or self._types[slot].kind != YES_NO:
+                    self._candidates.add(slot, value)
                 self._spellings.setdefault((slot, value_id(value)), value)
         markers = ((tokenizer.cls_id, OPENING), (tokenizer.sep_id, OPENING), (tokenizer.sep_id, CLOSING))
         self._markers = [np.array([[*marker, 0, 0, 0]], np.int32) for marker in markers]
 
-    def read(self, turns: Sequence[tuple[str, str]], catalogues: Sequence[ValueIndex] = ()) -> list[ReadTurn]:
-        """Reads pairs of what the system and the user said. The values of the `catalogues` count as listed too."""
-        texts = list(dict.fromkeys(text for turn in turns for text in turn))
-        plain = [unicodedata.normalize("NFC", normalise_text(t) if self._multiwoz_text else t) for t in texts]
-        said = {
-            text: self._utterance(*located, catalogues)
-            for text, located in zip(texts, self._tokenizer.located(plain), strict=True)
-        }
-        return [self._joined(said[system], said[user])._replace(catalogues=catalogues) for system, user in turns]
+    def read(
+        self,
+        turns: Sequence[tuple[str, str]],
+        catalogues: Sequence[ValueIndex] = (),
+        slots: Collection[str] | None = None,
+    ) -> list[ReadTurn]:
+        """Reads pairs of what the system and the user said, and mends the user's slips of typing.
+
+        Args:
+            turns: The pairs.
+            catalogues: Further values that count as listed.
+            slots: The slots whose mentions are wanted, if not all are.
+        """
+        texts = list(dict.fromkeys((text, role) for turn in turns for role, text in enumerate(turn, SYSTEM)))
+        plain = [unicodedata.normalize("NFC", normalise_text(t) if self._multiwoz_text else t) for t, _ in texts]
+        said, wanted = {}, self._columns if slots is None else slots
+        types = {slot: own for slot, own in self._types.items() if slot in wanted}
+        for (text, role), located in zip(texts, self._tokenizer.located(plain), strict=True):
+            words = words_of(located[0])
+            if role == USER:
+                better = mended(located[0], self._unknown(words, *located[1:]), (*catalogues, self._candidates))
+                if better != located[0]:
+                    words = words_of((located := next(self._tokenizer.located([better])))[0])
+            listed = self._listed(located[0], words, catalogues, wanted, types)
+            said[text, role] = self._utterance(*located, words, listed)
+        joined = (self._joined(said[system, SYSTEM], said[user, USER]) for system, user in turns)
+        return [turn._replace(catalogues=catalogues) for turn in joined]
 
     def token_arrays(self, turns: Sequence[ReadTurn]) -> dict[str, np.ndarray]:
         """Returns the turns' tokens end to end: `token`, `role`, `shape`, and the three arrays of `running_hashes`."""
@@ -134,7 +162,9 @@ class TurnReader:
         """Returns each mention's first and last token, its slot, its value's id, and that value's two `Counts`."""
         rows = []
         for first, last, slot, value, is_candidate in turn.mentions:
-            counts = self._counts.get((slot, number := value_id(value)), _UNCOUNTED)
+            # A value of a slot's type is marked whether or not anything lists it, so that alone is no evidence.
+            is_new = is_candidate and (self.slots[slot], value_id(value)) not in self._spellings
+            counts = self._counts.get((slot, number := value_id(value)), (0, 0) if is_new else _UNCOUNTED)
             rows.append((first, last, slot, number, *(counts if is_candidate else max(counts, _UNCOUNTED))))
         return rows
 
@@ -159,10 +189,47 @@ class TurnReader:
         held = (value for value in state.values() if value_id(value) == number)
         return as_listed(slot, self.candidate(slot, number) or next(held, None) or next(filter(None, said)), lists)
 
+    def _unknown(self, words: Words, ids: list[int], offsets: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Returns the start and the end of each word that is no single token."""
+        known = {
+            end: start for token, (start, end) in zip(ids, offsets, strict=True) if token != self._tokenizer.unk_id
+        }
+        return [(a, b) for a, b in zip(words.starts, words.ends, strict=True) if 0 <= a < known.get(b, b)]
+
+    def _listed(
+        self,
+        text: str,
+        words: Words,
+        catalogues: Sequence[ValueIndex],
+        slots: Collection[str],
+        types: Mapping[str, ValueType],
+    ) -> Iterator[tuple[int, int, str, str, bool]]:
+        """Yields the start, the end, the slot and the value of each mention, and whether it is not a catalogue's."""
+        phrases = phrases_of(words) if types else []
+        for index in catalogues:
+            yield from ((*own, False) for own in index.find(words) if own[2] in slots)
+        for phrase in phrases:
+            for slot in (slot for slot, own in types.items() if own.kind == phrase.kind):
+                value = types[slot].written(phrase, text)
+                if slot not in self._closed or self.candidate(slot, value_id(value)):
+                    yield phrase.start, phrase.end, slot, self.candidate(slot, value_id(value)) or value, True
+        for start, end, slot, value in self._candidates.find(words):
+            # The `7` of `7 pm` is no number, and the `7 pm` of `quarter to 7 pm` is no time.
+            is_part = slot in types and any(
+                own.start <= start and end <= own.end and own.is_sure and own.kind != NUMBER for own in phrases
+            )
+            if slot in slots and not (is_part and (types[slot].kind == NUMBER or slot not in self._closed)):
+                yield start, end, slot, value, True
+
     def _utterance(
-        self, text: str, ids: list[int], offsets: list[tuple[int, int]], catalogues: Sequence[ValueIndex]
+        self,
+        text: str,
+        ids: list[int],
+        offsets: list[tuple[int, int]],
+        words: Words,
+        listed: Iterable[tuple[int, int, str, str, bool]],
     ) -> _Utterance:
-        words, starts, ends = words_of(text), [start for start, _ in offsets], [end for _, end in offsets]
+        starts, ends = [start for start, _ in offsets], [end for _, end in offsets]
         rows = [[token, 0, 0, *offset] for token, offset in zip(ids, offsets, strict=True)]
 
         def tokens(start: int, end: int) -> tuple[int, int]:
@@ -177,12 +244,11 @@ class TurnReader:
                 first[3] = start
             last[2], last[4] = last[2] | ENDS, end
         found: dict[tuple[int, int, str], Mention] = {}
-        for index in (*catalogues, self._candidates) if rows else ():
-            for start, end, slot, value in index.find(words):
-                own = Mention(*tokens(start, end), self._columns[slot], value, index is self._candidates)
-                earlier = found.setdefault((start, end, slot), own)
-                if len(value) > len(earlier.value) and value.casefold() in words.folded:  # A closer twin.
-                    found[start, end, slot] = own
+        for start, end, slot, value, is_candidate in listed if rows else ():
+            own = Mention(*tokens(start, end), self._columns[slot], value, is_candidate)
+            earlier = found.setdefault((start, end, slot), own)
+            if len(value) > len(earlier.value) and value.casefold() in words.folded and slot not in self._types:
+                found[start, end, slot] = own  # A closer twin.
         return _Utterance(text, np.array(rows, np.int32).reshape(-1, 5), list(found.values()))
 
     def _joined(self, system: _Utterance, user: _Utterance) -> ReadTurn:
