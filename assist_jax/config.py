@@ -172,6 +172,13 @@ class TrainingConfig(Checked):
         choices=("adamw", "muon"),
         counts="if_set",
     )
+    variant_share: float = setting(
+        0.0,
+        "read_once: share of dialogues that get generated English variants, such as a change of mind or a slip.",
+        low=0,
+        high=1,
+        counts="if_set",
+    )
 
 
 @dataclass(frozen=True)
@@ -271,7 +278,7 @@ class RunConfig(Checked):
 
     init_model: str = setting(
         "",
-        "A trained model's folder. Stages go on from it, with any new slots and values, instead of from the encoder.",
+        "A model, as for --model, from which the stages go on with any new slots and values. Empty: the encoder.",
     )
     rounds: int = setting(
         1,

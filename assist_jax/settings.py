@@ -42,8 +42,8 @@ class CommandConfig(Checked):
     schema: str | None = setting(
         None, 'Further slots and candidates, as JSON: {"slot": ["value", ...]}, perhaps with descriptions, or SGD\'s.'
     )
-    out: str | None = setting(None, "What prepare (unset: --data), predict, audit or export writes.")
-    model: str | None = setting(None, "A model folder, such as RUN_DIR/primary.")
+    out: str | None = setting(None, "What prepare (unset: --data), predict, audit, export or push writes.")
+    model: str | None = setting(None, "A model folder, such as RUN_DIR/primary, a name on the hub, or base:english.")
     stage: str | None = setting(
         None, "The model to train or evaluate.", choices=("aux", "primary", "baseline", "finetuned")
     )
@@ -69,6 +69,7 @@ class CommandConfig(Checked):
     dry_run: bool = setting(False, "Print the plan of stages and what is done already, and change nothing.")
     plugins: str = setting("", "Modules or .py files that register trackers or corpus formats, separated by commas.")
     catalogue: str | None = setting(None, 'Values that join a trained tracker\'s, as JSON: {"slot": ["value", ...]}.')
+    public: bool = setting(False, "Let push make the model public, with the values that it has from its labels.")
 
 
 _RUN_GROUPS = (RunConfig, ModelConfig, TrainingConfig)

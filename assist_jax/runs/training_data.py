@@ -26,6 +26,7 @@ from assist_jax.trackers.registry import TRACKERS
 from assist_jax.training.labels import TrainingSet, training_set
 from assist_jax.training.meta import PUBLISHED_RATES, Meta
 from assist_jax.training.trainer import check_meta
+from assist_jax.variants.varying import Varier
 
 _NO_FOLD = (
     "--alpha=auto needs clean dialogues that the auxiliary model did not train on; "
@@ -105,9 +106,10 @@ def _labelled(run: Run, stage: Stage, model: Model, pseudo: list[Dialogue]) -> T
     dialogues = [dialogue for split in stage.splits for dialogue in run.dialogues(split)]
     tokens = [turns for split in stage.splits for turns in run.tokens(inputs, split)]
     if TRACKERS[stage.tracker].show_labels:
-        return _corrector_data(run, model, dialogues, tokens)
+        return _corrector_data(run, stage, model, dialogues, tokens)
     both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
     _swap_values(model, settings.training, dialogues, both, tokens)
+    _vary(model, stage, dialogues, both, tokens)
     whole_run = _whole_run(run, model)
     if not (pseudo and stage.alpha):
         return TrainingData(training_set(inputs, dialogues, tokens, whole_run=whole_run))
@@ -142,13 +144,15 @@ def estimated_alpha(run: Run, teacher: Stage, pseudo: Sequence[Dialogue]) -> Est
     return estimate_alpha(*heldout_predictions(run, teacher), run.dialogues("train"), pseudo, run.schema.slots)
 
 
-def _corrector_data(run: Run, model: Model, clean: list[Dialogue], tokens: Tokens) -> TrainingData:
+def _corrector_data(run: Run, stage: Stage, model: Model, clean: list[Dialogue], tokens: Tokens) -> TrainingData:
     """Returns the clean dialogues with their unchecked labels shown, and again without, so that it still can track."""
     shown = shown_clean(run, model, clean, tokens)
     paired = [number for number, turns in enumerate(shown) if turns is not tokens[number]]
     if not paired:
         log.warning("no clean dialogue has its labels from before the check, so the corrector is a plain tracker")
-    dialogues, tokens = clean + [clean[number] for number in paired], tokens + [shown[number] for number in paired]
+    dialogues, tokens = list(clean), list(tokens)
+    _vary(model, stage, dialogues, list(clean), tokens)
+    dialogues, tokens = dialogues + [clean[n] for n in paired], tokens + [shown[n] for n in paired]
     return TrainingData(training_set(model.inputs, dialogues, tokens, whole_run=_whole_run(run, model)))
 
 
@@ -160,6 +164,19 @@ def _whole_run(run: Run, model: Model) -> Examples | None:
     dialogues = [dialogue for split in splits for dialogue in run.dialogues(split)]
     tokens = [turns for split in splits for turns in run.tokens(model.inputs, split)]
     return model.inputs.training_examples(tokens, [dialogues], dialogues)
+
+
+def _vary(model: Model, stage: Stage, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens) -> None:
+    """Applies `--variant_share` to the three lists in place. Each stage gets other variants."""
+    config = stage.settings.training
+    if not (config.variant_share and model.architecture.spec.invent):
+        return
+    vary = Varier(pseudo, model.schema, f"{config.seed} {stage.role} {stage.flags.get('rounds')}")
+    chosen = [number for number in range(len(dialogues)) if vary.chooses(config.variant_share)]
+    for number in chosen:
+        dialogues[number], pseudo[number] = vary([dialogues[number], pseudo[number]])
+    for number, turns in zip(chosen, tokenize(model.inputs, [dialogues[n] for n in chosen]), strict=True):
+        tokens[number] = turns
 
 
 def _swap_share(model: Model, config: TrainingConfig) -> float:

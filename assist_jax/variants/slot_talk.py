@@ -1,0 +1,87 @@
+"""How a corpus's users speak of each slot: its names, its values, and the words that stand around a value."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from assist_jax.batching.wording import slot_title
+from assist_jax.corpus.dialogue import DONTCARE, Dialogue, Turn
+from assist_jax.corpus.phrases import NUMBER, TIME, Clock
+from assist_jax.corpus.schema import Schema
+from assist_jax.corpus.value_types import ValueType, phrase_in
+from assist_jax.variants.wordings import HEADCOUNT, OTHER_NAMES, PEOPLE, number_words, time_words, worded
+
+_PREPOSITIONS = frozenset(("from", "to", "at", "on", "in", "by", "after", "for", "until"))
+_NO_UNITS = _PREPOSITIONS | {"and", "or", "please", "of", "with", "that", "is", "i", "the", "if", "but", "would"}
+_USUAL = 0.2
+"""A word goes with a slot's values if it stands beside this share of them."""
+
+
+@dataclass
+class SlotTalk:
+    """What is known of one slot from the turns in which a user spells its value out."""
+
+    names: list[str]
+    type: ValueType | None
+    values: list[str] = field(default_factory=list)
+    before: Counter[str] = field(default_factory=Counter)
+    after: Counter[str] = field(default_factory=Counter)
+
+    def said(self, value: str, rng: random.Random) -> str:
+        """Returns a value as someone might say it, in a way that leaves its label the same."""
+        phrase = phrase_in(value, self.type.kind) if self.type and self.type.pattern else None
+        if not (self.type and phrase):
+            return value
+        text = number_words(value) if phrase.kind == NUMBER and rng.random() < 0.6 else value
+        if isinstance(clock := phrase.meaning, Clock):
+            text = time_words(clock.hour, clock.minute, rng)
+            again = phrase_in(text, TIME)
+            return text if again and self.type.written(again, text) == value else value
+        return text
+
+    def framed(self, value: str, rng: random.Random, must_tell: bool) -> str | None:
+        """Returns a value with or without its usual words, as in `for two nights`.
+
+        If it `must_tell` its slot from another that has the same values, and no word would, the result is None.
+        """
+        text, (preposition, unit) = self.said(value, rng), (self._usual(own) for own in (self.before, self.after))
+        if unit and (must_tell or rng.random() < 0.6):
+            text = worded(HEADCOUNT, rng, number=text) if unit in PEOPLE else f"{text} {unit}"
+        if preposition and ((must_tell and not unit) or rng.random() < 0.25):
+            text = f"{preposition} {text}"
+        return None if must_tell and not (unit or preposition) else text
+
+    def _usual(self, words: Counter[str]) -> str:
+        return next((word for word, count in words.most_common(1) if count >= max(3, _USUAL * len(self.values))), "")
+
+
+def slot_talk(dialogues: Sequence[Dialogue], schema: Schema) -> dict[str, SlotTalk]:
+    """Returns what some dialogues show of each slot."""
+    talk = {slot: SlotTalk(slot_names(slot), schema.types.get(slot)) for slot in schema.slots}
+    for dialogue in dialogues:
+        for turn, before in zip(dialogue.turns, [{}, *dialogue.states], strict=False):
+            for slot, match in new_mentions(turn, before):
+                if slot in talk and (value := (turn.state or {})[slot]) not in schema.slips.get(slot, ()):
+                    talk[slot].values.append(value)
+                    earlier = re.search(r"(\w+) (?:the )?$", turn.user[: match.start()].lower())
+                    later = re.match(r" ([a-z]+)", turn.user[match.end() :].lower())
+                    talk[slot].before.update([earlier[1]] if earlier and earlier[1] in _PREPOSITIONS else [])
+                    talk[slot].after.update([later[1]] if later and later[1] not in _NO_UNITS else [])
+    return talk
+
+
+def new_mentions(turn: Turn, before: dict[str, str]) -> Iterator[tuple[str, re.Match[str]]]:
+    """Yields each slot that a turn changes to a value which its user spells out once, with that place in the text."""
+    for slot, value in (turn.state or {}).items():
+        if before.get(slot) != value != DONTCARE and value.lower() in turn.user.lower():
+            found = list(re.finditer(rf"(?<![\w:]){re.escape(value)}(?![\w:])", turn.user, re.IGNORECASE))
+            yield from [(slot, found[0])] if len(found) == 1 else []
+
+
+def slot_names(slot: str) -> list[str]:
+    """Returns what a user might call a slot, such as `price range` and `budget` for `hotel-pricerange`."""
+    name = re.sub(r"^(book|has|is|offers|serves) ", "", slot_title(slot).rpartition("-")[2].lower())
+    last = name.rpartition(" ")[2]
+    return [name, name, *OTHER_NAMES.get(name, [last] if last in ("date", "time", "city", "name") else [])]

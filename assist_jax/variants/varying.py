@@ -1,0 +1,164 @@
+"""Varies dialogues in text and label together.
+
+A user's own turn may get another spelling of a number or a time, a slip of typing, a self-correction or an aside. After
+a turn, a *detour* of generated turns may change a value, take it back or rule another out. A detour ends in the state
+that it began with, so the rest of the dialogue keeps its text and its labels.
+"""
+
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from assist_jax.corpus.dialogue import DONTCARE, Dialogue, State, Turn, labelled_pairs
+from assist_jax.corpus.phrases import WEEKDAYS
+from assist_jax.corpus.schema import Schema, service_of
+from assist_jax.corpus.value_types import YES_NO
+from assist_jax.variants import wordings
+from assist_jax.variants.slot_talk import new_mentions, slot_talk
+from assist_jax.variants.wordings import mistyped, number_words, sentence, time_words, worded
+
+_RESPELLED, _SELF_CORRECTED, _MISTYPED, _WITH_ASIDE = 0.6, 0.06, 0.15, 0.05
+"""In a varied dialogue, the first two are shares of the values that the user says, and the others of the turns."""
+_DETOURS = {"change": 5, "take back": 2, "dontcare": 1, "rule out": 2, "aside": 1.5}
+"""How often each kind of detour is drawn."""
+
+Step = tuple[str, str | None]
+"""What a user says in a detour, and the slot's value after that."""
+
+
+class Varier:
+    """Makes variants that use a corpus's own slots, values and ways of saying them.
+
+    Args:
+        dialogues: The corpus.
+        schema: Its slots, with their types.
+        seed: What decides the variants.
+    """
+
+    def __init__(self, dialogues: Sequence[Dialogue], schema: Schema, seed: str) -> None:
+        self._schema, self._talk, self._rng = schema, slot_talk(dialogues, schema), random.Random(seed)
+
+    def chooses(self, share: float) -> bool:
+        """Draws whether a dialogue is among the `share` that are varied."""
+        return self._rng.random() < share
+
+    def __call__(self, kinds: Sequence[Dialogue]) -> list[Dialogue]:
+        """Returns a variant of one dialogue under each of its kinds of label. It builds only on what they agree on."""
+        states = [
+            dict(set.intersection(*(set(s.items()) for s in own)))
+            for own in zip(*(d.states for d in kinds), strict=True)
+        ]
+        states, turns = [dict(sorted(own.items())) for own in states], kinds[0].turns
+        befores = [{}, *states]
+        users = [self._reworded(replace(turn, state=states[n]), befores[n]) for n, turn in enumerate(turns)]
+        texts = self._in_words([(turn.system, user) for turn, user in zip(turns, users, strict=True)], kinds)
+        varied = [[replace(t, system=s, user=u) for t, (s, u) in zip(d.turns, texts, strict=True)] for d in kinds]
+        changes = [n for n, state in enumerate(states) if state.items() - befores[n].items()]
+        for number in sorted(self._rng.sample(changes, min(len(changes), 1 + len(turns) // 6)), reverse=True):
+            state, changed = states[number], sorted(states[number].items() - befores[number].items())
+            slots = [slot for slot in state if slot in self._talk and _domain(slot) == _domain(changed[0][0])]
+            slot = self._rng.choice(slots) if slots else ""
+            steps = self._detour(slot, state) if slot and state[slot] != DONTCARE else []
+            following = turns[number + 1].system if number + 1 < len(turns) and self._rng.random() < 0.5 else None
+            systems = [following or worded(wordings.ACKNOWLEDGEMENT, self._rng)]
+            systems.append(worded(wordings.ACKNOWLEDGEMENT, self._rng))
+            for own in varied:
+                own[number + 1 : number + 1] = [
+                    _with_value(replace(own[number], system=system, user=user), slot, value)
+                    for system, (user, value) in zip(systems, steps, strict=False)
+                ]
+        return [replace(dialogue, turns=tuple(own)) for dialogue, own in zip(kinds, varied, strict=True)]
+
+    def _reworded(self, turn: Turn, before: State) -> str:
+        """Returns a user's own turn in other words, with the same labels."""
+        rng, text, state, done = self._rng, turn.user, turn.state or {}, len(turn.user) + 1
+        mentions = sorted(new_mentions(turn, before), key=lambda own: (-own[1].end(), own[1].start()))
+        for slot, match in mentions:
+            is_within = any(m.start() <= match.start() < m.end() and m.span() != match.span() for _, m in mentions)
+            if slot in self._talk and match.end() <= done and not is_within:
+                said = self._talk[slot].said(state[slot], rng) if rng.random() < _RESPELLED else match[0]
+                if rng.random() < _SELF_CORRECTED and (other := self._other(slot, state)):
+                    said = worded(wordings.SELF_CORRECTION, rng, new=said, old=self._talk[slot].said(other, rng))
+                text, done = text[: match.start()] + said + text[match.end() :], match.start()
+        # A slip in a value that nothing lists could not be mended, and would leave its label out of reach.
+        names = " ".join(value for slot, value in state.items() if not self._is_common(slot, value)).lower()
+        words = [word for word in re.finditer(r"\b[A-Za-z]{5,}\b", text) if word[0].lower() not in names]
+        if words and rng.random() < _MISTYPED:
+            word = rng.choice(words)
+            text = text[: word.start()] + mistyped(word[0], rng) + text[word.end() :]
+        if rng.random() < _WITH_ASIDE:
+            first, second = rng.sample([text, self._aside()], 2)
+            text = f"{first}{'' if first.endswith(tuple('.?!')) else '.'} {second}"
+        return text
+
+    def _in_words(self, texts: list[tuple[str, str]], kinds: Sequence[Dialogue]) -> list[tuple[str, ...]]:
+        """Writes small numbers in words, whatever they count, unless a label keeps them as they were said."""
+        types, pairs = self._schema.types, set(labelled_pairs(kinds))
+        kept = " ".join(value for slot, value in pairs if slot not in types or types[slot].takes_spans)
+
+        def said(match: re.Match[str]) -> str:
+            return number_words(match[0]) if match[0] not in kept and self._rng.random() < _RESPELLED else match[0]
+
+        return [tuple(re.sub(r"(?<!\S)[1-9](?=[.,?!]?(?!\S))", said, text) for text in own) for own in texts]
+
+    def _is_common(self, slot: str, value: str) -> bool:
+        return slot not in self._schema.types and value in self._schema.values.get(slot, ())[:20]
+
+    def _detour(self, slot: str, state: State) -> list[Step]:
+        """Returns the turns of a detour about a slot, or none if it does not suit the kind that is drawn."""
+        rng, value, talk = self._rng, state[slot], self._talk[slot]
+        kind, other = rng.choices(list(_DETOURS), list(_DETOURS.values()))[0], self._other(slot, state)
+        if kind == "aside":
+            return [(self._aside(), value)]
+        if not other or (talk.type and talk.type.kind == YES_NO) or value in self._schema.slips.get(slot, ()):
+            return []
+        if kind == "change":
+            there, back = (self._said(wordings.CHANGE, slot, state, *own) for own in ((other, value), (value, other)))
+            return [(there, other), (back, value)]
+        if kind == "rule out":
+            return [(self._said(wordings.RULE_OUT, slot, state, other, value), value)]
+        is_open = kind == "dontcare" and (slot, DONTCARE) in self._schema.index
+        away = self._said(wordings.DONT_CARE if is_open else wordings.TAKE_BACK, slot, state, other, value)
+        return [(away, DONTCARE if is_open else None), (self._said(wordings.SET, slot, state, value, other), value)]
+
+    def _said(self, own: Sequence[str], slot: str, state: State, new: str, old: str) -> str:
+        """Returns a turn that leaves no doubt which slot it is about."""
+        rng, talk = self._rng, self._talk[slot]
+        rivals = (other for other in state if other != slot and other in self._talk and _domain(other) == _domain(slot))
+        must_tell = any(new in self._schema.values[other] or self._share_type(slot, other) for other in rivals)
+        texts = {"bare_new": talk.said(new, rng), "bare_old": talk.said(old, rng), "slot": rng.choice(talk.names)}
+        framed = {"new": talk.framed(new, rng, must_tell), "old": talk.framed(old, rng, False)}
+        if not framed["new"]:
+            framed["new"] = worded(["{bare_new} [as|for] the {slot}"], rng, **texts)
+        return sentence(own, rng, **texts, **{name: text or "" for name, text in framed.items()})
+
+    def _share_type(self, slot: str, other: str) -> bool:
+        types = self._schema.types
+        return slot in types and other in types and types[slot].kind == types[other].kind
+
+    def _other(self, slot: str, state: State) -> str | None:
+        """Draws a value that users have given the slot, and that the state does not hold."""
+        values, held = self._talk[slot].values, " ".join(state.values()).lower()
+        drawn = (self._rng.choice(values) for _ in range(5 * bool(values)))
+        return next((value for value in drawn if not re.search(rf"\b{re.escape(value.lower())}\b", held)), None)
+
+    def _aside(self) -> str:
+        rng = self._rng
+        number, day = str(rng.randint(2, 9)), rng.choice(WEEKDAYS)
+        fillers = {"number": rng.choice([number, number_words(number)]), "day": rng.choice([day, day.title()])}
+        return sentence(wordings.ASIDE, rng, **fillers, time=time_words(rng.randint(5, 22), 15 * rng.randrange(4), rng))
+
+
+def _domain(slot: str) -> str:
+    """Returns a slot's service. All slots whose names have none count as one."""
+    return service_of(slot) if "-" in slot else ""
+
+
+def _with_value(turn: Turn, slot: str, value: str | None) -> Turn:
+    """Returns a turn in which a slot has this value, or is empty."""
+    if (turn.state or {}).get(slot) == value:
+        return turn
+    state = {name: own for name, own in ((turn.state or {}) | {slot: value}).items() if own is not None}
+    spellings = {name: own for name, own in (turn.alternatives or {}).items() if name != slot}
+    return replace(turn, state=state, alternatives=spellings or None)

@@ -1,0 +1,169 @@
+"""The English in which generated turns are worded.
+
+A wording offers choices in square brackets, which may nest, and has names in curly ones for what is filled in:
+`{new}` and `{old}` are values with the words that go with them, such as `for 4 nights`, and `{slot}` names the slot.
+benchmarks/everyday.py tests other wordings than these, so never add one of its sentences here.
+"""
+
+import random
+import re
+from collections.abc import Sequence
+
+_CHOICE = re.compile(r"\[([^\[\]]*)\]")
+_OPENING = "[||||actually, |actually |oh, |wait, |sorry, |no, |hmm, |um, |ok, |oops, |well, |hold on, |you know what, ]"
+_CLOSING = "[||||.|.|!| please| please.|, thanks|, thank you.|, if that's ok|, if possible]"
+
+CHANGE = (
+    "[make|let's make|can you make|could we make|better make|please make|can we make] [it|that|this] {new}[| instead| then]",
+    "[change|switch|update|move|set|correct|bump|push|alter|swap] [it|that|the booking|my request|mine] to {new}",
+    "[can you|could you|can we|can i|i'd like to|i need to|i want to|let's] [change|switch|move|update] [|it |that ]to {new}",
+    "[change|switch|update|set|can you change|i'd like to change] [the|my] {slot} to {new}",
+    "[the|my] {slot} [should be|is now|needs to be|has to be|is|will be|has changed to] {new}[| instead| now]",
+    "[i|we] [changed|'ve changed|have changed] [my|our] [mind|plans][,|.] [|i want |make it |let's do |we need ]{new}",
+    "[i|we]['d rather| would rather] [have|do|go with|take|go for|try|get] {new}[| instead]",
+    "[i|we]['d prefer| would prefer| prefer| think i want| now need| really want| want| need] {new}[| instead| after all]",
+    "[let's|lets|i'll|we'll|maybe|just|please] [do|try|go with|go for|say|take|use|pick] {new}[| instead| then]",
+    "[how about|what about|is there|can we do|could it be|any chance of|do you have|can i get] {new}[| instead]?",
+    "{new} [would be|is|works|sounds|might be|suits us|would work|seems] [better|best|fine too|much better|easier]",
+    "[i meant|i mean|i said|that should be|it should be|it's|it is|that's wrong, it's|my mistake,|correction:] {new}",
+    "[change of plans|plans have changed|on second thought|come to think of it|my bad|i misspoke], [|make it ]{new}",
+    "[scratch|forget|cancel|ignore] that[,|.] [|i want |make it |i need ]{new}",
+    "{new}[| instead| after all| then| rather]",
+    "[|i want |make it |i need |it's |i meant |we'd like |i said ]{new}[,| and| but|] not {old}",
+    "[|no, |it's |i said ]not {old}[,|.| but] [|i want |make it |i meant |it's |we need ]{new}",
+    "[|can we do |i'd like |make it |let's try ]{new} [instead of|rather than|in place of] {old}",
+    "[instead of|rather than|forget|never mind|cancel|drop|skip] {old}, [|i'd like |let's do |make it |try ]{new}",
+    "[change|switch|move|can you change] [it |that |the {slot} |]from {bare_old} to {bare_new}",
+    "{old} [doesn't work|won't work|is no good|is wrong|isn't possible|is out|doesn't suit][,|.] [|try |how about |so ]{new}",
+    "[i|we] [can't do|don't want|no longer want|can't make] {old}[| anymore][,|.] [|so |i want |let's do |make it ]{new}",
+    "[i said|i told you|i asked for|i know i said] {old} but [i meant|i need|it should be|make it|now it's] {new}",
+)
+SET = (
+    "[i want|i'd like|i need|let's do|let's say|make it|go with|put down|we'll take|i do want] {new}[| after all| again]",
+    "[the|my] {slot} [should be|is|needs to be|does matter:] {new}",
+    "[for the {slot}, |as for the {slot}, ||]{new}[| is good| would be great| works| after all]",
+)
+TAKE_BACK = (
+    "[never mind|nevermind|forget|forget about|ignore|drop|remove|skip|cancel|scrap|clear|delete|disregard] [the|my|that] {slot}",
+    "[never mind|forget|forget about|ignore|drop|remove|disregard] [|the ]{bare_old}[| part| thing| bit| requirement]",
+    "[forget|ignore|disregard|i take back|undo] what i said about [the {slot}|{bare_old}]",
+    "[take|leave] [the {slot}|{bare_old}] [out|off]",
+    "[i|we] [no longer need|don't need|do not need|no longer want] [the {slot}|it to be {bare_old}][| anymore| after all]",
+    "[can you|could you|please] [remove|drop|clear|cancel|reset] the {slot}[| filter| requirement| preference]",
+    "[don't|do not] [worry about|bother with|bother about] the {slot}[| anymore| for now]",
+)
+DONT_CARE = (
+    "[the |]{slot} [doesn't matter|does not matter|isn't important|is not important|is irrelevant|is not an issue][| to me]",
+    "[i|we] [don't|do not|don't really] [care about|mind|mind about|have a preference for] the {slot}",
+    "[any|whatever|whichever|either] {slot} [is fine|will do|works|is ok|is good|would be fine][| for me| with us]",
+    "[i have |]no [|strong |particular ]preference [on|for|about] [the |]{slot}",
+    "[i'm|i am|we're] [flexible|easy|not picky|not fussy|open] [on|about|with] [the |]{slot}",
+)
+"""These say that any value will do, which is `dontcare`."""
+RULE_OUT = (
+    "[just |definitely |but |please, |as long as it's |make sure it's |preferably ]not {new}",
+    "[anything|any {slot}|whatever] [but|except|other than|apart from|besides] {bare_new}",
+    "[i|we] [don't|do not|really don't|wouldn't|never] [want|like|need|fancy] {new}",
+    "[i|we] [hate|dislike|can't stand|can't do|cannot do|can't make|am tired of|had enough of|want to avoid] {new}",
+    "{new} [doesn't work|won't work|is no good|is out|isn't an option|is not possible|would be bad|won't do][| for me| for us]",
+    "[no|avoid|nothing|don't give me|stay away from|rule out|exclude|don't make it] {new}",
+    "it [can't|shouldn't|must not|should not] be {new}",
+)
+SELF_CORRECTION = (
+    "{old}[,|...| -|] [no,|no wait|wait|sorry|i mean|sorry, i mean|no sorry|or rather|actually|make that|oops|er][,|] {new}",
+    "{new}[,| and| but|] not {old}[,|]",
+    "{new} [rather than|instead of] {old}",
+)
+"""These stand inside a user's own sentence, in the place of the value."""
+ASIDE = (
+    "[i|we]['ve| have] [been|called|tried|asked|visited|used this|done this|waited] {number} times[| before| already| now]",
+    "[i|we]['ve| have] [lived here|been married|been waiting|known them|been a customer] for {number} [years|months|minutes]",
+    "[my|our] [son|daughter|dog|cat|nephew|car|niece|kid] [is|just turned|turns] {number}[| years old]",
+    "[i|we] [have|own|got|bought] {number} [cats|dogs|questions|errands|meetings|bags|bikes|things to do|exams]",
+    "[give me|hang on|just|wait|i need] {number} [seconds|minutes|moments|secs][| to think| to check]",
+    "my [lucky|flat|house|room|extension|shirt|member] number is {number}",
+    "[it's|it is] {number} degrees [outside|here|out]",
+    "[my battery is at|that is|i'm] {number} percent[| sure]",
+    "[i|we] [was there|went there|called|heard about it|was sick|got back|moved here|saw an ad] [last|on] {day}",
+    "[my friend|my sister|a colleague|my boss|someone] [told me about it|recommended it|went|mentioned you] [on|last] {day}",
+    "[i hate|i love|thank god it's|what a|happy|it feels like|such a long|it rained all] {day}",
+    "{day} was [awful|a long day|my birthday|so busy|great|rainy]",
+    "[i|we] [woke up|got up|got home|called|went to bed|finished work|had a meeting] at {time}[| yesterday| this morning]",
+    "[it's|it is] [already|nearly|only] {time}[| here| now]",
+)
+"""A number, a day or a time in these fills no slot."""
+ACKNOWLEDGEMENT = (
+    "[sure|ok|okay|got it|no problem|all right|certainly|noted|of course|done][.|!][| anything else?| what else?]",
+    "[let me check|one moment|i'm looking into it|i have updated that|is there anything else|how can i help][.|]",
+    "",
+)
+"""What the system says before a generated turn."""
+HEADCOUNT = (
+    "{number} of us",
+    "the {number} of us",
+    "a [party|group] of {number}",
+    "{number} [people|persons|guests|adults|ppl|pax]",
+)
+PEOPLE = frozenset(("people", "person", "persons", "guests", "adults", "passengers", "travelers", "riders"))
+OTHER_NAMES = {
+    "area": ("location", "part of town", "neighbourhood"),
+    "city": ("location", "town"),
+    "date": ("day",),
+    "day": ("date",),
+    "price range": ("price", "budget", "cost"),
+    "people": ("number of people", "headcount"),
+    "food": ("cuisine", "type of food"),
+    "cuisine": ("food", "type of food"),
+    "stars": ("star rating", "rating"),
+    "internet": ("wifi",),
+    "stay": ("number of nights",),
+}
+"""Everyday names for the commonest words in slots' names."""
+_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen".split()  # noqa: SIM905
+_LATER = {20: "twenty", 25: "twenty five", 30: "thirty", 40: "forty", 45: "forty five", 50: "fifty"}
+
+
+def worded(wordings: Sequence[str], rng: random.Random, **fillers: str) -> str:
+    """Draws one of the wordings, and one of each of its choices."""
+    text, count = rng.choice(wordings), 1
+    while count:
+        text, count = _CHOICE.subn(lambda match: rng.choice(match[1].split("|")), text)
+    return text.replace(" '", "'").format(**fillers)
+
+
+def sentence(wordings: Sequence[str], rng: random.Random, **fillers: str) -> str:
+    """Draws a wording as a whole turn, with the small words and the capitals that people add or leave out."""
+    text = worded([_OPENING], rng) + worded(wordings, rng, **fillers)
+    text += "" if text.endswith("?") else worded([_CLOSING], rng)
+    text = text.replace("'", "") if rng.random() < 0.15 else text
+    return re.sub(r"\bi\b", "I", text[0].upper() + text[1:]) if rng.random() < 0.5 else text
+
+
+def number_words(digits: str) -> str:
+    """Returns a small or a round number in words, and any other as it is."""
+    number = int(digits) if digits.isdecimal() else -1
+    return _NUMBERS[number] if 0 <= number < len(_NUMBERS) else _LATER.get(number, digits)
+
+
+def time_words(hour: int, minute: int, rng: random.Random) -> str:
+    """Returns one of the ways in which people say a time of day."""
+    side = "[pm| pm|PM| p.m.]" if 12 <= hour < 24 else "[am| am|AM| a.m.]"
+    daytime = "in the " + ("morning" if hour % 24 < 12 else "afternoon" if hour < 17 else "evening")
+    now, following = (str(own % 12 or 12) for own in (hour, hour + 1))
+    either = f"[{now}|{number_words(now)}]"
+    ways = {
+        0: [f"{now}{side}", f"{now}{side}", f"{either} o'clock[| {daytime}]", f"{either} {daytime}"],
+        15: [f"[a |]quarter past {either}[| {daytime}]", f"{number_words(now)} fifteen[| {daytime}]"],
+        30: [f"half past {either}[| {daytime}]", f"{number_words(now)} thirty[| {daytime}]"],
+        45: [f"[a |]quarter to [{following}|{number_words(following)}][| {daytime}]"],
+    }.get(minute, [])
+    return worded([f"{now}[:|:|.]{minute:02}{side}", f"{hour}:{minute:02}", *ways], rng)
+
+
+def mistyped(word: str, rng: random.Random) -> str:
+    """Returns a word with a letter after its first left out, doubled, swapped with the next, or replaced."""
+    at = rng.randrange(1, len(word) - 1)
+    middle = rng.choice(
+        [word[at + 1], word[at] + word[at : at + 2], word[at + 1] + word[at], rng.choice("aeiou") + word[at + 1]]
+    )
+    return word[:at] + middle + word[at + 2 :]
