@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from assist_jax.api.corpora import Corpus, load_corpus
     from assist_jax.api.exporting import export_model
     from assist_jax.api.predicting import predict_states
+    from assist_jax.api.pushing import push_model
     from assist_jax.api.scoring import score_predictions
     from assist_jax.api.serving import create_app, serve_model
     from assist_jax.api.studies import StudyResult, run_study
@@ -54,6 +55,7 @@ __all__ = [
     "measure_speed",
     "plan_stages",
     "predict_states",
+    "push_model",
     "register_corpus_format",
     "register_tracker",
     "run_study",
@@ -70,6 +72,7 @@ _HOMES = {
     "api.corpora": ("Corpus", "load_corpus"),
     "api.exporting": ("export_model",),
     "api.predicting": ("predict_states",),
+    "api.pushing": ("push_model",),
     "api.scoring": ("score_predictions",),
     "api.serving": ("create_app", "serve_model"),
     "api.studies": ("StudyResult", "run_study"),

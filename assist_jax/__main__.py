@@ -19,6 +19,7 @@ COMMANDS = {
     "benchmark": "time training and rollout beside PyTorch",
     "serve": "serve a tracker over HTTP",
     "export": "write a read-once tracker as ONNX",
+    "push": "send a model to the Hugging Face hub",
 }
 
 

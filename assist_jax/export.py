@@ -1,4 +1,4 @@
-"""Writes a read-once tracker as a folder that runs with onnxruntime and tokenizers alone.
+"""Writes a read-once tracker as a folder that runs on onnxruntime, without JAX.
 
 assist-jax export --model=runs/fast/primary --format=onnx --out=exported
 assist-jax export --model=runs/fast/primary --catalogue=hotels.json --schema=spa.json --out=exported

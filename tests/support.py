@@ -77,6 +77,8 @@ SMALL = {
     "select_metric": "jga",
     "patience": 8,
     "safeguards": False,
+    "init_model": "",
+    "variant_share": 0.0,
 }
 
 

@@ -28,7 +28,7 @@ from assist_jax.runs.assist import run_assist
 from assist_jax.runs.opening import open_run
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.predictor import Predictor
-from assist_jax.trackers.read_once.inputs import ReadOnceInputs
+from assist_jax.trackers.read_once.turns import TurnReader
 
 
 @pytest.fixture
@@ -64,8 +64,8 @@ def test_scrambled_test_labels_change_no_weight_or_prediction(finished, corpus, 
     state = {"hotel-area": "never seen", "new-slot": "x"}
     test = [Dialogue(d.id, tuple(Turn(t.system, t.user, state) for t in d.turns)) for d in corpus["test"]]
     write_prepared(tmp_path / "data", corpus | {"test": test})
-    tokenised, tokenize = [], ReadOnceInputs.tokenize
-    monkeypatch.setattr(ReadOnceInputs, "tokenize", lambda self, own: tokenised.extend(own) or tokenize(self, own))
+    tokenised, read = [], TurnReader.read
+    monkeypatch.setattr(TurnReader, "read", lambda self, own, *rest: tokenised.extend(own) or read(self, own, *rest))
     run = small_run(small_config(tmp_path / "data", tmp_path / "run"))
     report = run_assist(run)["primary"]
     assert (report["jga"], report["unreachable_share"]) == (0, 100)
@@ -220,7 +220,7 @@ def test_stopped_labelling_goes_on_to_the_same_file(reopen, monkeypatch, caplog)
 
 
 def test_the_primary_model_can_start_from_the_auxiliary_one_and_finish_on_the_clean_set(reopen):
-    flags = {"primary_init": "aux", "primary_learning_rate": 0.0, "finish_epochs": 4, "overwrite": True}
+    flags = {"primary_init": "aux", "primary_learning_rate": 0.0, "finish_epochs": 8, "overwrite": True}
     run = reopen(**flags)
     training = train(run, "primary")
     assert_close(weights(run, "primary_start"), weights(run, "aux"), 0)

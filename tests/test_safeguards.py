@@ -26,6 +26,18 @@ def test_a_teacher_is_weak_if_it_errs_more_than_the_noisy_labels(finished):
     assert not is_weak_teacher(finished, teacher, clean, clean, emptied(noisy))
 
 
+def test_a_teacher_that_has_learned_the_noisy_set_is_weak_if_it_errs_more_than_it_disagrees(finished):
+    run = finished.variant(aux_init="baseline")
+    clean, noisy, teacher = run.dialogues("heldout"), run.dialogues("train"), run.stages["aux"]
+
+    def spoiled(dialogues, share):
+        count = round(share * len(dialogues))
+        return emptied(dialogues[:count]) + dialogues[count:]
+
+    assert is_weak_teacher(run, teacher, clean, spoiled(clean, 0.4), spoiled(noisy, 0.2))
+    assert not is_weak_teacher(run, teacher, clean, spoiled(clean, 0.4), spoiled(noisy, 0.6))
+
+
 @pytest.mark.parametrize(("safeguards", "verdict", "alpha"), [(True, "left out", 0), (False, "mixed in", 0.4)])
 def test_only_safeguards_leave_a_weak_teacher_out(safeguards, verdict, alpha, finished, monkeypatch):
     monkeypatch.setattr(training_data, "is_weak_teacher", lambda *_: True)

@@ -98,8 +98,8 @@ def test_training_goes_on_from_a_model_with_more_slots_and_values(run, sgd, tmp_
     old, flags["init_model"] = Model.load(Path(run.run_dir) / "primary"), f"{run.run_dir}/primary"
     with one_device():
         train_model(more, **flags)
-        with pytest.raises(UserError, match="--max_length=32; pass its flags"):
-            train_model(more, **flags | {"run_dir": tmp_path / "other", "max_length": 48})
+        with pytest.raises(UserError, match="--value_vectors=whitened; pass its flags"):
+            train_model(more, **flags | {"run_dir": tmp_path / "other", "value_vectors": "cls"})
         with pytest.raises(UserError, match="another --init_model"):
             train_model(more, **flags | {"init_model": ""})
     new = Model.load(tmp_path / "primary")

@@ -9,16 +9,17 @@ from assist_jax.corpus.in_memory import take_in_memory
 from assist_jax.errors import UserError
 from assist_jax.runtime.console import log, shows_progress
 from assist_jax.settings import Settings
-from assist_jax.storage.buckets import is_url, local_model
+from assist_jax.storage.buckets import is_url
 from assist_jax.storage.formats import require_model_folder
 from assist_jax.storage.ownership import check_export_folder
+from assist_jax.trackers.locations import model_folder
 
 
 @shows_progress
 def export_model(
     model: Location | None = None, out: Location | None = None, *, recipe: Location | None = None, **flags: Any
 ) -> Path:
-    """Writes a read-once tracker that runs with onnxruntime and tokenizers alone, as `assist-jax export` does.
+    """Writes a read-once tracker that runs on onnxruntime, without JAX, as `assist-jax export` does.
 
     Args:
         model: A model folder, such as `RUN_DIR/primary`.
@@ -39,7 +40,7 @@ def export_model(
     check_export_folder(folder)
     if missing := [name for name in ("jax2onnx", "onnxruntime") if not find_spec(name)]:
         raise UserError(f"export needs {' and '.join(missing)}; install the extra, as in: pip install '.[{extra}]'")
-    with local_model(location) as source:
+    with model_folder(location) as source:
         require_model_folder(source)
         from assist_jax.exporting.folder import write_export
 

@@ -12,8 +12,8 @@ from assist_jax.corpus.options import TableOptions
 from assist_jax.errors import some
 from assist_jax.runtime.console import log, shows_progress
 from assist_jax.settings import Settings
-from assist_jax.storage.formats import require_model_folder
 from assist_jax.storage.ownership import writing_outputs
+from assist_jax.trackers.locations import check_location
 
 
 @shows_progress
@@ -39,8 +39,7 @@ def predict_states(
     out = Path(settings.command.out).expanduser() if settings.command.out else None
     added = {name: held.get(name, getattr(settings.command, name)) for name in ("catalogue", "schema")}
     with writing_outputs({"out": out}, [source, folder, *(path for name, path in added.items() if name not in held)]):
-        if "://" not in folder:
-            require_model_folder(Path(folder).expanduser())
+        check_location(folder)
         split, options = settings.command.split, settings.of(TableOptions)
         dialogues = read_split(held.get("input", source), split, options, keep_empty=True, uses_labels=False).dialogues
         from assist_jax.inference.loading import checked_catalogues, load_model, tokens_of, unknown_services

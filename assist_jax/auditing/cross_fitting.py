@@ -63,7 +63,7 @@ class CrossFit:
             epochs = max(checked_stages(config)["baseline"].epochs, enough)
         config = config.changed(baseline_epochs=epochs)
         stage, labels = checked_stages(config)["baseline"], list(jsonl.lines(self._dialogues))
-        encoder = (stage.settings.encoder, stage.settings.encoder_revision)
+        encoder = (stage.settings.encoder, stage.settings.encoder_revision, stage.settings.init_model)
         self._config, self.folder = config, parent / digest(labels, self.schema.fingerprint, stage.flags, encoder)
 
     def fold_of(self, dialogue: Dialogue) -> int:

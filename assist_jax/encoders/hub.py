@@ -39,7 +39,7 @@ def download(name: str, revision: str, check_config: Callable[[Path], object]) -
                 return None
             pinned = f" at --encoder_revision={revision}" if revision else ""
             raise UserError(
-                f"--encoder={name} is not a folder and could not be downloaded{pinned}: {_cause(error, file)}"
+                f"--encoder={name} is not a folder and could not be downloaded{pinned}: {failure_cause(error, file)}"
             ) from error
 
     folder = None
@@ -109,7 +109,7 @@ def _is_absent(error: BaseException) -> bool:
     )
 
 
-def _cause(error: BaseException, file: str) -> str:
+def failure_cause(error: BaseException, file: str) -> str:
     """Returns why a file did not come, and the cure."""
     from huggingface_hub import constants, errors
 

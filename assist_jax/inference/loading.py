@@ -12,7 +12,8 @@ from assist_jax.corpus.in_memory import source_of
 from assist_jax.corpus.readers import only_source
 from assist_jax.corpus.schema import service_of
 from assist_jax.corpus.sources import Source
-from assist_jax.storage.buckets import local_model
+from assist_jax.errors import UserError
+from assist_jax.trackers.locations import model_folder
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.new_slots import require_copying, with_slots
 
@@ -20,19 +21,21 @@ SchemaLike = str | os.PathLike[str] | Source | Mapping[str, Any] | list[Any]
 
 
 def load_model(location: str | os.PathLike[str], schema: SchemaLike | None = None) -> Model:
-    """Reads a model folder from a disk or a bucket.
+    """Reads a model from a disk, a bucket or the hub, or the base tracker.
 
     Left to itself, JAX takes three quarters of a GPU's memory when it starts. Tracking needs far less, so if JAX has
     not started yet and the user has not chosen otherwise, it is told to take memory only as it needs it.
 
     Args:
-        location: The folder.
+        location: Where it is.
         schema: Further slots and candidates: a JSON file, its content, or a corpus that holds schema.json files.
     """
     described = None if schema is None else read_described(_schema_sources(schema))
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    with local_model(os.fspath(location)) as folder:
+    with model_folder(os.fspath(location)) as folder:
         model = Model.load(folder)
+    if not (model.schema.values or (described and described[0])):
+        raise UserError(f"{location} has no slots of its own; describe yours with --schema=FILE")
     return model if described is None else with_slots(model, described)
 
 

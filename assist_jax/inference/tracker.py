@@ -45,10 +45,11 @@ class Tracker:
     def load(
         cls, folder: str | os.PathLike[str], catalogue: CatalogueLike | None = None, schema: SchemaLike | None = None
     ) -> "Tracker":
-        """Opens a model folder on a disk or in a bucket. It needs no corpus and no pretrained encoder.
+        """Opens a model. A trained one needs no corpus and no pretrained encoder.
 
         Args:
-            folder: The model folder.
+            folder: A model folder on a disk or in a bucket, `OWNER/MODEL` on the Hugging Face hub, or `base:english`,
+                which is the base tracker and needs a `schema`.
             catalogue: Values that join the candidates in every dialogue: a dict of lists, a JSON file or a `Catalogue`.
             schema: Further slots, which need not have been trained: a dict, or a JSON file.
         """

@@ -57,11 +57,12 @@ def model_card(
         if "dev_data" in origin
         else ". There was no clean set, so the held-out fold has noisy labels."
     )
+    longer = "reads a longer turn in pieces" if "tracker_version" in origin else "cuts what is longer"
     limits = [
         "It fills only the slots above, and was measured only on dialogues like those that it was trained on.",
         ("It can copy a value that is no candidate." if open_vocabulary else "It can give no value but a candidate.")
         + f" {unreachable_share:.2f}% of the scored turns have such a value.",
-        f"It reads at most {window} tokens at a turn, and cuts what is longer.",
+        f"It reads at most {window} tokens at once, and {longer}.",
         "Its `confidence` is for one turn, and is near 1 for a value that is carried over. "
         + (
             "Its `value_confidence` is not calibrated, since it gave no values for clean dialogues that were new to it."
@@ -81,6 +82,7 @@ def model_card(
         "## Data",
         Table(["split", "use", "dialogues", "turns"], data).markdown(),
         f"The noisy set's fingerprint is `{origin['train_data']}`{clean}{mix}",
+        *(["It was started from another tracker, whose card names that one's data."] * ("init_model_id" in origin)),
         "## Scores",
         Table([metric.upper() for metric in METRICS], [[scores[metric] for metric in METRICS]]).markdown(),
         f"These are percentages on {_SPLITS[validation]}, which chose the epoch"

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from assist_jax.config import META_SCHEMES, NO_TRACKER, READ_ONCE, SOFT_JTA
 from assist_jax.corpus.dialogue import Dialogue, count_turns
 from assist_jax.encoders.loading import load_encoder
+from assist_jax.trackers.locations import BASE
 
 _TINY, _BASE = "google/bert_uncased_L-2_H-128_A-2", "bert-base-uncased"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -21,6 +22,8 @@ _ENGLISH_SHARE = 0.5
 """A corpus is English if this share of its dialogues have two different words of `_ENGLISH`."""
 _SMALL_STEPS, _SMALL_TURNS, _MOST_EPOCHS = 700, 3000, 30
 """A stage on the noisy set takes this many steps at this many turns. More turns get more, by the square root."""
+_GOING_ON = 5 / 7
+"""A run that starts from a trained tracker takes this share of those steps."""
 _LARGE_TURNS = 20_000
 
 Splits = Mapping[str, Sequence[Dialogue]]
@@ -47,25 +50,31 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str) -> dict[str,
         platform: The kind of device, as JAX names it.
     """
     turns, clean = count_turns(splits["train"]), len(splits.get("dev", ()))
-    encoder = _encoder(splits["train"], platform)
-    is_large = platform != "cpu" and turns >= _LARGE_TURNS
+    is_english, is_large = _is_english(splits["train"]), platform != "cpu" and turns >= _LARGE_TURNS
+    start = _start(is_english, is_large, given)
+    encoder = _encoder(is_english, platform) if not start.value else Choice(_TINY, "the base tracker is built on it")
     batch = Choice(256, "it fills an accelerator") if is_large else Choice(32, "small steps learn most from each turn")
-    epochs = min(_MOST_EPOCHS, max(2, round(_SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * 32 / turns)))
-    epochs *= 2 if is_large else 1
-    on_noisy = Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
+    goes_on = bool(start.value or given.get("init_model"))
+    steps = _SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * (_GOING_ON if goes_on else 1)
+
+    def on_noisy(fewest: int) -> Choice:
+        epochs = min(_MOST_EPOCHS, max(fewest, round(32 * steps / turns))) * (2 if is_large else 1)
+        return Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
+
     on_clean = "a few passes set the labels' style, and more would overfit"
     return {
         "primary_model": Choice("read_once", "it copies, takes catalogues, and is the quickest"),
+        "init_model": start,
         "encoder": encoder,
         "max_length": Choice(96, "a longer turn is read in pieces"),
         "value_vectors": Choice("whitened", "it keeps the values of a frozen encoder apart"),
         "batch_size": batch,
         "attention_dropout": Choice(0.0, "the quick attention kernels have none"),
+        "variant_share": Choice(0.3 * is_english, "generated turns teach what people type, and are in English only"),
         "aux_init": Choice("baseline", "the teacher learns the noisy set before the clean one"),
-        "baseline_epochs": on_noisy,
+        "baseline_epochs": on_noisy(1 if goes_on else 2),
         "aux_epochs": Choice(4, on_clean),
-        "primary_init": Choice("aux", "the student goes on from its teacher"),
-        "primary_epochs": on_noisy,
+        "primary_epochs": on_noisy(2),
         "train_on_clean": Choice(True, "the checked dialogues have the best labels"),
         "finish_epochs": Choice(3, on_clean),
         **_teaching(splits, given),
@@ -88,12 +97,31 @@ def encoder_size(name: str, revision: str = "") -> tuple[int, int]:
     return shape.num_hidden_layers, shape.hidden_size
 
 
-def _encoder(dialogues: Sequence[Dialogue], platform: str) -> Choice:
+def _is_english(dialogues: Sequence[Dialogue]) -> bool:
     sample = dialogues[:: max(1, len(dialogues) // 200)]
     texts = (" ".join(f"{turn.system} {turn.user}" for turn in dialogue.turns).lower() for dialogue in sample)
-    is_english = sum(len(_ENGLISH.intersection(re.findall(r"\w+", text))) >= 2 for text in texts)
-    language = "English" if is_english >= _ENGLISH_SHARE * len(sample) else "not English"
-    on_cpu, on_accelerator = (_TINY, _BASE) if language == "English" else (f"{_MULTILINGUAL}:L-2", _MULTILINGUAL_BASE)
+    count = sum(len(_ENGLISH.intersection(re.findall(r"\w+", text))) >= 2 for text in texts)
+    return count >= _ENGLISH_SHARE * len(sample)
+
+
+def _start(is_english: bool, is_large: bool, given: Mapping[str, Any]) -> Choice:
+    """Chooses the base tracker, unless the corpus or a flag needs something else than it is built on."""
+    built_on = {"encoder": _TINY, "encoder_revision": "", "value_vectors": "whitened"}
+    for_stages = f"{given.get('aux_flags')},{given.get('stage_flags')}"
+    if "init_model" in given or any(
+        given.get(name, own) != own or name in for_stages for name, own in built_on.items()
+    ):
+        return Choice("", "the flags ask for another start, encoder or input than the base tracker's")
+    if not is_english:
+        return Choice("", "the base tracker knows English only")
+    if is_large and "encoder" not in given:
+        return Choice("", "so large a corpus gains more from a larger encoder")
+    return Choice(BASE, "it already knows dialogue")
+
+
+def _encoder(is_english: bool, platform: str) -> Choice:
+    language = "English" if is_english else "not English"
+    on_cpu, on_accelerator = (_TINY, _BASE) if is_english else (f"{_MULTILINGUAL}:L-2", _MULTILINGUAL_BASE)
     name, device = (on_cpu, "a CPU") if platform == "cpu" else (on_accelerator, "an accelerator")
     return Choice(name, f"the text is {language}, and the device is {device}")
 
@@ -105,8 +133,12 @@ def _teaching(splits: Splits, given: Mapping[str, Any]) -> dict[str, Choice]:
     alpha = Choice(0.7, "a teacher that has seen both sets errs less than the noisy labels")
     if given.get("aux_model") == NO_TRACKER and not given.get("pseudo_labels"):
         alpha = Choice(0.0, "there is no teacher")
+    start = Choice("aux", "the student goes on from its teacher")
+    if given.get("pseudo_labels"):
+        start = Choice("encoder", "the labels from outside leave no teacher to go on from")
     return {
         "aux_model": teacher,
+        "primary_init": start,
         "alpha": alpha,
         "pseudo_state_share": Choice(0.7, "the earlier states come from each kind of label as often as it counts"),
     }

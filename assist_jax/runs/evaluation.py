@@ -23,6 +23,7 @@ from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest
 from assist_jax.storage.ownership import check_file
 from assist_jax.trackers.learned import Learned, text_digest
+from assist_jax.trackers.locations import start_folder
 from assist_jax.trackers.model import Model, read_settings
 
 
@@ -122,7 +123,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
 def unseen_part(run: Run, dialogues: list[Dialogue], split: str) -> list[Dialogue]:
     """Returns the dialogues that no `--init_model` of the run has learned. All its models are scored on the same."""
     starts = {stage.settings.init_model for stage in with_starts(list(run.stages.values()))} - {""}
-    records = [Learned.load(Path(start).expanduser()).passed_on() for start in starts]
+    records = [Learned.load(start_folder(start)).passed_on() for start in starts]
     records += [Learned.load(run.folder / name) for name in run.stages]
     seen = frozenset[str]().union(*(record.inherited for record in records))
     unseen = [dialogue for dialogue in dialogues if text_digest(dialogue) not in seen] if seen else dialogues

@@ -10,6 +10,7 @@ from assist_jax.runs.plan import Stage
 from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log
 from assist_jax.storage import digest, file_digest
+from assist_jax.trackers.locations import start_folder
 from assist_jax.trackers.model import read_settings
 from assist_jax.trackers.registry import TRACKERS
 
@@ -50,7 +51,7 @@ def stage_provenance(run: Run, stage: Stage) -> Provenance:
         stored = trained_settings(run, start) if start is stage.teacher else None
         provenance[f"{start.role}_id"] = stored["id"] if stored else digest(stage_provenance(run, start))
     elif stage.settings.init_model:
-        provenance["init_model_id"] = read_settings(Path(stage.settings.init_model).expanduser())["id"]
+        provenance["init_model_id"] = read_settings(start_folder(stage.settings.init_model))["id"]
     if stage.teacher:
         provenance["pseudo_labels"] = file_digest(run.labels_path(stage.teacher))
     if stage.outside_labels:

@@ -13,9 +13,6 @@ from assist_jax.runs.unchecked import unchecked_labels
 from assist_jax.storage.ownership import stored_record
 from assist_jax.trackers.registry import TRACKERS
 
-_MOST_TURNS, _CLEAR_GAIN = 0.5, 0.1
-"""A good teacher gets this share of turns right, and has shed this share of the errors that it began with."""
-
 
 def is_weak_teacher(
     run: Run, teacher: Stage, clean: Sequence[Dialogue], predicted: Sequence[Dialogue], pseudo: Sequence[Dialogue]
@@ -35,22 +32,12 @@ def is_weak_teacher(
     if all(dialogue.id in unchecked for dialogue in clean):
         noisy = [unchecked[dialogue.id] for dialogue in clean]
         return bool(differences(clean, predicted, slots).sum() > differences(clean, noisy, slots).sum())
-    # The estimate cannot see the errors that the noisy labels make by habit, which a good teacher has unlearned.
-    is_good = (~differences(clean, predicted, slots).any(axis=(0, 2))).mean() >= _MOST_TURNS
-    if is_good and _has_unlearned_errors(run, teacher):
-        return False
+    if "train" in lineage(teacher)[0].splits:
+        # It errs less on dialogues that it has learned than on new ones, and partly as their labels do.
+        errors, disagreements = differences(clean, predicted, slots), differences(run.dialogues("train"), pseudo, slots)
+        return bool(errors.sum() / errors.shape[1] > disagreements.sum() / disagreements.shape[1])
     estimate = estimate_alpha(clean, predicted, run.dialogues("train"), pseudo, slots)
     return bool(estimate.pseudo_error.sum() > estimate.noisy_error.sum())
-
-
-def _has_unlearned_errors(run: Run, teacher: Stage) -> bool:
-    """Tells whether a teacher began as a model of the noisy labels, and errs clearly less than that did."""
-    first = lineage(teacher)[0]
-    records = [stored_record(run.model_folder(stage) / "settings.json", "model") for stage in (first, teacher)]
-    if "train" not in first.splits or not all(records):
-        return False
-    before, after = (100 - max(record["training"]["validation_scores"]) for record in records)
-    return bool(after <= (1 - _CLEAR_GAIN) * before)
 
 
 def better_stage(run: Run, stage: Stage, training: Mapping[str, Any]) -> tuple[Stage, dict[str, Any]] | None:

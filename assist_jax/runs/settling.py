@@ -11,6 +11,7 @@ from assist_jax.runs.choices import Choice, Splits, choose, takes_choices
 from assist_jax.settings import Settings
 from assist_jax.storage import read_json, reading, write_json
 from assist_jax.storage.ownership import check_file
+from assist_jax.trackers.locations import start_folder
 from assist_jax.trackers.model import is_earlier, read_settings
 
 _RECORD = "choices.json"
@@ -39,7 +40,7 @@ def settle(
         splits: Returns the corpus. It is called only if there is something to choose.
     """
     given = asked.settings.given
-    start = read_settings(Path(config.init_model).expanduser()) if config.init_model else None
+    start = read_settings(start_folder(config.init_model)) if config.init_model else None
     goes_on = not (config.overwrite and asked.whole_run)
     unrecorded = [own for own in (folder, folder / "studies" / "shared") if _has_work(own) and not _is_recorded(own)]
     if (start and is_earlier(start)) or (goes_on and unrecorded and not _is_recorded(folder)):
@@ -48,6 +49,8 @@ def settle(
         return earlier_config(config, asked.settings), {}
     inherited = _inherited(start) if start else {}
     known = {name: choice.value for name, choice in inherited.items()} | given
+    if asked.as_published:
+        known = {"init_model": ""} | known
     if not takes_choices(known):
         return config, {}
     if goes_on and _has_work(folder):

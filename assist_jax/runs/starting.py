@@ -1,7 +1,6 @@
 """The model that a stage starts from: the pretrained encoder, an earlier stage's model, or `--init_model`."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ from assist_jax.runs.plan import Stage
 from assist_jax.runs.run import Run
 from assist_jax.runtime.console import log
 from assist_jax.storage.ownership import check_cache_file
+from assist_jax.trackers.locations import start_folder
 from assist_jax.trackers.model import Model
 from assist_jax.trackers.new_slots import frozen_encoder, with_schema
 from assist_jax.trackers.registry import spec_of
@@ -85,7 +85,7 @@ def _schema(run: Run, stage: Stage) -> Schema:
 def _continued(run: Run, stage: Stage) -> Model:
     """Returns the model of `--init_model` with this run's slots and candidates."""
     settings, flag = stage.settings, f"--init_model={stage.settings.init_model}"
-    model = Model.load(Path(settings.init_model).expanduser())
+    model = Model.load(start_folder(settings.init_model))
     encoder = frozen_encoder(model) if model.cache.encoder else run.encoder_of(settings)
     if not model.cache.encoder and model.cache.key != cache_key(
         encoder, model.schema, model.architecture.config.value_vectors
@@ -96,7 +96,9 @@ def _continued(run: Run, stage: Stage) -> Model:
     model = with_schema(model, replace(schema, open_slots=tuple(sorted(still_open))), encoder)
     wanted = Model.fresh(stage.tracker, settings.model, encoder, model.schema, model.cache, settings.training.seed)
     stored, asked = (vars(each.architecture.config) for each in (model, wanted))
-    other = [f"--{name}={value}" for name, value in stored.items() if asked[name] != value]
+    # The read-once tracker's weights serve any window, and it reads none of the other trackers' settings.
+    is_plain = wanted.architecture.spec.invent and model.architecture.spec.invent
+    other = [f"--{n}={stored[n]}" for n in (["value_vectors"] if is_plain else stored) if asked[n] != stored[n]]
     params = {name: model.params.get(name, new) for name, new in wanted.params.items()}
     if (
         other

@@ -23,6 +23,7 @@ FORMAT_VERSIONS = {
     "export": 2,
     "choices": 1,
     "learned": 1,
+    "base": 1,
 }
 
 

@@ -31,7 +31,7 @@ _BEGINNINGS = {
 _OURS = re.compile("|".join(_BEGINNINGS.values()))
 _NEVER_READ = (".html", ".md", ".tex", ".csv")
 """What we write under these endings is no corpus, so lying in a folder that is read does not make it an input."""
-_MODEL_FILES = ("settings.json", "schema.json", "tokenizer.json", "cache.safetensors", "learned.json")
+MODEL_FILES = ("settings.json", "schema.json", "tokenizer.json", "cache.safetensors", "learned.json")
 MODEL_CARD = "MODEL_CARD.md"
 _PREPARED_FILES = ("train.jsonl", "dev.jsonl", "test.jsonl")
 
@@ -121,7 +121,7 @@ def check_model_folder(folder: Path) -> list[str]:
         saved = [f"checkpoint/{name}" for name in settings.get("checkpoint_files") or _files_in(folder / "checkpoint")]
         if (card := folder / MODEL_CARD).is_file() and file_digest(card) == settings.get("card"):
             saved.append(MODEL_CARD)  # One that the user has edited is theirs.
-        return [name for name in _files_in(folder) if name not in (*_MODEL_FILES, *saved)]
+        return [name for name in _files_in(folder) if name not in (*MODEL_FILES, *saved)]
     if not folder.is_dir() or _files_in(folder):
         raise UserError(f"{folder} is not a model folder, and is in the way of one; move it, or name another --run_dir")
     return []
