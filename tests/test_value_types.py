@@ -63,7 +63,9 @@ def test_values_that_only_hold_a_number_or_a_day_have_no_type(labels):
 
 @given(
     st.text(st.sampled_from([*"0123456789:.-/' ,apm", "\u0663", "\u00b2"]))
-    | st.lists(st.sampled_from(["half", "past", "to", "one", "oh", "twenty", "may", "the", "of", "7", "00", "pm", "'s"])).map(" ".join)
+    | st.lists(
+        st.sampled_from(["half", "past", "to", "one", "oh", "twenty", "may", "the", "of", "7", "00", "pm", "'s"])
+    ).map(" ".join)
 )
 def test_any_text_gives_phrases_that_lie_within_it_and_can_be_written(text):
     types = {
