@@ -116,8 +116,8 @@ def test_nothing_is_sent_to_a_public_or_a_used_repository_unless_that_is_asked_f
 
 
 def test_a_missing_model_is_refused_and_a_mistyped_path_is_not_sought_on_the_hub(hub, tmp_path):
-    with pytest.raises(UserError, match="other/model is not a model folder, and .* the hub has no such model"):
+    with pytest.raises(UserError, match=r"other/model is not a model folder, and .* the hub has no such model"):
         Tracker.load("other/model")
     (tmp_path / "team").mkdir()
-    with pytest.raises(UserError, match="it has no settings.json"):
+    with pytest.raises(UserError, match=r"it has no settings\.json"):
         Tracker.load(NAME)
