@@ -16,7 +16,15 @@ from assist_jax.corpus.value_types import ValueType, phrase_in
 from assist_jax.variants import varying, wordings
 from assist_jax.variants.varying import Varier
 
-TURNS = (wordings.CHANGE, wordings.SET, wordings.TAKE_BACK, wordings.DONT_CARE, wordings.RULE_OUT, wordings.ASIDE)
+TURNS = (
+    wordings.CHANGE,
+    wordings.SET,
+    wordings.TAKE_BACK,
+    wordings.DONT_CARE,
+    wordings.RULE_OUT,
+    wordings.BUSY,
+    wordings.ASIDE,
+)
 
 
 @pytest.fixture(scope="module")

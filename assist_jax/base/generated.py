@@ -1,6 +1,7 @@
 """Generates dialogues about the services of services.toml. Their users are terser than SGD's."""
 
 import random
+import re
 import tomllib
 from collections.abc import Iterator
 from importlib.resources import files
@@ -10,7 +11,7 @@ from assist_jax.corpus.dialogue import DONTCARE, Dialogue, State, Turn
 from assist_jax.corpus.phrases import MONTHS, WEEKDAYS
 from assist_jax.corpus.schema import About
 from assist_jax.variants import wordings
-from assist_jax.variants.wordings import number_words, time_words, worded
+from assist_jax.variants.wordings import any_value, number_words, time_words, worded
 
 _SERVICES: dict[str, Any] = tomllib.loads(files(__package__).joinpath("services.toml").read_text("utf-8"))
 _LISTS: dict[str, list[str]] = _SERVICES.pop("lists")
@@ -31,6 +32,7 @@ _RECAP = "[so that's|to confirm:|i have|you want|got it,] {said}[.|. is that rig
 _QUESTION = "[what's|can i get|tell me|could you give me|i need] the [address|phone number|reference number|price|postcode|total][|?| please]"
 _DONE = "[all set|done|it's booked|that is confirmed][.|!] [your reference is {number}|the total is {number} dollars|anything else?|call {number} for help]"
 _BYE = "[thanks|thank you|great|no, that's all|that's it|cheers][|, bye|. goodbye|!]"
+_SAME = "[with |for |][the same|that same|the same] {slot}[| as before| as the {service}| as my {service}| as for the {service}]"
 _DATES = "[today|tomorrow|next {weekday}|this {weekday}|{weekday}|{month} {day}|{month} {day}th|{day}th of {month}|the {day}th|{day} {month}]"
 _SYLLABLES = "ka lo mi ran tel vo su ber nak dor fi pel an os tri gu wen zal".split()  # noqa: SIM905
 
@@ -46,11 +48,11 @@ def described_slots() -> dict[str, About]:
 
 
 def generate(count: int) -> Iterator[Dialogue]:
-    """Yields dialogues that each are about one service, or now and then two."""
+    """Yields dialogues that each are about one service, or about two."""
     rng = random.Random("generated")
     for number in range(count):
         turns: list[Turn] = []
-        for service in rng.sample(list(_SERVICES), 1 + (rng.random() < 0.3)):
+        for service in rng.sample(list(_SERVICES), 1 + (rng.random() < 0.45)):
             turns += _Conversation(service, dict(turns[-1].state or {}) if turns else {}, rng).turns(bool(turns))
         yield Dialogue(f"generated-{number}", tuple(turns))
 
@@ -102,7 +104,8 @@ class _Conversation:
         system = self._words(_RECAP, said=", ".join(self._frames.values()) or "that")
         if self._rng.random() < 0.15:
             self._state[f"{self._service}-{(slot := self._left.pop(0))}"] = DONTCARE
-            return system, worded(wordings.DONT_CARE, self._rng, slot=slot.replace("_", " "))
+            name = slot.replace("_", " ")
+            return system, worded(wordings.DONT_CARE, self._rng, slot=name, any=any_value(name, self._rng))
         return system, self._words(_MORE, said=self._tell(self._rng.randint(1, 2)))
 
     def _refused(self) -> tuple[str, str]:
@@ -118,8 +121,21 @@ class _Conversation:
         """Fills the next few slots, and returns the words that do so."""
         told, self._left = self._left[:count], self._left[count:]
         for slot in told:
-            self._state[f"{self._service}-{slot}"], _, self._frames[slot] = self._draw(slot)
+            self._state[f"{self._service}-{slot}"], _, self._frames[slot] = self._referred(slot) or self._draw(slot)
         return self._rng.choice((" ", " ", ", ", " and ")).join(self._frames[slot] for slot in told)
+
+    def _referred(self, slot: str) -> tuple[str, str, str] | None:
+        """Now and then returns, as `_draw` does, the value of the one slot of this kind that an earlier service has."""
+        earlier = [(*name.split("-", 1), value) for name, value in self._state.items() if value != DONTCARE]
+        kind = self._slots[slot][1].split()[0]
+        alike = [own for own in earlier if own[0] != self._service and _SERVICES[own[0]][own[1]][1].split()[0] == kind]
+        if len(alike) != 1 or kind in ("yes_no", "number", "name") or self._rng.random() < 0.4:
+            return None
+        service, name, value = alike[0]
+        said = self._words(
+            _SAME, slot=name.replace("_", " "), service=re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", service).lower()
+        )
+        return value, said, said
 
     def _draw(self, slot: str) -> tuple[str, str, str]:
         """Returns a value, how it is said, and that within a phrase."""

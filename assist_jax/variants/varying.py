@@ -1,17 +1,17 @@
 """Varies dialogues in text and label together.
 
 A user's own turn may get another spelling of a number or a time, a slip of typing, a self-correction or an aside. After
-a turn, a *detour* of generated turns may change a value, take it back or rule another out. A detour ends in the state
-that it began with, so the rest of the dialogue keeps its text and its labels.
+a turn, a *detour* of generated turns may add a value, change one, take one back or rule one out. A detour ends in the
+state that it began with, so the rest of the dialogue keeps its text and its labels.
 """
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from assist_jax.corpus.dialogue import DONTCARE, Dialogue, State, Turn, labelled_pairs
-from assist_jax.corpus.phrases import WEEKDAYS
+from assist_jax.corpus.phrases import DATE, TIME, WEEKDAYS
 from assist_jax.corpus.schema import Schema, service_of
 from assist_jax.corpus.value_types import YES_NO
 from assist_jax.variants import wordings
@@ -20,8 +20,11 @@ from assist_jax.variants.wordings import mistyped, number_words, sentence, time_
 
 _RESPELLED, _SELF_CORRECTED, _MISTYPED, _WITH_ASIDE = 0.6, 0.06, 0.15, 0.05
 """In a varied dialogue, the first two are shares of the values that the user says, and the others of the turns."""
-_DETOURS = {"change": 5, "take back": 2, "dontcare": 1, "rule out": 2, "aside": 1.5}
-"""How often each kind of detour is drawn."""
+_DETOURS = {"change": 5, "take back": 2.5, "rule out": 1.5, "aside": 1.5}
+_OF_EMPTY_SLOTS = {"add": 3, "rule out": 2.5}
+"""How often each kind of detour is drawn, for a slot that has a value and for one that has none."""
+_ABOUT_EMPTY, _BESIDE_ANOTHER, _AS_DONTCARE = 0.4, 0.2, 0.5
+"""The shares of detours about an empty slot, of wishes beside a refusal, and of wishes taken back as `dontcare`."""
 
 Step = tuple[str, str | None]
 """What a user says in a detour, and the slot's value after that."""
@@ -38,6 +41,9 @@ class Varier:
 
     def __init__(self, dialogues: Sequence[Dialogue], schema: Schema, seed: str) -> None:
         self._schema, self._talk, self._rng = schema, slot_talk(dialogues, schema), random.Random(seed)
+        self._domains: dict[str, list[str]] = {}
+        for slot in schema.slots:
+            self._domains.setdefault(_domain(slot), []).append(slot)
 
     def chooses(self, share: float) -> bool:
         """Draws whether a dialogue is among the `share` that are varied."""
@@ -55,11 +61,10 @@ class Varier:
         texts = self._in_words([(turn.system, user) for turn, user in zip(turns, users, strict=True)], kinds)
         varied = [[replace(t, system=s, user=u) for t, (s, u) in zip(d.turns, texts, strict=True)] for d in kinds]
         changes = [n for n, state in enumerate(states) if state.items() - befores[n].items()]
-        for number in sorted(self._rng.sample(changes, min(len(changes), 1 + len(turns) // 6)), reverse=True):
+        for number in sorted(self._rng.sample(changes, min(len(changes), 1 + len(turns) // 4)), reverse=True):
             state, changed = states[number], sorted(states[number].items() - befores[number].items())
-            slots = [slot for slot in state if slot in self._talk and _domain(slot) == _domain(changed[0][0])]
-            slot = self._rng.choice(slots) if slots else ""
-            steps = self._detour(slot, state) if slot and state[slot] != DONTCARE else []
+            labelled = {slot for own in kinds for later in own.states[number : number + 2] for slot in later}
+            slot, steps = self._detour(self._domains.get(_domain(changed[0][0]), []), state, labelled)
             following = turns[number + 1].system if number + 1 < len(turns) and self._rng.random() < 0.5 else None
             systems = [following or worded(wordings.ACKNOWLEDGEMENT, self._rng)]
             systems.append(worded(wordings.ACKNOWLEDGEMENT, self._rng))
@@ -89,7 +94,7 @@ class Varier:
             text = text[: word.start()] + mistyped(word[0], rng) + text[word.end() :]
         if rng.random() < _WITH_ASIDE:
             first, second = rng.sample([text, self._aside()], 2)
-            text = f"{first}{'' if first.endswith(tuple('.?!')) else '.'} {second}"
+            text = _joined(first, second, rng)
         return text
 
     def _in_words(self, texts: list[tuple[str, str]], kinds: Sequence[Dialogue]) -> list[tuple[str, ...]]:
@@ -105,29 +110,60 @@ class Varier:
     def _is_common(self, slot: str, value: str) -> bool:
         return slot not in self._schema.types and value in self._schema.values.get(slot, ())[:20]
 
-    def _detour(self, slot: str, state: State) -> list[Step]:
-        """Returns the turns of a detour about a slot, or none if it does not suit the kind that is drawn."""
-        rng, value, talk = self._rng, state[slot], self._talk[slot]
-        kind, other = rng.choices(list(_DETOURS), list(_DETOURS.values()))[0], self._other(slot, state)
+    def _detour(self, slots: Sequence[str], state: State, labelled: Collection[str]) -> tuple[str, list[Step]]:
+        """Draws one of the slots, and the turns of a detour about it. There are none if the two do not suit each other.
+
+        A slot counts as empty only if it is not among the `labelled`, which some label fills now or in the next turn.
+        """
+        rng, is_empty = self._rng, self._rng.random() < _ABOUT_EMPTY
+        kinds = _OF_EMPTY_SLOTS if is_empty else _DETOURS
+        slots = [s for s in slots if (s not in labelled if is_empty else state.get(s, DONTCARE) != DONTCARE)]
+        if not (slots := [slot for slot in slots if self._talk[slot].values]):
+            return "", []
+        slot, kind = rng.choice(slots), rng.choices(list(kinds), list(kinds.values()))[0]
+        value, other, own_type = state.get(slot), self._other(slot, state), self._talk[slot].type
         if kind == "aside":
-            return [(self._aside(), value)]
-        if not other or (talk.type and talk.type.kind == YES_NO) or value in self._schema.slips.get(slot, ()):
-            return []
-        if kind == "change":
-            there, back = (self._said(wordings.CHANGE, slot, state, *own) for own in ((other, value), (value, other)))
-            return [(there, other), (back, value)]
+            return slot, [(self._aside(), value)]
+        if not other or (own_type and own_type.kind == YES_NO) or value in self._schema.slips.get(slot, ()):
+            return slot, []
         if kind == "rule out":
-            return [(self._said(wordings.RULE_OUT, slot, state, other, value), value)]
-        is_open = kind == "dontcare" and (slot, DONTCARE) in self._schema.index
+            is_busy = own_type and own_type.kind in (DATE, TIME) and rng.random() < 0.25
+            said = self._said(wordings.BUSY if is_busy else wordings.RULE_OUT, slot, state, other, value or other)
+            return slot, [(said, value)]
+        if value is None:
+            away = self._said(wordings.TAKE_BACK, slot, state, other, other)
+            return slot, [(self._wish(wordings.SET, slot, state, other, other), other), (away, None)]
+        if kind == "change":
+            ways = (*wordings.CHANGE, *wordings.SET)
+            there, back = (self._wish(ways, slot, state, *own) for own in ((other, value), (value, other)))
+            return slot, [(there, other), (back, value)]
+        is_open = rng.random() < _AS_DONTCARE and (slot, DONTCARE) in self._schema.index
         away = self._said(wordings.DONT_CARE if is_open else wordings.TAKE_BACK, slot, state, other, value)
-        return [(away, DONTCARE if is_open else None), (self._said(wordings.SET, slot, state, value, other), value)]
+        return slot, [
+            (away, DONTCARE if is_open else None),
+            (self._wish(wordings.SET, slot, state, value, other), value),
+        ]
+
+    def _wish(self, own: Sequence[str], slot: str, state: State, new: str, old: str) -> str:
+        """Returns a turn that asks for a value, and now and then rules another out before or after that."""
+        wish, refused = self._said(own, slot, state, new, old), self._other(slot, state | {"": new})
+        if not refused or self._rng.random() >= _BESIDE_ANOTHER:
+            return wish
+        wish, refusal = (
+            self._said(wordings.SET, slot, state, new, old),
+            self._said(wordings.RULE_OUT, slot, state, refused, old),
+        )
+        first, second = self._rng.sample([wish, refusal], 2)
+        return _joined(first, second, self._rng)
 
     def _said(self, own: Sequence[str], slot: str, state: State, new: str, old: str) -> str:
         """Returns a turn that leaves no doubt which slot it is about."""
         rng, talk = self._rng, self._talk[slot]
-        rivals = (other for other in state if other != slot and other in self._talk and _domain(other) == _domain(slot))
+        rivals = (other for other in self._domains[_domain(slot)] if other != slot)
+        rivals = (other for other in rivals if other in state or slot not in state)
         must_tell = any(new in self._schema.values[other] or self._share_type(slot, other) for other in rivals)
         texts = {"bare_new": talk.said(new, rng), "bare_old": talk.said(old, rng), "slot": rng.choice(talk.names)}
+        texts["any"] = wordings.any_value(texts["slot"], rng)
         framed = {"new": talk.framed(new, rng, must_tell), "old": talk.framed(old, rng, False)}
         if not framed["new"]:
             framed["new"] = worded(["{bare_new} [as|for] the {slot}"], rng, **texts)
@@ -148,6 +184,10 @@ class Varier:
         number, day = str(rng.randint(2, 9)), rng.choice(WEEKDAYS)
         fillers = {"number": rng.choice([number, number_words(number)]), "day": rng.choice([day, day.title()])}
         return sentence(wordings.ASIDE, rng, **fillers, time=time_words(rng.randint(5, 22), 15 * rng.randrange(4), rng))
+
+
+def _joined(first: str, second: str, rng: random.Random) -> str:
+    return f"{first}{'' if first.endswith(tuple('.?!')) else rng.choice('.,')} {second}"
 
 
 def _domain(slot: str) -> str:

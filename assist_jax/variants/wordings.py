@@ -11,7 +11,12 @@ from collections.abc import Sequence
 
 _CHOICE = re.compile(r"\[([^\[\]]*)\]")
 _OPENING = "[||||actually, |actually |oh, |wait, |sorry, |no, |hmm, |um, |ok, |oops, |well, |hold on, |you know what, ]"
-_CLOSING = "[||||.|.|!| please| please.|, thanks|, thank you.|, if that's ok|, if possible]"
+_CLOSING = (
+    "[||||||.|.|.|!| please| please.|, thanks|, thank you.|, if that's ok|, if possible| pls| tbh| though| sorry]"
+)
+# The same people speak in wishes and in refusals, so that only the negation tells them apart.
+_THEY = "[my [wife|husband|partner|friend|boss|mum|dad|son|daughter|sister|colleague]|one of us|he|she|everyone]"
+_REASON = "[something came up|plans changed|i checked my calendar|i got it wrong|i talked to the others|small change|turns out]"
 
 CHANGE = (
     "[make|let's make|can you make|could we make|better make|please make|can we make] [it|that|this] {new}[| instead| then]",
@@ -37,11 +42,21 @@ CHANGE = (
     "{old} [doesn't work|won't work|is no good|is wrong|isn't possible|is out|doesn't suit][,|.] [|try |how about |so ]{new}",
     "[i|we] [can't do|don't want|no longer want|can't make] {old}[| anymore][,|.] [|so |i want |let's do |make it ]{new}",
     "[i said|i told you|i asked for|i know i said] {old} but [i meant|i need|it should be|make it|now it's] {new}",
+    _REASON + "[,|.| -| so] [|it's |it'll be |we need |it has to be |we're |we are |now ]{new}[| now| instead]",
+    "[push it back|bring it forward|put it off|reschedule|rebook|raise it|lower it|cut it|increase it|reduce it] to {new}",
+    "[swap|replace|trade|change] {bare_old} [for|with|to] {bare_new}",
+    "[it's|it'll be|we're|we'll be|there are|there will be|that makes|only|just] {new}[ now| after all| in total|]",
 )
 SET = (
     "[i want|i'd like|i need|let's do|let's say|make it|go with|put down|we'll take|i do want] {new}[| after all| again]",
     "[the|my] {slot} [should be|is|needs to be|does matter:] {new}",
     "[for the {slot}, |as for the {slot}, ||]{new}[| is good| would be great| works| after all]",
+    "[i|we] [love|like|fancy|would love|could do|can do|can make|feel like|am keen on|am into|am after|was thinking] {new}",
+    _THEY + " [wants|likes|loves|fancies|prefers|would like|suggests|asked for|can do|is keen on|insists on] {new}",
+    "{new} [works|is good|is fine|suits me|is possible|is ideal|would do|is great|it is|is perfect][| for me| for us]",
+    "[it|that] [has to be|must be|should be|needs to be|can be|could be|had better be] {new}",
+    "[book|reserve|get|find|give] [it|me|us|something|me something|us one|one] {new}",
+    "[|||only |just |preferably |ideally |maybe |definitely |something |probably |why not |nothing but ]{new}",
 )
 TAKE_BACK = (
     "[never mind|nevermind|forget|forget about|ignore|drop|remove|skip|cancel|scrap|clear|delete|disregard] [the|my|that] {slot}",
@@ -50,7 +65,13 @@ TAKE_BACK = (
     "[take|leave] [the {slot}|{bare_old}] [out|off]",
     "[i|we] [no longer need|don't need|do not need|no longer want] [the {slot}|it to be {bare_old}][| anymore| after all]",
     "[can you|could you|please] [remove|drop|clear|cancel|reset] the {slot}[| filter| requirement| preference]",
-    "[don't|do not] [worry about|bother with|bother about] the {slot}[| anymore| for now]",
+    "[don't|do not|no need to] [worry about|bother with|bother about|filter by|stick to] [the {slot}|{bare_old}][| anymore| for now]",
+    "[it|that|] [doesn't|does not|no longer] [have|need] to be {old}[| anymore| after all| any more]",
+    "{old} [isn't|is not|is no longer] [necessary|needed|required|a must|essential|important|a requirement][| anymore]",
+    "[i|we] [haven't decided on|am not sure about|don't know|will get back to you on|will decide later on] the {slot}[| yet| anymore]",
+    "[leave|keep] the {slot} [open|blank|empty|undecided][| for now]",
+    "[scratch|strike|lose|get rid of|take off|cross out|withdraw|unset|ditch] [the {slot}|the {bare_old} [part|bit|thing]]",
+    "no need for [the {slot}|{bare_old}|it to be {old}][| anymore| after all]",
 )
 DONT_CARE = (
     "[the |]{slot} [doesn't matter|does not matter|isn't important|is not important|is irrelevant|is not an issue][| to me]",
@@ -58,6 +79,8 @@ DONT_CARE = (
     "[any|whatever|whichever|either] {slot} [is fine|will do|works|is ok|is good|would be fine][| for me| with us]",
     "[i have |]no [|strong |particular ]preference [on|for|about] [the |]{slot}",
     "[i'm|i am|we're] [flexible|easy|not picky|not fussy|open] [on|about|with] [the |]{slot}",
+    "[the |]{slot} [is no object|is not a problem|makes no difference|no longer matters|can be anything|is up to you]",
+    "[|||just |it can be |i'm fine with |we can do ]{any}[| is fine| works| is ok| will do| is good][| really| actually| now]",
 )
 """These say that any value will do, which is `dontcare`."""
 RULE_OUT = (
@@ -67,8 +90,23 @@ RULE_OUT = (
     "[i|we] [hate|dislike|can't stand|can't do|cannot do|can't make|am tired of|had enough of|want to avoid] {new}",
     "{new} [doesn't work|won't work|is no good|is out|isn't an option|is not possible|would be bad|won't do][| for me| for us]",
     "[no|avoid|nothing|don't give me|stay away from|rule out|exclude|don't make it] {new}",
-    "it [can't|shouldn't|must not|should not] be {new}",
+    "it [can't|shouldn't|must not|should not|had better not] be {new}",
+    "[i|we] [don't|do not|wouldn't|didn't|don't really] [like|love|fancy|feel like|do|care for|enjoy|go for|mean|say] {new}",
+    "[i'm|i am|we're|we are] [not into|not a fan of|not up for|not interested in|sick of|bored of|against|done with|not after] {new}",
+    "[i'd|i would|we'd] [rather not|prefer not to|hate to] [do|have|get|go|be|go for] {new}",
+    _THEY
+    + " [hates|dislikes|doesn't like|doesn't want|can't do|can't have|refuses|won't do|is allergic to|isn't keen on] {new}",
+    "{new} [is not|isn't] [good|ok|possible|for me|my thing|what i want|going to work|ideal|convenient|suitable]",
+    "{new} [is|would be] [impossible|a no|a problem|too much|off the table|out of the question|terrible|difficult|bad]",
+    "[please |][don't|do not|never] [book|suggest|pick|send me|show me|offer|get|choose|put us] [|anything |one ]{new}",
+    "[as long as|so long as|provided|make sure] [it isn't|it is not|it's not|it's nothing] {new}",
+    "[nothing|nowhere|none|not|no more|no way|never] [|too |that's ]{new}[| this time| again| for me]",
 )
+BUSY = (
+    "[i'm|i am|we're|we are] [not free|not available|unavailable|away|working|booked up|not around|out of town] {new}",
+    "[i|we] [work|have plans|have a meeting|have something else|can't come|won't be there|can't travel] {new}",
+)
+"""These rule out a day or a time."""
 SELF_CORRECTION = (
     "{old}[,|...| -|] [no,|no wait|wait|sorry|i mean|sorry, i mean|no sorry|or rather|actually|make that|oops|er][,|] {new}",
     "{new}[,| and| but|] not {old}[,|]",
@@ -90,6 +128,19 @@ ASIDE = (
     "{day} was [awful|a long day|my birthday|so busy|great|rainy]",
     "[i|we] [woke up|got up|got home|called|went to bed|finished work|had a meeting] at {time}[| yesterday| this morning]",
     "[it's|it is] [already|nearly|only] {time}[| here| now]",
+    "[i|we] [came|were here|tried it|booked one|met|left|last did this|moved] {number} [days|weeks|months|years] ago",
+    "[it has|it's] [got|had|been] {number} [reviews|weeks|years|months|hours|complaints|tries]",
+    "[i have|i've got|just|only|there are|can i ask] {number} [more |quick |other |last |][things|questions|points]",
+    "[one|just one|1] [sec|second|minute|last thing|more thing|quick thing|small thing]",
+    "[i|we] [saw|read|found|checked|opened|compared|got|sent|missed] {number} [reviews|websites|emails|ads|messages|calls|apps]",
+    "[this is|it's|it was|that's] [my|our|her|his] [first|second|third|2nd|3rd|5th|10th] [time|visit|birthday|try|call]",
+    "[my phone number|my code|my pin|the reference|my postcode] [ends in|starts with|has a] {number}",
+    "[i|we]['ve| have] [been waiting|been trying|been looking|been ill|been here|not slept|had this] since [{day}|{time}]",
+    "[i|we] [spoke to you|rang|wrote|got paid|had a cold|was at work|emailed you|already asked|lost my phone] [on|last] {day}",
+    "[i|we] [always|usually|never|often] [work|rest|do the shopping|play football|see my mum|sleep in] on {day}s",
+    "[sorry,|btw|by the way,|fyi] ["
+    + _THEY
+    + " called|it snowed|the app crashed|i was out] [on {day}|at {time}|{number} times]",
 )
 """A number, a day or a time in these fills no slot."""
 ACKNOWLEDGEMENT = (
@@ -119,6 +170,11 @@ OTHER_NAMES = {
     "stay": ("number of nights",),
 }
 """Everyday names for the commonest words in slots' names."""
+_ANY_VALUE = {
+    **dict.fromkeys(("area", "location", "city"), "[anywhere|wherever|anywhere at all|any part of town|any place]"),
+    **dict.fromkeys(("time", "leave at", "arrive by"), "[whenever|anytime|any time|any hour]"),
+    **dict.fromkeys(("day", "date"), "[any day|any date|whichever day]"),
+}
 _NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen".split()  # noqa: SIM905
 _LATER = {20: "twenty", 25: "twenty five", 30: "thirty", 40: "forty", 45: "forty five", 50: "fifty"}
 
@@ -128,15 +184,20 @@ def worded(wordings: Sequence[str], rng: random.Random, **fillers: str) -> str:
     text, count = rng.choice(wordings), 1
     while count:
         text, count = _CHOICE.subn(lambda match: rng.choice(match[1].split("|")), text)
-    return text.replace(" '", "'").format(**fillers)
+    return text.replace(" '", "'").replace("we am ", "we are ").replace("we was ", "we were ").strip().format(**fillers)
 
 
 def sentence(wordings: Sequence[str], rng: random.Random, **fillers: str) -> str:
     """Draws a wording as a whole turn, with the small words and the capitals that people add or leave out."""
-    text = worded([_OPENING], rng) + worded(wordings, rng, **fillers)
-    text += "" if text.endswith("?") else worded([_CLOSING], rng)
+    text = worded([_OPENING + "{said}"], rng, said=worded(wordings, rng, **fillers))
+    text = text if text.endswith("?") else worded(["{said}" + _CLOSING], rng, said=text)
     text = text.replace("'", "") if rng.random() < 0.15 else text
     return re.sub(r"\bi\b", "I", text[0].upper() + text[1:]) if rng.random() < 0.5 else text
+
+
+def any_value(slot: str, rng: random.Random) -> str:
+    """Returns words for any value of a slot, such as `anywhere` for `area`."""
+    return worded([_ANY_VALUE.get(slot, "any {slot}")], rng, slot=slot)
 
 
 def number_words(digits: str) -> str:
