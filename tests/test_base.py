@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -100,7 +101,13 @@ def test_a_generated_name_is_said_before_it_is_labelled():
 
 
 def test_its_corpus_has_no_restaurants_and_names_slots_in_three_ways(real_data, tmp_path):
-    source = real_data / "formats" / "sgd"
+    # The sample's training split is all about restaurants, so a file of its dev split joins it.
+    source = shutil.copytree(real_data / "formats" / "sgd", tmp_path / "sgd", copy_function=shutil.copyfile)
+    for folder in source.iterdir():
+        folder.chmod(0o700)
+    (source / "dev" / "dialogues_020.json").rename(source / "train" / "dialogues_020.json")
+    services = [own for path in source.glob("*/schema.json") for own in json.loads(path.read_text())]
+    (source / "train" / "schema.json").write_text(json.dumps(list({s["service_name"]: s for s in services}.values())))
     write_base_corpus(str(source), tmp_path / "data")
     made, public = Prepared(tmp_path / "data"), assist_jax.load_corpus(source).splits
     learned = set(map(text_digest, made.split("train") + made.split("dev")))

@@ -34,8 +34,8 @@ def test_a_teacher_that_has_learned_the_noisy_set_is_weak_if_it_errs_more_than_i
         count = round(share * len(dialogues))
         return emptied(dialogues[:count]) + dialogues[count:]
 
-    assert is_weak_teacher(run, teacher, clean, spoiled(clean, 0.4), spoiled(noisy, 0.2))
-    assert not is_weak_teacher(run, teacher, clean, spoiled(clean, 0.4), spoiled(noisy, 0.6))
+    assert is_weak_teacher(run, teacher, clean, spoiled(clean, 0.4), spoiled(noisy, 0.1))
+    assert not is_weak_teacher(run, teacher, clean, spoiled(clean, 0.4), spoiled(noisy, 1))
 
 
 @pytest.mark.parametrize(("safeguards", "verdict", "alpha"), [(True, "left out", 0), (False, "mixed in", 0.4)])

@@ -36,7 +36,7 @@ QUICK = {
     "som_dst_length": 64,
 }
 OWN = {
-    "read_once": {"aux_epochs": 2, "aux_learning_rate": 0.005},
+    "read_once": {"aux_epochs": 3, "aux_learning_rate": 0.005},
     "star": {"aux_epochs": 3, "aux_learning_rate": 0.003},
     "som_dst": {"aux_epochs": 4, "aux_learning_rate": 0.004, "encoder": "scratch:L-2_H-48_A-4"},
 }

@@ -95,7 +95,10 @@ def phrases_of(words: Words) -> list[Phrase]:
     def placed(start: int, end: int) -> tuple[int, int]:
         return parts[bisect_right(places, start) - 1][1], parts[bisect_right(places, end - 1) - 1][2]
 
-    found = [Phrase(*placed(own.start, own.end), *own[2:]) for own in (*_times(plain), *_dates(plain))]
+    found = [
+        Phrase(*placed(own.start, own.end), own.kind, own.meaning, own.is_sure)
+        for own in (*_times(plain), *_dates(plain))
+    ]
     for match in _NUMBER.finditer(plain):
         start, end = placed(*match.span())
         if not any(own.is_sure and own.kind != NUMBER and own.start <= start < own.end for own in found):
