@@ -26,7 +26,7 @@ from assist_jax.timing.torch_sides import ReferenceStyle, Tuned
 from assist_jax.timing.workload import Work, build_workload, workload_of
 from assist_jax.trackers.predictor import History
 from assist_jax.training.batches import Batches
-from assist_jax.training.muon import muon_direction
+from assist_jax.training.muon import muon_directions
 from assist_jax.training.step import mixed_loss
 
 ENCODER = "scratch:L-1_H-16_A-2"
@@ -178,8 +178,8 @@ def test_the_twins_muon_takes_our_steps():
         for own, twin, mean, count in zip(ours, theirs, means, parts, strict=True):
             gradient = rng.standard_normal(own.shape, np.float32)
             twin.grad, mean[:] = torch.tensor(gradient), 0.9 * mean + 0.1 * gradient
-            directions = map(jax.jit(muon_direction), np.split(mean, count), np.split(gradient, count))
-            own -= 0.5 * (np.concatenate(list(directions)) + 0.1 * own)
+            directions = jax.jit(muon_directions)(np.split(mean, count), np.split(gradient, count))
+            own -= 0.5 * (np.concatenate(directions) + 0.1 * own)
         muon.step()
     assert_close([x.detach() for x in theirs], ours, 1e-4)
 

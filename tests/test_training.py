@@ -257,3 +257,16 @@ def test_inputs_hold_the_noisy_previous_state_under_any_alpha(model):
     assert_close(mixed.examples.per_token, plain.examples.per_token, 0)
     assert_close(mixed.examples.per_turn["targets"][:, 1], labelled(model, true).examples.per_turn["targets"][:, 0], 0)
     assert mixed.weights.ravel().tolist() == pytest.approx([0.4, 0.6])
+
+
+def test_on_an_accelerator_each_epochs_weights_stay_there_and_outlast_the_next_step(tmp_path):
+    model, config = random_model(DIALOGUES, "read_once"), dataclasses.replace(CONFIG, precision="float32")
+    found = []
+    for platform in ("cpu", "gpu"):
+        devices, scores = Devices(jax.devices()[:1]), iter([2, 1])
+        devices.platform = platform
+        job = loop.Job("primary", 2, 1e-3, config, lambda _, s=scores: next(s), "dev", tmp_path, tmp_path / platform)
+        found.append(loop.fit(model, labelled(model, DIALOGUES), job, devices)[0].params)
+    assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(found[1]))
+    assert_close(*found, 0)
+    assert not checkpoints.all_finite([jnp.ones(2), jnp.array(np.nan)])

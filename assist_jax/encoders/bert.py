@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from assist_jax.errors import UserError
+from assist_jax.nn import elementwise
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
 from assist_jax.nn.kernels import PLAIN
 from assist_jax.nn.products import Dense, in_float32, together
@@ -103,8 +104,13 @@ def _norm(shape: BertShape, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(shape.hidden_size, epsilon=shape.layer_norm_eps, rngs=rngs)
 
 
+@jax.named_scope("add_and_norm")
 def _add_and_norm(norm: nnx.LayerNorm, x: jax.Array, update: jax.Array, dropout: Dropout) -> jax.Array:
-    return in_float32(lambda x, update: norm(x + dropout.hidden(update)), x, update)
+    if x.dtype == jnp.float32:
+        return norm(x + dropout.hidden(update))
+    assert norm.scale is not None and norm.bias is not None
+    summed = x + dropout.hidden(update.astype(jnp.float32))
+    return elementwise.layer_norm(summed, norm.scale[...], norm.bias[...], norm.epsilon, x.dtype)
 
 
 class BertLayer(nnx.Module):
@@ -143,9 +149,14 @@ class BertLayer(nnx.Module):
         q, k, v = (
             part.reshape(*segment_ids.shape, self.heads, -1) for part in together(x, self.query, self.key, self.value)
         )
-        attended = kernel(q, k, v, segment_ids, dropout, self.dtype, max_segments).reshape(x.shape)
+        with jax.named_scope("attention"):
+            attended = kernel(q, k, v, segment_ids, dropout, self.dtype, max_segments).reshape(x.shape)
         x = _add_and_norm(self.attention_norm, x, self.attention_out(attended), dropout)
-        expanded = in_float32(ACTIVATIONS[self.activation], self.expand(x))
+        with jax.named_scope("activation"):
+            if x.dtype != jnp.float32 and self.activation.startswith("gelu"):
+                expanded = elementwise.gelu(self.expand.rounded(x))
+            else:
+                expanded = in_float32(ACTIVATIONS[self.activation], self.expand(x))
         return _add_and_norm(self.output_norm, x, self.contract(expanded), dropout)
 
 
@@ -179,6 +190,7 @@ class Bert(nnx.Module):
         self.layers: nnx.List[Any] = nnx.List([BertLayer(shape, dtype, rngs) for _ in range(shape.num_hidden_layers)])
         self.dtype, self.execution = dtype, PLAIN
 
+    @jax.named_scope("encoder")
     def __call__(
         self,
         token: jax.Array,

@@ -1,8 +1,9 @@
 """Calls to the fused attention kernels that ship with JAX, for GPUs and TPUs.
 
-Each takes `q`, `k` and `v` of shape [rows, tokens, heads, depth], with `q` already scaled and `tokens` a multiple of
-`BLOCK`, and `segment_ids` of shape [rows, tokens]. Each returns the attended values in the shape of `q`. None of them
-drops attention weights. They are imported when they are called, since not every version of JAX has all of them.
+Each takes `q`, `k` and `v` of shape [rows, tokens, heads, depth], with `tokens` a multiple of `BLOCK`, and
+`segment_ids` of shape [rows, tokens]. cuDNN scales the scores itself, and the others need `q` scaled already. Each
+returns the attended values in the shape of `q`. None of them drops attention weights. They are imported when they are
+called, since not every version of JAX has all of them.
 """
 
 from importlib import import_module
@@ -18,7 +19,7 @@ _PALLAS = "jax.experimental.pallas.ops.gpu.attention"
 def cudnn_with_mask(q: jax.Array, k: jax.Array, v: jax.Array, segment_ids: jax.Array) -> jax.Array:
     """Calls cuDNN with a dense mask. It then scores every pair of tokens, and computes a gradient for the mask too."""
     same_segment = segment_ids[:, None, :, None] == segment_ids[:, None, None, :]
-    return jax.nn.dot_product_attention(q, k, v, mask=same_segment, scale=1.0, implementation="cudnn")
+    return jax.nn.dot_product_attention(q, k, v, mask=same_segment, implementation="cudnn")
 
 
 def cudnn_with_offsets(
@@ -38,7 +39,7 @@ def cudnn_with_offsets(
     offsets = jnp.where(counts > 0, jnp.cumsum(counts, axis=1) - counts, -1)
     lengths = jnp.where(counts > 0, counts, -1)[:, :-1]
     attended: jax.Array = dot_product_attention(
-        q, k, v, q_seqlen=lengths, kv_seqlen=lengths, q_offsets=offsets, kv_offsets=offsets, scale=1.0
+        q, k, v, q_seqlen=lengths, kv_seqlen=lengths, q_offsets=offsets, kv_offsets=offsets, scale=q.shape[-1] ** -0.5
     )
     return attended
 

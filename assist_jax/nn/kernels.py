@@ -86,7 +86,8 @@ class Kernel:
         q, k, v, segment_ids, *_ = arrays
         tokens, depth = q.shape[1], q.shape[3]
         padding = ((0, 0), (0, -tokens % fused.BLOCK), (0, 0), (0, 0))
-        q, k, v = (jnp.pad(x.astype(dtype), padding) for x in (q * depth**-0.5, k, v))
+        q = q if self.name == "cudnn" else q * depth**-0.5
+        q, k, v = (jnp.pad(x.astype(dtype), padding) for x in (q, k, v))
         segment_ids = jnp.pad(segment_ids, padding[:2], constant_values=-1)
         if self.name != "cudnn":
             attended = {"pallas": fused.pallas, "splash": fused.splash}[self.name](q, k, v, segment_ids, self.interpret)
@@ -214,6 +215,8 @@ class Execution:
     kernel: Kernel = Kernel()
     remat: bool = False
     """Whether each layer is computed again for the gradient, to save the memory of its activations."""
+    mesh: Any = None
+    """The devices among which the optimiser divides its work, if there are several."""
 
 
 PLAIN = Execution()

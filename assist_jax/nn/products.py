@@ -69,9 +69,18 @@ class Dense(nnx.Linear):
         """Maps `inputs` of shape [items, in_features] to [items, out_features]. `out_sharding` is ignored."""
         return _with_bias(product("ni,io->no", inputs, self.kernel[...], self.dtype, inputs.dtype), self)
 
+    def rounded(self, inputs: jax.Array) -> jax.Array:
+        """Does the same with the bias rounded to the type of `inputs`, which lets cuBLAS add it within the product."""
+        assert self.bias is not None
+        outputs = product("ni,io->no", inputs, self.kernel[...], self.dtype, inputs.dtype)
+        return outputs + self.bias[...] if inputs.dtype == jnp.float32 else _add_rounded(outputs, self.bias[...])
+
 
 def together(inputs: jax.Array, *layers: Any) -> list[jax.Array]:
-    """Applies several `Dense` layers with one wide product, which runs faster than several narrow ones.
+    """Applies several `Dense` layers to the same inputs.
+
+    In float32 they are one wide product, which a CPU runs faster than several narrow ones. Otherwise each has its own,
+    since on an accelerator it costs more to split the result.
 
     Args:
         inputs: [items, in_features].
@@ -80,6 +89,9 @@ def together(inputs: jax.Array, *layers: Any) -> list[jax.Array]:
     Returns:
         Each layer's output, [items, out_features].
     """
+    if inputs.dtype != jnp.float32:
+        apart = _kept_apart([inputs] * len(layers))
+        return [layer.rounded(own) for layer, own in zip(layers, apart, strict=True)]
     kernels = jnp.hstack([layer.kernel[...] for layer in layers])
     outputs = product("ni,io->no", inputs, kernels, layers[0].dtype, inputs.dtype)
     return [_with_bias(part, layer) for part, layer in zip(jnp.hsplit(outputs, len(layers)), layers, strict=True)]
@@ -89,6 +101,27 @@ def _with_bias(outputs: jax.Array, layer: Any) -> jax.Array:
     """Adds the bias in float32, which also makes its gradient a float32 sum."""
     biased: jax.Array = outputs + layer.bias[...]
     return biased.astype(outputs.dtype)
+
+
+@jax.custom_vjp
+def _kept_apart(copies: list[jax.Array]) -> list[jax.Array]:
+    """Hides from XLA that some arrays are the same, so that it does not join their products."""
+    hidden: list[jax.Array] = jax.lax.optimization_barrier(copies)
+    return hidden
+
+
+_kept_apart.defvjp(lambda copies: (_kept_apart(copies), None), lambda _, gradients: (gradients,))
+
+
+@jax.custom_vjp
+def _add_rounded(outputs: jax.Array, bias: jax.Array) -> jax.Array:
+    return outputs + bias.astype(outputs.dtype)
+
+
+_add_rounded.defvjp(
+    lambda outputs, bias: (_add_rounded(outputs, bias), None),
+    lambda _, gradient: (gradient, gradient.sum(0, dtype=jnp.float32)),
+)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from assist_jax.errors import UserError
@@ -48,8 +49,16 @@ def load_checkpoint(folder: Path, like: Any) -> tuple[Progress, Any]:
 
 
 def all_finite(arrays: Any) -> bool:
-    """Tells whether a tree of host arrays is free of NaN and infinity."""
-    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(arrays))
+    """Tells whether a tree of arrays is free of NaN and infinity. Arrays on devices are checked there."""
+    leaves = jax.tree.leaves(arrays)
+    if all(isinstance(leaf, jax.Array) for leaf in leaves):
+        return bool(_finite_on_device(leaves))
+    return all(np.isfinite(leaf).all() for leaf in leaves)
+
+
+@jax.jit
+def _finite_on_device(leaves: list[jax.Array]) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
 
 
 class Checkpointer:

@@ -4,10 +4,12 @@ The directions are scaled to the size of AdamW's (Liu et al., 2025), so that one
 is AdamW's own mean of the gradients, so a checkpoint holds the same arrays under either optimiser.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
 
 _QUINTIC = (3.4445, -4.775, 2.0315)
 """The published coefficients of a Newton-Schulz step. It drives singular values towards 1, give or take a third."""
@@ -17,6 +19,8 @@ _ADAM_SIZE = 0.2
 """The usual root mean square of AdamW's direction."""
 _NARROWEST = 32
 """A narrower layer, such as a few gates, has too few singular values to gain, and is left to AdamW."""
+_SMALL = 768**3
+"""A matrix that takes no more products than this is padded to join others, which is quicker than a stack of its own."""
 
 
 def suits_muon(name: str, weight: Any) -> bool:
@@ -24,14 +28,67 @@ def suits_muon(name: str, weight: Any) -> bool:
     return name == "kernel" and weight.ndim == 2 and min(weight.shape) >= _NARROWEST
 
 
-def muon_direction(mean: jax.Array, gradient: jax.Array) -> jax.Array:
-    """Returns a matrix's direction of descent, from its `gradient` and the running `mean` that already includes it."""
-    ahead = _MOMENTUM * mean + (1 - _MOMENTUM) * gradient  # Nesterov's momentum.
-    is_tall = ahead.shape[0] > ahead.shape[1]
-    x = (ahead.T if is_tall else ahead) / (jnp.linalg.norm(ahead) + 1e-12)
-    linear, cubic, quintic = _QUINTIC
+@jax.named_scope("muon")
+def muon_directions(
+    means: Sequence[jax.Array], gradients: Sequence[jax.Array], dtype: Any = jnp.float32, mesh: Any = None
+) -> list[jax.Array]:
+    """Returns each matrix's direction of descent.
+
+    Args:
+        means: Each matrix's running mean of the gradients, which already includes this step's.
+        gradients: This step's.
+        dtype: The type in which products are computed. Below float32, as on an accelerator, the matrices are stacked,
+            so that a few large products do the work of many small ones.
+        mesh: The devices that share the work of each stack, if there are several.
+    """
+    wide = []
+    for mean, gradient in zip(means, gradients, strict=True):
+        ahead = _MOMENTUM * mean + (1 - _MOMENTUM) * gradient  # Nesterov's momentum.
+        wide.append((ahead.T if len(ahead) > ahead.shape[1] else ahead).astype(dtype))
+    if dtype == jnp.float32:
+        found = dict(enumerate(map(_orthogonalised, wide)))
+    else:
+        found = {}
+        for shape, members in _stacks([x.shape for x in wide]).items():
+            padded = [
+                jnp.pad(wide[n], [(0, a - b) for a, b in zip(shape, wide[n].shape, strict=True)]) for n in members
+            ]
+            found |= zip(members, _shared(jnp.stack(padded), mesh), strict=False)
+    cut = (
+        found[n][: len(x), : x.shape[1]].astype(jnp.float32) * _ADAM_SIZE * x.shape[1] ** 0.5
+        for n, x in enumerate(wide)
+    )
+    return [x if x.shape == mean.shape else x.T for x, mean in zip(cut, means, strict=True)]
+
+
+def _stacks(shapes: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
+    """Returns the shape of each stack, and the matrices in it. Padding with zeros changes no direction."""
+    stacks: dict[tuple[int, ...], list[int]] = {}
+    for number, (short, long) in sorted(enumerate(shapes), key=lambda own: own[1], reverse=True):
+        fitting = ((a, b) for a, b in stacks if short <= a and long <= b and a * a * b <= _SMALL)
+        stacks.setdefault(next(fitting, (short, long)), []).append(number)
+    return stacks
+
+
+def _shared(stack: jax.Array, mesh: Any) -> jax.Array:
+    """Orthogonalises a stack, of which each device takes a part. The result may end in some matrices of zeros."""
+    if mesh is None or len(stack) < mesh.size:
+        return _orthogonalised(stack)
+    stack = jnp.pad(stack, ((0, -len(stack) % mesh.size), (0, 0), (0, 0)))
+    whole, parts = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), mesh.axis_names))
+    own = jax.lax.with_sharding_constraint(jax.lax.with_sharding_constraint(stack, whole), parts)
+    result: jax.Array = jax.lax.with_sharding_constraint(
+        jax.lax.with_sharding_constraint(_orthogonalised(own), parts), whole
+    )
+    return result
+
+
+def _orthogonalised(x: jax.Array) -> jax.Array:
+    """Makes the singular values of [..., short, long] about 1."""
+    norm = jnp.linalg.norm(x.astype(jnp.float32), axis=(-2, -1), keepdims=True)
+    x, (linear, cubic, quintic) = (x / (norm + 1e-12)).astype(x.dtype), _QUINTIC
     for _ in range(_STEPS):
-        gram = x @ x.T
-        x = linear * x + (cubic * gram + quintic * gram @ gram) @ x
-    direction: jax.Array = (x.T if is_tall else x) * _ADAM_SIZE * max(x.shape) ** 0.5
-    return direction
+        gram = x @ x.mT
+        once, twice = gram.astype(jnp.float32), (gram @ gram).astype(jnp.float32)
+        x = (linear * jnp.eye(x.shape[-2]) + cubic * once + quintic * twice).astype(x.dtype) @ x
+    return x

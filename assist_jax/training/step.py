@@ -19,7 +19,7 @@ from assist_jax.nn.products import matmul_precision
 from assist_jax.trackers.interface import Network
 from assist_jax.trackers.model import Architecture
 from assist_jax.trackers.registry import TRACKERS
-from assist_jax.training.muon import muon_direction, suits_muon
+from assist_jax.training.muon import muon_directions, suits_muon
 from assist_jax.training.used_words import with_words
 
 
@@ -94,8 +94,14 @@ def drop_words(batch: Arrays, dropout: Dropout, rate: float, unk_id: jax.Array) 
     return batch | {"token": jnp.where(dropped, unk_id, batch["token"])}
 
 
+@jax.named_scope("adamw")
 def adamw(
-    state: TrainState, gradients: Params, controls: Controls, kind: str, eps_root: float = 0.0, muon: bool = False
+    state: TrainState,
+    gradients: Params,
+    controls: Controls,
+    kind: str,
+    eps_root: float = 0.0,
+    muon: Callable[..., list[jax.Array]] | None = None,
 ) -> TrainState:
     """Returns the state after one step of AdamW. Biases and LayerNorm's weights are not decayed.
 
@@ -105,20 +111,26 @@ def adamw(
         controls: The learning rates and the weight decay.
         kind: The tracker's name, which decides whether weights outside the encoder decay.
         eps_root: What is added under Adam's square root. To differentiate through the step, make it tiny but not zero.
-        muon: Whether the hidden layers' matrices take Muon's direction instead of Adam's.
+        muon: A form of `muon_directions`, if the hidden layers' matrices take those instead of Adam's.
     """
     directions, adam = optax.scale_by_adam(eps=1e-6, eps_root=eps_root).update(gradients, state.adam)
     rate = controls.rates[state.adam.count]
+    if muon:
+        means, own = (dict(jax.tree.leaves_with_path(tree)) for tree in (adam.mu, gradients))
+        paths = [path for path, mean in means.items() if suits_muon(path[-1].key, mean)]
+        found = dict(zip(paths, muon([means[path] for path in paths], [own[path] for path in paths]), strict=True))
+        directions = jax.tree.map_with_path(found.get, directions)
+        # Muon has no use for a variance, so none is kept up to date.
+        unused = jax.tree.map_with_path(lambda path, old, new: old if path in found else new, state.adam.nu, adam.nu)
+        adam = adam._replace(nu=unused)
 
-    def update(path: tuple[Any, ...], weight: Any, direction: Any, mean: Any, gradient: Any) -> Any:
-        if muon and suits_muon(path[-1].key, weight):
-            direction = muon_direction(mean, gradient)
+    def update(path: tuple[Any, ...], weight: Any, direction: Any) -> Any:
         pretrained = path[0].key in ("encoder", "pooler")
         if path[-1].key not in ("bias", "scale") and (pretrained or TRACKERS[kind].decays_head):
             direction += controls.weight_decay * weight
         return weight - (rate if pretrained else rate * controls.head_rate_scale) * direction
 
-    return TrainState(jax.tree.map_with_path(update, state.params, directions, adam.mu, gradients), adam)
+    return TrainState(jax.tree.map_with_path(update, state.params, directions), adam)
 
 
 def train_step(
@@ -165,7 +177,8 @@ def _train_step(
         key = jax.random.fold_in(jax.random.key(controls.seed), state.adam.count)
         with matmul_precision(dtype):
             loss, gradients = _summed(partial(learn, state.params), batch, key, parts)
-            return adamw(state, gradients, controls, architecture.kind, muon=muon), loss
+            directions = partial(muon_directions, dtype=dtype, mesh=execution.mesh) if muon else None
+            return adamw(state, gradients, controls, architecture.kind, muon=directions), loss
 
     return step
 

@@ -1,8 +1,9 @@
 """Everything that takes a tracker one step further: batches, constants and the jitted step, on their devices."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from assist_jax.batching.examples import Arrays
@@ -16,7 +17,7 @@ from assist_jax.training.batches import Batches
 from assist_jax.training.labels import TrainingSet
 from assist_jax.training.meta import Meta, initial_meta_state, meta_step
 from assist_jax.training.step import Controls, initial_state, learning_rates, train_step
-from assist_jax.training.used_words import FrozenWords, UsedWords
+from assist_jax.training.used_words import FrozenWords, UsedWords, with_words
 
 
 class Trainer:
@@ -72,7 +73,8 @@ class Trainer:
         if meta is None:
             case = architecture.attention(padded.tokens // padded.blocks, dtype, config.attention_dropout)
             self.kernel = choose_kernel(config.attention, devices, case)
-            self._step = train_step(architecture, config, dtype, Execution(self.kernel, config.remat))
+            execution = Execution(self.kernel, config.remat, devices.mesh if devices.count > 1 else None)
+            self._step = train_step(architecture, config, dtype, execution)
         else:  # It differentiates a gradient, which only the plain kernel allows.
             check_meta(config, meta.scheme)
             self.state = initial_meta_state(self.state, meta, len(model.schema.slots), config.seed)
@@ -101,9 +103,20 @@ class Trainer:
         return self._step.lower(self.state, batch, *self._fixed)
 
     def params(self, steps_taken: int) -> Params:
-        """Returns the weights after `steps_taken` steps, on the host and with the whole word table."""
+        """Returns a copy of the weights after `steps_taken` steps, with the whole word table.
+
+        It stays on one host's accelerators if the table is frozen, and is otherwise on the host.
+        """
+        if isinstance(self._words, FrozenWords) and self._devices.platform != "cpu" and self._devices.hosts == 1:
+            return with_words(cast(Params, _copied(self.state.params)), self._fixed[0])
         decay = np.prod(1 - self._weight_decay * self.rates[:steps_taken].astype(np.float64))
         return self._words.restore(jax.tree.map(np.array, self.state.params), float(decay))
+
+
+@jax.jit
+def _copied(params: Params) -> Params:
+    copy: Params = jax.tree.map(jnp.copy, params)
+    return copy
 
 
 def check_meta(config: TrainingConfig, scheme: str) -> None:
