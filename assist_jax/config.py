@@ -140,7 +140,8 @@ class TrainingConfig(Checked):
     seed: int = setting(0, "Seeds new weights, the order of turns and dropout.", low=0, high=2**31 - 1)
     precision: str = setting(
         "auto",
-        "The encoder's arithmetic in training and labelling; auto is bfloat16 on accelerators, else float32.",
+        "The encoder's arithmetic in training and labelling; auto is bfloat16 on accelerators, else float32. "
+        "On a GPU, predict uses float16 unless this is float32.",
         choices=("auto", "float32", "bfloat16"),
     )
     swap_share: float | None = setting(

@@ -9,7 +9,7 @@ from assist_jax.corpus.options import TableOptions
 from assist_jax.settings import Settings
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "model input out split catalogue schema plugins",
+    "Common": "model input out split catalogue schema precision plugins",
     "Reading files": TableOptions,
     **commands.HOST_FLAGS,
 }

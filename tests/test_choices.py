@@ -29,14 +29,14 @@ def values(*corpus, platform="cpu", **given):
 
 
 def test_the_encoder_follows_the_device_and_the_language():
-    found = [values(50, 10, text, platform=on)["encoder"] for text in (ENGLISH, GERMAN) for on in ("cpu", "gpu")]
+    found = [values(3000, 10, text, platform=on)["encoder"] for text in (ENGLISH, GERMAN) for on in ("cpu", "gpu")]
     assert [encoder_size(name) for name in found] == [(2, 128), (12, 768), (2, 384), (12, 768)]
     assert ["multilingual" in name or "xlm" in name for name in found] == [False, False, True, True]
 
 
 def test_a_smaller_corpus_gets_more_epochs_and_keeps_few_dialogues_back():
     small, large = values(400, 60), values(8000, 1000)
-    assert small["primary_epochs"] > 3 * large["primary_epochs"]
+    assert small["primary_epochs"] >= 3 * large["primary_epochs"]
     assert (round(60 * small["heldout_share"]), round(1000 * large["heldout_share"])) == (10, 100)
     assert all(1 <= round(clean * values(9, clean)["heldout_share"]) < clean for clean in range(2, 40))
 
@@ -47,6 +47,15 @@ def test_the_choices_suit_the_flags_beside_them():
     assert values(50, 10, aux_model="none")["alpha"] == 0
     paired = splits_of(50, 10) | {"noisy_dev": [dialogue("c0", {})]}
     assert choose(paired, {}, "cpu")["aux_model"].value == "corrector"
+
+
+def test_a_large_corpus_on_accelerators_gets_their_batch_more_epochs_and_a_corrector_in_rounds():
+    paired = splits_of(3000, 10) | {"noisy_dev": [dialogue("c0", {})]}
+    on_cpu, one, eight = (choose(paired, {}, *devices) for devices in (("cpu", 8), ("gpu", 1), ("gpu", 8)))
+    assert [own["batch_size"].value for own in (on_cpu, one, eight)] == [32, 512, 2048]
+    assert on_cpu["primary_epochs"].value < one["primary_epochs"].value < eight["primary_epochs"].value
+    assert (one["rounds"].value, one["aux_model"].value, one["optimiser"].value) == (2, "corrector", "muon")
+    assert "rounds" not in on_cpu.keys() | choose(splits_of(3000, 10), {}, "gpu").keys()
 
 
 def chosen(data, tmp_path, **flags):
@@ -69,7 +78,7 @@ def test_a_run_that_names_a_tracker_of_the_papers_keeps_its_defaults(flag, data,
 def test_a_dry_run_needs_only_a_corpus_and_says_what_was_chosen_and_why(data, tmp_path):
     done = invoke("pipeline", f"--train={data / 'train.jsonl'}", "--dry_run", "--batch_size=8", cwd=tmp_path)
     lines = {line.split()[0]: line for line in done.stdout.splitlines() if line}
-    assert "the text is English" in lines["--encoder=google/bert_uncased_L-2_H-128_A-2"]
+    assert "it already knows dialogue" in lines["--init_model=base:english"]
     assert "set by a flag" in lines["--batch_size=8"] and "no clean set" in lines["--alpha=0.0"]
     assert "Estimated" in lines and "aux" not in lines and not any(tmp_path.iterdir())
 

@@ -52,7 +52,10 @@ def predict_states(
         if unknown := unknown_services(loaded, (turn for dialogue in dialogues for turn in dialogue.turns)):
             log.warning(f"the tracker has no slot of the service(s) {some(unknown)}; describe them with --schema=FILE")
         tokens = [tokens_of(loaded, d.turns, catalogues) for d in dialogues] if catalogues else None
-        tracked = loaded.predictor(Devices()).rollout(dialogues, tokens, title="predict")
+        devices = Devices()
+        is_exact = settings.given.get("precision") == "float32"
+        predictor = loaded.predictor(devices, "float32" if is_exact else loaded.architecture.quick_precision(devices))
+        tracked = predictor.rollout(dialogues, tokens, title="predict")
         predicted = list(map(loaded.calibration.annotate, tracked))
         if out:
             lead(lambda: jsonl.write(out, predicted))

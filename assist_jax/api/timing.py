@@ -22,5 +22,7 @@ def measure_speed(*, recipe: Location | None = None, **flags: Any) -> dict[str, 
     Returns:
         What `benchmark --json` prints.
     """
+    from assist_jax.timing.workload import timed_config
+
     settings = Settings(recipe, **flags)
-    return run_benchmark(settings.run, settings.of(BenchmarkConfig))
+    return run_benchmark(timed_config(settings), settings.of(BenchmarkConfig))

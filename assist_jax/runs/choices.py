@@ -24,7 +24,7 @@ _SMALL_STEPS, _SMALL_TURNS, _MOST_EPOCHS = 700, 3000, 30
 """A stage on the noisy set takes this many steps at this many turns. More turns get more, by the square root."""
 _GOING_ON = 5 / 7
 """A run that starts from a trained tracker takes this share of those steps."""
-_LARGE_TURNS = 20_000
+_LARGE_TURNS, _SMALL_BATCH = 20_000, 32
 
 Splits = Mapping[str, Sequence[Dialogue]]
 
@@ -36,29 +36,43 @@ class Choice(NamedTuple):
     reason: str
 
 
+_IN_ROUNDS = {
+    "rounds": Choice(2, "a corrector that starts from the first student writes better labels"),
+    "alpha": Choice(1.0, "the corrector has weighed the noisy labels already"),
+    "pseudo_state_share": Choice(1.0, "the earlier states come from the corrector too"),
+    "primary_init": Choice("encoder", "the next corrector must not know the clean dialogues by heart"),
+    "train_on_clean": Choice(False, "the next corrector must not know the clean dialogues by heart"),
+}
+"""The method of the recipe `best_cpu`, for which an accelerator always has the time."""
+
+
 def takes_choices(given: Mapping[str, Any]) -> bool:
     """Tells whether a run with these flags chooses its settings. One that names another tracker has the paper's."""
     return all(given.get(flag, "read_once") in (*READ_ONCE, NO_TRACKER) for flag in ("aux_model", "primary_model"))
 
 
-def choose(splits: Splits, given: Mapping[str, Any], platform: str) -> dict[str, Choice]:
+def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int = 1) -> dict[str, Choice]:
     """Returns a choice for each flag that has one, even where `given` will replace it.
 
     Args:
         splits: The corpus: `train`, and `dev` and `noisy_dev` if it has them.
         given: The flags that are set. The rates must suit their encoder, and the stages their teacher.
         platform: The kind of device, as JAX names it.
+        devices: How many there are.
     """
     turns, clean = count_turns(splits["train"]), len(splits.get("dev", ()))
     is_english, is_large = _is_english(splits["train"]), platform != "cpu" and turns >= _LARGE_TURNS
     start = _start(is_english, is_large, given)
     encoder = _encoder(is_english, platform) if not start.value else Choice(_TINY, "the base tracker is built on it")
-    batch = Choice(256, "it fills an accelerator") if is_large else Choice(32, "small steps learn most from each turn")
+    batch = Choice(_SMALL_BATCH, "small steps learn most from each turn")
+    batch = Choice(accelerator_batch(devices), f"it fills {devices} accelerator(s)") if is_large else batch
+    # A larger batch takes fewer steps in an epoch, and so needs more epochs.
+    longer = round(math.sqrt(batch.value / _SMALL_BATCH))
     goes_on = bool(start.value or given.get("init_model"))
     steps = _SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * (_GOING_ON if goes_on else 1)
 
     def on_noisy(fewest: int) -> Choice:
-        epochs = min(_MOST_EPOCHS, max(fewest, round(32 * steps / turns))) * (2 if is_large else 1)
+        epochs = min(_MOST_EPOCHS, max(fewest, round(_SMALL_BATCH * steps / turns))) * max(1, longer // 2)
         return Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
 
     on_clean = "a few passes set the labels' style, and more would overfit"
@@ -73,17 +87,23 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str) -> dict[str,
         "variant_share": Choice(0.3 * is_english, "generated turns teach what people type, and are in English only"),
         "aux_init": Choice("baseline", "the teacher learns the noisy set before the clean one"),
         "baseline_epochs": on_noisy(1 if goes_on else 2),
-        "aux_epochs": Choice(4, on_clean),
+        "aux_epochs": Choice(4 * longer, on_clean),
         "primary_epochs": on_noisy(2),
         "train_on_clean": Choice(True, "the checked dialogues have the best labels"),
-        "finish_epochs": Choice(3, on_clean),
+        "finish_epochs": Choice(3 * longer, on_clean),
         **_teaching(splits, given),
+        **(_IN_ROUNDS if is_large and splits.get("noisy_dev") and _is_taught(given) else {}),
         **_rates(given.get("encoder", encoder.value), given),
         **({"heldout_share": _heldout(clean)} if clean else {}),
         "select_metric": Choice(SOFT_JTA, "it tells epochs apart on a few dialogues"),
         "patience": Choice(_MOST_EPOCHS, "the last epochs, at the lowest rates, are usually the best"),
         "safeguards": Choice(True, "a teacher or a stage that does harm is left out"),
     }
+
+
+def accelerator_batch(devices: int) -> int:
+    """Returns a batch at which the optimiser, and the traffic between these devices, are a small part of a step."""
+    return 256 * max(2, devices)
 
 
 def encoder_size(name: str, revision: str = "") -> tuple[int, int]:
@@ -124,6 +144,10 @@ def _encoder(is_english: bool, platform: str) -> Choice:
     on_cpu, on_accelerator = (_TINY, _BASE) if is_english else (f"{_MULTILINGUAL}:L-2", _MULTILINGUAL_BASE)
     name, device = (on_cpu, "a CPU") if platform == "cpu" else (on_accelerator, "an accelerator")
     return Choice(name, f"the text is {language}, and the device is {device}")
+
+
+def _is_taught(given: Mapping[str, Any]) -> bool:
+    return given.get("aux_model", "corrector") == "corrector" and not given.get("pseudo_labels")
 
 
 def _teaching(splits: Splits, given: Mapping[str, Any]) -> dict[str, Choice]:

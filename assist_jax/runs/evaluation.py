@@ -24,7 +24,7 @@ from assist_jax.storage import file_digest
 from assist_jax.storage.ownership import check_file
 from assist_jax.trackers.learned import Learned, text_digest
 from assist_jax.trackers.locations import start_folder
-from assist_jax.trackers.model import Model, read_settings
+from assist_jax.trackers.model import read_settings
 
 
 class Outcome(NamedTuple):
@@ -64,7 +64,7 @@ def evaluate(run: Run, stage: Stage, split: str, earlier: dict[str, Any] | None 
         gold = run.data.split(split)
     unseen = unseen_part(run, gold, split) if split in ("test", "heldout") else gold
     seen, gold = len(gold) - len(unseen), scored_part(unseen, settings["origin"].get("max_steps"))
-    model, path = Model.load(run.model_folder(stage)), predictions_path(run, stage, split)
+    model, path = run.model(stage), predictions_path(run, stage, split)
     made_from = {
         "model_id": settings["id"],
         "split": split,

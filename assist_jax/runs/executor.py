@@ -92,12 +92,12 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         summary |= {"lost_to": rival.name, "is_replaced": settings.safeguards}
         log.warning(f"primary: {rival.name} validated better" + ", so that model takes its place" * settings.safeguards)
         if settings.safeguards:
-            trained, encoder = Model.load(run.model_folder(rival)), {key: stored[key] for key in encoder}
+            trained, encoder = run.model(rival), {key: stored[key] for key in encoder}
             validate, summary = Validation(run, stage, trained), summary | _validation_of(stored["training"])
     trained = replace(trained, learned=trained.learned.with_own(d for s in stage.splits for d in run.dialogues(s)))
     record = {"id": digest(provenance), "id_version": ID_VERSION, **encoder, "origin": provenance, "training": summary}
     trained, card = validate.conclude(trained, record)
-    run.write(lambda: trained.save(run.model_folder(stage), record, card))
+    run.store_model(stage, trained, record, card)
     run.write(lambda: remove(job.checkpoint))
     return summary
 

@@ -18,7 +18,6 @@ from assist_jax.runtime.console import log, progress_bar
 from assist_jax.storage import digest, file_digest, read_json, remove, write_json
 from assist_jax.storage.ownership import check_file
 from assist_jax.trackers.interface import Tokens
-from assist_jax.trackers.model import Model
 from assist_jax.trackers.predictor import Predictor, with_states
 
 DIALOGUES_A_STEP = {"cpu": 1024, "accelerator": 4096}
@@ -42,7 +41,7 @@ def write_labels(run: Run, teacher: Stage) -> dict[str, Any]:
         log.info("label: the pseudo labels are out of date, and are written again")
 
     began, training = time.monotonic(), teacher.settings.training
-    model = Model.load(run.model_folder(teacher))
+    model = run.model(teacher)
     predictor = model.predictor(run.devices, training.precision, training.attention)
     parts = run.folder / "checkpoints" / f"label-{digest(model_id, training.precision)}"
     tokens = shown(model, run.dialogues("train"), run.tokens(model.inputs, "train"))

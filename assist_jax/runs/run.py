@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from assist_jax.batching.examples import Examples
 from assist_jax.batching.wording import pair_words
 from assist_jax.config import NO_TRACKER, STAGE_NAMES, RunConfig
 from assist_jax.corpus.dialogue import NONE, Dialogue
@@ -20,9 +21,13 @@ from assist_jax.runs.plan import Plan, Stage, assist_plan, assist_stages, finetu
 from assist_jax.runs.step_limit import trained_part
 from assist_jax.runtime.devices import Devices
 from assist_jax.runtime.hosts import is_leader, lead
+from assist_jax.storage import file_digest
 from assist_jax.storage.buckets import Bucket
 from assist_jax.trackers.interface import Inputs, Tokens, tokenize
+from assist_jax.trackers.model import Model
 from assist_jax.trackers.registry import TRACKERS, check_tracker
+
+_MODELS_AT_HAND = 3
 
 
 class Run:
@@ -64,6 +69,8 @@ class Run:
         self._tokens: dict[tuple[Any, ...], Tokens] = {}
         self._fitted: dict[str, Schema] = {}
         self._encoders: dict[tuple[str, str], Encoder] = {}
+        self._models: dict[Path, tuple[str, Model]] = {}
+        self._whole_run: dict[tuple[str, int | None], Examples] = {}
 
     def variant(self, **flags: Any) -> Self:
         """Returns the run under other flags, sharing what is loaded. The flags must leave the data and schema alone."""
@@ -99,6 +106,18 @@ class Run:
     def model_folder(self, stage: Stage) -> Path:
         """Returns where a stage's model is, or will be."""
         return self.folder / self.stored_name(stage)
+
+    def model(self, stage: Stage) -> Model:
+        """Returns a stage's stored model. One that this process has lately stored or read is not read again."""
+        folder = self.model_folder(stage)
+        version, model = self._models.get(folder, ("", None))
+        is_current = model and folder.exists() and version == file_digest(folder / "settings.json")
+        return self._keep(folder, model if model and is_current else Model.load(folder))
+
+    def store_model(self, stage: Stage, model: Model, record: dict[str, Any], card: str) -> None:
+        """Writes a stage's model, as `Model.save` does, and keeps it at hand."""
+        self.write(lambda: model.save(self.model_folder(stage), record, card))
+        self._keep(self.model_folder(stage), model)
 
     def labels_path(self, teacher: Stage) -> Path:
         """Returns where the pseudo labels of a stage's model are, or will be."""
@@ -163,6 +182,22 @@ class Run:
         if key not in self._tokens:
             self._tokens[key] = tokenize(inputs, self.dialogues(split))
         return self._tokens[key]
+
+    def all_examples(self, inputs: Inputs) -> Examples:
+        """Returns the turns that any stage may learn from."""
+        if (key := (inputs.key, self.config.max_steps)) not in self._whole_run:
+            splits = ("train", "dev") if self.data.has("dev") else ("train",)
+            dialogues = [dialogue for split in splits for dialogue in self.dialogues(split)]
+            tokens = [turns for split in splits for turns in self.tokens(inputs, split)]
+            self._whole_run[key] = inputs.training_examples(tokens, [dialogues], dialogues)
+        return self._whole_run[key]
+
+    def _keep(self, folder: Path, model: Model) -> Model:
+        self._models.pop(folder, None)
+        self._models[folder] = (file_digest(folder / "settings.json"), model)
+        for oldest in list(self._models)[:-_MODELS_AT_HAND]:
+            del self._models[oldest]
+        return model
 
     @property
     def _clean_limits(self) -> tuple[int | None, str]:

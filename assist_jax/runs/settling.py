@@ -58,7 +58,7 @@ def settle(
     elif asked.as_published and known.get("primary_model") not in READ_ONCE:
         choices = {}
     else:
-        choices = choose(splits(), known, jax.default_backend()) | inherited
+        choices = choose(splits(), known, jax.default_backend(), jax.device_count()) | inherited
     if asked.as_published:
         choices.pop("safeguards", None)
     return config.changed(**{name: choice.value for name, choice in choices.items() if name not in given}), choices

@@ -8,6 +8,7 @@ import numpy as np
 from assist_jax.config import RunConfig
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.cache import Cache, build_cache, cache_key
+from assist_jax.encoders.loading import Params
 from assist_jax.errors import UserError, some
 from assist_jax.runs.plan import Stage
 from assist_jax.runs.run import Run
@@ -41,9 +42,9 @@ def starting_model(run: Run, stage: Stage) -> Model:
     """Returns the model that a stage's training begins with."""
     settings = stage.settings
 
-    def fresh(cache: Cache) -> Model:
+    def fresh(cache: Cache, start: Params | None = None) -> Model:
         encoder, seed = run.encoder_of(settings), settings.training.seed
-        return Model.fresh(stage.tracker, settings.model, encoder, _schema(run, stage), cache, seed)
+        return Model.fresh(stage.tracker, settings.model, encoder, _schema(run, stage), cache, seed, start)
 
     if stage.start is None and settings.init_model:
         return _continued(run, stage)
@@ -51,10 +52,10 @@ def starting_model(run: Run, stage: Stage) -> Model:
         if stage.teacher and settings.primary_init == "aux":
             log.info(f"{stage.name}: it starts from the encoder, as its teacher has another tracker, encoder or input")
         return fresh(slot_value_cache(run, settings))
-    model = Model.load(run.model_folder(stage.start))
+    model = run.model(stage.start)
     if stage.start is not stage.teacher and model.architecture.kind == stage.tracker:
         return model
-    wanted = fresh(model.cache)
+    wanted = fresh(model.cache, model.params)
     expected = (replace(wanted.architecture, kind=stage.start.tracker), wanted.schema.fingerprint)
     # A teacher is taken as it was trained, which may have been with other flags.
     if (model.architecture, model.schema.fingerprint) != expected:
@@ -94,7 +95,9 @@ def _continued(run: Run, stage: Stage) -> Model:
     schema = _schema(run, stage)
     still_open = {*schema.open_slots, *(slot for slot in model.schema.open_slots if slot in schema.values)}
     model = with_schema(model, replace(schema, open_slots=tuple(sorted(still_open))), encoder)
-    wanted = Model.fresh(stage.tracker, settings.model, encoder, model.schema, model.cache, settings.training.seed)
+    wanted = Model.fresh(
+        stage.tracker, settings.model, encoder, model.schema, model.cache, settings.training.seed, model.params
+    )
     stored, asked = (vars(each.architecture.config) for each in (model, wanted))
     # The read-once tracker's weights serve any window, and it reads none of the other trackers' settings.
     is_plain = wanted.architecture.spec.invent and model.architecture.spec.invent

@@ -134,7 +134,7 @@ def heldout_predictions(run: Run, teacher: Stage) -> tuple[list[Dialogue], list[
     heldout = run.heldout(trained_settings(run, teacher)["origin"]["heldout_share"])
     if not heldout:
         raise UserError(_NO_FOLD)
-    model = Model.load(run.model_folder(teacher))
+    model = run.model(teacher)
     tokens = shown_clean(run, model, heldout, tokenize(model.inputs, heldout))
     return heldout, model.predictor(run.devices).rollout(heldout, tokens)
 
@@ -158,12 +158,7 @@ def _corrector_data(run: Run, stage: Stage, model: Model, clean: list[Dialogue],
 
 def _whole_run(run: Run, model: Model) -> Examples | None:
     """Returns the turns that any stage may learn from, for a tracker whose stages share one compiled step."""
-    if not model.architecture.spec.shares_step:
-        return None
-    splits = ("train", "dev") if run.data.has("dev") else ("train",)
-    dialogues = [dialogue for split in splits for dialogue in run.dialogues(split)]
-    tokens = [turns for split in splits for turns in run.tokens(model.inputs, split)]
-    return model.inputs.training_examples(tokens, [dialogues], dialogues)
+    return run.all_examples(model.inputs) if model.architecture.spec.shares_step else None
 
 
 def _vary(model: Model, stage: Stage, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens) -> None:

@@ -48,10 +48,10 @@ class Devices:
         return Devices(self.mesh.local_devices) if self.hosts > 1 else self
 
     def dtype(self, precision: str) -> Any:
-        """Returns the type of the encoder's activations for a value of `--precision`."""
+        """Returns the type of the encoder's activations for a value of `--precision`, or for `float16`."""
         if precision == "auto":
             return jnp.float32 if self.platform == "cpu" else jnp.bfloat16
-        return {"float32": jnp.float32, "bfloat16": jnp.bfloat16}[precision]
+        return {"float32": jnp.float32, "bfloat16": jnp.bfloat16, "float16": jnp.float16}[precision]
 
     def describe(self) -> str:
         """Returns a description for logs and results, such as `8 x NVIDIA H100`."""

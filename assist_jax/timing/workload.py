@@ -9,12 +9,14 @@ import numpy as np
 
 from assist_jax.batching.examples import Arrays, Context, Examples
 from assist_jax.batching.packing import Layout, build_batch
-from assist_jax.config import RunConfig, TrainingConfig
+from assist_jax.config import READ_ONCE, RunConfig, TrainingConfig
 from assist_jax.corpus.dialogue import Dialogue, State
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.cache import Cache
 from assist_jax.encoders.loading import load_encoder
+from assist_jax.runs.choices import accelerator_batch
+from assist_jax.settings import Settings
 from assist_jax.timing.generated import generate, plain_words
 from assist_jax.trackers.interface import Tokens, tokenize
 from assist_jax.trackers.model import Model
@@ -98,6 +100,12 @@ class Workload:
         shape, lengths = self.model.architecture.shape, self.examples.lengths.astype(float)
         dense = 2 * shape.hidden_size * (4 * shape.hidden_size + 2 * shape.intermediate_size)
         return float(shape.num_hidden_layers * (dense + 4 * shape.hidden_size * (lengths**2).sum() / lengths.sum()))
+
+
+def timed_config(settings: Settings, devices: int = 1) -> RunConfig:
+    """Returns the settings to time. A recipe that leaves its batch to be chosen gets that of so many accelerators."""
+    is_chosen = settings.recipe_name and "batch_size" not in settings.given and settings.run.primary_model in READ_ONCE
+    return settings.run.changed(batch_size=accelerator_batch(devices)) if is_chosen else settings.run
 
 
 def build_workload(config: RunConfig, dialogues: int = _DIALOGUES, candidates_times: int = 1) -> Workload:

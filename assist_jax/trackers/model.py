@@ -2,19 +2,20 @@
 
 import dataclasses
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from assist_jax.batching.examples import Arrays
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.config import READ_ONCE, ModelConfig
 from assist_jax.corpus.schema import Schema
-from assist_jax.encoders.bert import BertShape
+from assist_jax.encoders.bert import Bert, BertShape
 from assist_jax.encoders.cache import Cache
 from assist_jax.encoders.families import family_of
 from assist_jax.encoders.loading import Encoder, Params
@@ -60,9 +61,7 @@ class Architecture:
             dtype: The number type in which the encoder computes.
             execution: The encoder's attention kernel, and whether its layers are computed again for the gradient.
         """
-        network = nnx.eval_shape(lambda: self._network(dtype, nnx.Rngs(0)))
-        network.encoder.execution = execution
-        graph, state = nnx.split(network)
+        graph, state = _split(self, self.spec.network, dtype, execution)
         return graph, nnx.to_pure_dict(state)
 
     def weight_shapes(self) -> Params:
@@ -81,6 +80,14 @@ class Architecture:
         heads, own = self.shape.num_attention_heads, family_of(self.shape).network.own_attention
         return Case(tokens, heads, self.shape.hidden_size // heads, dtype, dropout or 0.0, dropout is not None, own)
 
+    def quick_precision(self, devices: Devices) -> str:
+        """Returns the precision in which `predict` tracks. A GPU is far quicker in float16, which changes few states.
+
+        That needs activations which stay small, as they do where each residual sum is normalised.
+        """
+        is_bounded = self.spec.invent and self.shape.family in Bert.families
+        return "float16" if devices.platform == "gpu" and is_bounded else "float32"
+
     def fresh_head(self, seed: int) -> Params:
         """Draws new weights for everything but the encoder."""
 
@@ -93,6 +100,13 @@ class Architecture:
 
     def _network(self, dtype: Any, rngs: nnx.Rngs) -> Any:
         return self.spec.network(self.shape, self.config, dtype, rngs)
+
+
+@lru_cache(maxsize=16)
+def _split(architecture: Architecture, build: Any, dtype: Any, execution: Execution) -> Any:
+    network = nnx.eval_shape(lambda: build(architecture.shape, architecture.config, dtype, nnx.Rngs(0)))
+    network.encoder.execution = execution
+    return nnx.split(network)
 
 
 @dataclass(frozen=True)
@@ -109,7 +123,14 @@ class Model:
 
     @classmethod
     def fresh(
-        cls, kind: str, config: ModelConfig, encoder: Encoder, schema: Schema, cache: Cache, seed: int
+        cls,
+        kind: str,
+        config: ModelConfig,
+        encoder: Encoder,
+        schema: Schema,
+        cache: Cache,
+        seed: int,
+        start: Params | None = None,
     ) -> "Model":
         """Returns a model with an untrained head on a pretrained encoder.
 
@@ -120,6 +141,7 @@ class Model:
             schema: The slots and their candidates.
             cache: Their frozen vectors.
             seed: The seed of the new weights.
+            start: Trained weights. If they have every part of the head, no new one is drawn.
         """
         tracker = TRACKERS[kind]
         encoder = encoder.with_new_tokens(tracker.new_tokens, seed) if tracker.new_tokens else encoder
@@ -127,7 +149,9 @@ class Model:
         architecture = Architecture(
             kind, encoder.shape, dataclasses.replace(ModelConfig(**config.read_by(kind)), max_length=window)
         )
-        params = architecture.fresh_head(seed) | {"encoder": encoder.params}
+        shapes = architecture.weight_shapes() if start else {}
+        is_known = start and jax.tree.map(np.shape, shapes) == jax.tree.map(np.shape, start)
+        params = (start if start and is_known else architecture.fresh_head(seed)) | {"encoder": encoder.params}
         if "pooler" in params and encoder.pooler:
             params["pooler"] = encoder.pooler
         cache = cache.with_encoder(encoder.params) if architecture.spec.is_extensible else cache

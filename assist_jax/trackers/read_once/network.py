@@ -122,7 +122,8 @@ class ReadOnce(nnx.Module):
         width = min(_WIDEST_HEAD, HEADS * -(-hidden // HEADS))
         linear = partial(nnx.Linear, kernel_init=SPREAD, rngs=rngs)
         zeros = partial(nnx.Linear, kernel_init=nnx.initializers.zeros, use_bias=False, rngs=rngs)
-        self.encoder, self.dtype = build_encoder(shape, dtype, rngs), dtype
+        # The weights of slot attention would overflow in float16.
+        self.encoder, self.dtype = build_encoder(shape, dtype, rngs), jnp.float32 if dtype == jnp.float16 else dtype
         # These start at zero, which leaves a pretrained encoder as it was.
         self.token_tags, self.slot_tags = zeros(len(Role) + SHAPES, hidden), zeros(hidden, hidden)
         # Beside its attention heads, a slot has queries for a span's first and last token.
@@ -176,6 +177,7 @@ class ReadOnce(nnx.Module):
             return losses
         return jnp.einsum("rtls,rsa->rtla", losses, jax.nn.one_hot(batch["slots"], len(constants["is_open"])))
 
+    @jax.named_scope("slot_attention")
     def read(self, batch: Arrays, tables: Arrays, dropout: Dropout) -> tuple[Heard, Spans]:
         """Encodes each piece alone. It returns what the slots hear in each, [rows, places, ...], and the spans."""
         slots, mentions, shape = tables["slot_vectors"], batch["mentions"], batch["token"].shape
