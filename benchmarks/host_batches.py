@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 
 from assist_jax.settings import Settings
-from assist_jax.timing.workload import build_workload
+from assist_jax.timing.workload import build_workload, timed_config
 from assist_jax.training.batches import Batches
 
 CHIPS, TOKENS_A_CHIP = 8, 600_000
@@ -21,7 +21,7 @@ TOKENIZER = "google/bert_uncased_L-2_H-128_A-2"
 
 def main() -> None:
     """Prints the time to pack the training set, and the rate at which batches are then built."""
-    config = replace(Settings("best_gpu").run, data=sys.argv[1], encoder=TOKENIZER)
+    config = replace(timed_config(Settings("best_gpu")), data=sys.argv[1], encoder=TOKENIZER)
     workload, training = build_workload(config, sys.maxsize), config.training
     began = time.process_time()
     batches = Batches(

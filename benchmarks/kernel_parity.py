@@ -2,7 +2,8 @@
 
     python benchmarks/kernel_parity.py
 
-On a CPU the Pallas kernels are emulated, at a smaller size, and are not timed.
+An accelerator gets the shape of best_gpu's step. On a CPU the Pallas kernels are emulated, at a smaller size, and
+are not timed.
 """
 
 import json
@@ -42,7 +43,7 @@ def main() -> None:
     """Prints the results, which pass if no kernel disagrees with the plain one and one of the device's own ran."""
     devices = Devices()
     on_cpu, own = devices.platform == "cpu", BY_PLATFORM.get(devices.platform, ())
-    case = Case(512, 12, 64, devices.dtype("auto"))
+    case = Case(512 if on_cpu else 128, 12, 64, devices.dtype("auto"))
     kernels: dict[str, Any] = {}
     names = [name for name in ("plain", *own, *("pallas", "splash") * on_cpu) if name != "pallas" or has_pallas()]
     for variant in (variant for name in names for variant in variants(name)):
@@ -52,7 +53,7 @@ def main() -> None:
             error = disagreement(kernel, tried)
             kernels[name] = {"error": error, "agrees": error <= tried.tolerance, "emulated": kernel.interpret}
             if not kernel.interpret:
-                kernels[name]["milliseconds"] = milliseconds(kernel, case, 4 if on_cpu else 48)
+                kernels[name]["milliseconds"] = milliseconds(kernel, case, 4 if on_cpu else 144)
         except Exception as failure:  # What one kernel raises must not hide the others' results.
             kernels[name] = {"failure": f"{type(failure).__name__}: {failure}"[:2000]}
     usable = any(k.get("agrees") and not k["emulated"] for name, k in kernels.items() if name != "plain")

@@ -14,13 +14,13 @@ import jax.numpy as jnp
 from assist_jax import commands
 from assist_jax.runtime.devices import Devices
 from assist_jax.settings import Settings
-from assist_jax.timing.workload import LEARNING_RATE, build_workload
+from assist_jax.timing.workload import LEARNING_RATE, build_workload, timed_config
 from assist_jax.training.trainer import Trainer
 
 
 def main() -> None:
     """Prints what the step was compiled for, and the gigabytes that it needs."""
-    workload, devices = build_workload(Settings(**commands.given_flags()).run), Devices(jax.devices()[:1])
+    workload, devices = build_workload(timed_config(Settings(**commands.given_flags()))), Devices(jax.devices()[:1])
     trainer = Trainer(workload.model, workload.data, workload.config, 1, LEARNING_RATE, devices)
     memory, layout = trainer.lower(trainer.batch(0)[0]).compile().memory_analysis(), trainer.batches.padded
     sizes = {

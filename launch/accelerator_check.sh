@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Checks the benchmark, the attention kernels and the demo on whatever device JAX finds, and writes JSON to a folder:
+# Checks and times a GPU or a TPU, trains and serves a model on it, and writes JSON to a folder:
 #   launch/accelerator_check.sh results
-# It needs no network, and takes under nine minutes. It uses $PYTHON, or else a Python that has JAX already.
+# It needs no network, and takes under ten minutes. It uses $PYTHON, or else a Python that has JAX already.
+# It fails if JAX finds no accelerator. To rehearse it on a CPU, at a small size, add --cpu after the folder.
 set -euo pipefail
-if [ $# -ne 1 ]; then
+if [ $# -lt 1 ] || [ "${2:---cpu}" != --cpu ] || [ $# -gt 2 ]; then
   echo "error: name the folder for the results, as in: $0 results" >&2
   exit 2
 fi
@@ -11,19 +12,18 @@ mkdir -p -- "$1"
 out="$(cd -- "$1" && pwd)"
 cd "$(dirname "$0")/.."
 
-# ready PYTHON [TEST]: whether it has the libraries, and passes the test.
-ready() { "$1" -c "import flax.nnx, jax, optax, orbax.checkpoint; assert ${2:-True}" 2>/dev/null; }
-if [ -n "${PYTHON:-}" ] && ready "$PYTHON"; then
+# has PYTHON PATTERN: whether a package of such a name is installed. Nothing is imported, so no error is hidden.
+has() { "$1" -c "import importlib.metadata as m, re, sys; sys.exit(not any(re.fullmatch('$2', d.name or '') for d in m.distributions()))" 2>/dev/null; }
+if [ -n "${PYTHON:-}" ]; then
   python="$PYTHON"
-elif ready python3 "jax.default_backend() != 'cpu'"; then
+elif has python3 'jax.cuda.*|libtpu.*'; then
   python=python3
-elif ready .venv/bin/python; then
+elif has .venv/bin/python jax; then
   python=.venv/bin/python
-elif ready python3; then
+elif has python3 jax; then
   python=python3
 else
-  source launch/venv.sh
-  install requirements.txt
-  python=.venv/bin/python
+  echo 'error: no Python here has JAX; run pip install ".[cuda,serve,benchmark]", or name a Python in $PYTHON' >&2
+  exit 2
 fi
-HF_HUB_OFFLINE=1 PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" exec "$python" benchmarks/accelerator_check.py "$out"
+HF_HUB_OFFLINE=1 PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" exec "$python" benchmarks/accelerator_check.py "$out" "${@:2}"
