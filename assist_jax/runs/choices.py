@@ -154,7 +154,7 @@ def _teaching(splits: Splits, given: Mapping[str, Any]) -> dict[str, Choice]:
     teacher = Choice("read_once", "no labels from before the check are given, which a corrector would learn from")
     if splits.get("noisy_dev"):
         teacher = Choice("corrector", "the clean dialogues also have their labels from before the check")
-    alpha = Choice(0.7, "a teacher that has seen both sets errs less than the noisy labels")
+    alpha = Choice(0.9, "a teacher that has seen both sets errs far less than the noisy labels")
     if given.get("aux_model") == NO_TRACKER and not given.get("pseudo_labels"):
         alpha = Choice(0.0, "there is no teacher")
     start = Choice("aux", "the student goes on from its teacher")
@@ -164,7 +164,7 @@ def _teaching(splits: Splits, given: Mapping[str, Any]) -> dict[str, Choice]:
         "aux_model": teacher,
         "primary_init": start,
         "alpha": alpha,
-        "pseudo_state_share": Choice(0.7, "the earlier states come from each kind of label as often as it counts"),
+        "pseudo_state_share": Choice(0.9, "the earlier states come from each kind of label as often as it counts"),
     }
 
 
