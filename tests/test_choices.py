@@ -79,6 +79,7 @@ def test_a_dry_run_needs_only_a_corpus_and_says_what_was_chosen_and_why(data, tm
     done = invoke("pipeline", f"--train={data / 'train.jsonl'}", "--dry_run", "--batch_size=8", cwd=tmp_path)
     lines = {line.split()[0]: line for line in done.stdout.splitlines() if line}
     assert "it already knows dialogue" in lines["--init_model=base:english"]
+    assert lines["primary"].split()[2] == "base:english"
     assert "set by a flag" in lines["--batch_size=8"] and "no clean set" in lines["--alpha=0.0"]
     assert "Estimated" in lines and "aux" not in lines and not any(tmp_path.iterdir())
 

@@ -19,7 +19,8 @@ def plan_table(result: Mapping[str, Any]) -> str:
         sources = [_SPLITS[split] for split in stage["splits"]]
         if teacher := stage["teacher"] or stage.get("outside_labels"):
             sources.append(f"{teacher}'s labels (alpha={alpha_title(stage['alpha'])})")
-        start, schedule = stage["starts_from"] or stage["encoder"], (stage["epochs"], f"{stage['learning_rate']:g}")
+        start = stage["starts_from"] or stage["init_model"] or stage["encoder"]
+        schedule = stage["epochs"], f"{stage['learning_rate']:g}"
         rows.append([stage["stage"], stage["tracker"], start, " + ".join(sources), *schedule, stage["status"]])
         if stage["labels"]:
             rows.append(["label", stage["tracker"], stage["stage"], None, None, None, stage["labels"]])

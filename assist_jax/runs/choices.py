@@ -36,6 +36,13 @@ class Choice(NamedTuple):
     reason: str
 
 
+_FEW_PASSES = {
+    "dropout": Choice(0.0, "two passes over so many turns do not overfit"),
+    **dict.fromkeys(
+        ("aux_epochs", "finish_epochs"), Choice(6, "the style of so many noisy labels takes longer to undo")
+    ),
+}
+"""For a large corpus on a CPU."""
 _IN_ROUNDS = {
     "rounds": Choice(2, "a corrector that starts from the first student writes better labels"),
     "alpha": Choice(1.0, "the corrector has weighed the noisy labels already"),
@@ -70,11 +77,8 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
     longer = round(math.sqrt(batch.value / _SMALL_BATCH))
     goes_on = bool(start.value or given.get("init_model"))
     steps = _SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * (_GOING_ON if goes_on else 1)
-
-    def on_noisy(fewest: int) -> Choice:
-        epochs = min(_MOST_EPOCHS, max(fewest, round(_SMALL_BATCH * steps / turns))) * max(1, longer // 2)
-        return Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
-
+    epochs = min(_MOST_EPOCHS, max(2, round(_SMALL_BATCH * steps / turns))) * max(1, longer // 2)
+    on_noisy = Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
     on_clean = "a few passes set the labels' style, and more would overfit"
     return {
         "primary_model": Choice("read_once", "it copies, takes catalogues, and is the quickest"),
@@ -86,11 +90,12 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
         "attention_dropout": Choice(0.0, "the quick attention kernels have none"),
         "variant_share": Choice(0.3 * is_english, "generated turns teach what people type, and are in English only"),
         "aux_init": Choice("baseline", "the teacher learns the noisy set before the clean one"),
-        "baseline_epochs": on_noisy(1 if goes_on else 2),
+        "baseline_epochs": on_noisy,
         "aux_epochs": Choice(4 * longer, on_clean),
-        "primary_epochs": on_noisy(2),
+        "primary_epochs": on_noisy,
         "train_on_clean": Choice(True, "the checked dialogues have the best labels"),
         "finish_epochs": Choice(3 * longer, on_clean),
+        **(_FEW_PASSES if turns >= _LARGE_TURNS and not is_large else {}),
         **_teaching(splits, given),
         **(_IN_ROUNDS if is_large and splits.get("noisy_dev") and _is_taught(given) else {}),
         **_rates(given.get("encoder", encoder.value), given),

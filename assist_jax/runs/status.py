@@ -92,6 +92,7 @@ def describe_plan(plan: Plan, run: Run | None) -> list[dict[str, Any]]:
             "stage": stage.name,
             "tracker": stage.tracker,
             "encoder": stage.settings.encoder,
+            "init_model": stage.settings.init_model or None,
             "epochs": stage.epochs,
             "learning_rate": stage.learning_rate,
             "starts_from": stage.start.name if stage.start else None,
