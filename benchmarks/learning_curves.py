@@ -1,6 +1,6 @@
 """Plots JGA against training time for the read-once tracker and for AUX-DST, both on BERT-tiny and the noisy labels.
 
-    python benchmarks/learning_curves.py data/multiwoz24 docs/learning_curves.svg
+    python benchmarks/learning_curves.py data/multiwoz24 curves.svg
 
 Each has its recipe's settings and the epochs below. They train in turns, and are scored on the whole of dev, which
 neither learns from. The time is that of the steps, without compiling or scoring.
