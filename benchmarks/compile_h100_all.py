@@ -73,7 +73,7 @@ def main() -> None:
 
     quick = Architecture.quick_precision
     Architecture.quick_precision = lambda architecture, _: quick(architecture, gpu)
-    for recipe in sys.argv[1:] or ("best_gpu", "gpu"):
+    for recipe in sys.argv[1:] or ["best_gpu"]:
         with tempfile.TemporaryDirectory() as work:
             run = assist_jax.fit(recipe=recipe, data=f"{work}/data", run_dir=f"{work}/run", **SHORT)
             assist_jax.predict_states(f"{work}/run/primary", f"{work}/data", split="test")

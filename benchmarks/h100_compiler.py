@@ -54,6 +54,7 @@ def enter_environment() -> None:
             subprocess.run([*pip, *wanted], check=True, stdout=sys.stderr)
     paths = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
     changed = {"PYTHONPATH": paths, "JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
+    changed["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # A stored program could not be read back without a chip.
     os.execve(sys.executable, sys.orig_argv, os.environ | changed)
 
 

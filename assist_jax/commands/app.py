@@ -1,5 +1,6 @@
 """What every command does around its `main`."""
 
+import gc
 import io
 import json
 import os
@@ -37,6 +38,7 @@ def run(
         restart_without_thread_cache()
     define_flags()
     keep_freed_memory()
+    gc.set_threshold(50_000)  # A corpus is millions of objects that live long, which Python would keep going through.
     show_messages()
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would say that PyTorch is missing.
     if isinstance(sys.stdout, io.TextIOWrapper):
