@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
+from unittest.mock import patch
 
 from h100_compiler import OPTIONS, enter_environment, h100s, lowered
 
@@ -46,12 +47,10 @@ def compile_beside(jit: Callable[..., Any], gpu: Any, done: list[str]) -> Callab
             key = (function, str([getattr(x, "shape", x) for x in leaves]))
             if key not in seen and not any(isinstance(x, jax.core.Tracer) for x in leaves):
                 seen.add(key)
-                began, Kernel.__call__ = time.monotonic(), with_cudnn
-                try:  # A new function is traced anew.
+                began = time.monotonic()
+                with patch.object(Kernel, "__call__", with_cudnn):  # A new function is traced anew.
                     again = partial(jit(wraps(function)(partial(function)), **options).lower, **named)
                     lowered(again, arguments, [gpu.replicated] * len(arguments)).compile(OPTIONS)
-                finally:
-                    Kernel.__call__ = attend
                 done.append(function.__qualname__)
                 print(f"compiled {function.__module__}.{done[-1]} in {time.monotonic() - began:.0f} s", flush=True)
             return on_cpu(*arguments, **named)
@@ -72,7 +71,7 @@ def main() -> None:
     from assist_jax.trackers.model import Architecture
 
     quick = Architecture.quick_precision
-    Architecture.quick_precision = lambda architecture, _: quick(architecture, gpu)
+    patch.object(Architecture, "quick_precision", lambda architecture, _: quick(architecture, gpu)).start()
     for recipe in sys.argv[1:] or ["best_gpu"]:
         with tempfile.TemporaryDirectory() as work:
             run = assist_jax.fit(recipe=recipe, data=f"{work}/data", run_dir=f"{work}/run", **SHORT)

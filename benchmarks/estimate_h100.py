@@ -118,7 +118,7 @@ def main() -> None:
     if flags.only != "rollout":
         results["step"] = analysed(step_program(workload, gpus), gpus.count, flags.measure, flags.hlo)
     if flags.only != "step":  # The GPUs share nothing in a rollout, so one stands for all.
-        results["rollout"] = analysed(rollout_program(workload, Devices(gpus.mesh.devices[:1])), 1, flags.measure)
+        results["rollout"] = analysed(rollout_program(workload, Devices([*gpus.mesh.devices[:1]])), 1, flags.measure)
     if flags.json:
         print(json.dumps({"devices": gpus.describe(), **results}, indent=1))
         return

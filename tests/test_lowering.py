@@ -102,7 +102,7 @@ def test_bfloat16_keeps_no_float32_activation_of_a_layer_for_the_gradient():
     output, backward = jax.eval_shape(saved, params)
     kept = [x for x in jax.tree.leaves(backward) if x.shape[:1] == (30,) and x.shape != (30, 1)]
     assert {x.shape[1] for x in kept} == {24, 56}
-    assert {x.dtype for x in [output, *kept]} == {jnp.dtype(jnp.bfloat16), jnp.dtype(bool)}
+    assert {x.dtype for x in [output, *kept]} == {jnp.dtype(jnp.bfloat16)}
 
 
 def test_the_only_large_collective_is_the_gradient():

@@ -109,8 +109,8 @@ def _add_and_norm(norm: nnx.LayerNorm, x: jax.Array, update: jax.Array, dropout:
     if x.dtype == jnp.float32:
         return norm(x + dropout.hidden(update))
     assert norm.scale is not None and norm.bias is not None
-    summed = x + dropout.hidden(update.astype(jnp.float32))
-    return elementwise.layer_norm(summed, norm.scale[...], norm.bias[...], norm.epsilon, x.dtype)
+    add = jax.checkpoint(lambda x, update: x + dropout.hidden(update.astype(jnp.float32)), prevent_cse=False)
+    return elementwise.layer_norm(add(x, update), norm.scale[...], norm.bias[...], norm.epsilon, x.dtype)
 
 
 class BertLayer(nnx.Module):
