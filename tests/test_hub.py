@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from huggingface_hub import constants, hf_hub_download
 from jax.tree import leaves_with_path
+from local_hub import local_hub
 from tokenizers import BertWordPieceTokenizer
 
 from assist_jax import UserError
@@ -66,21 +66,9 @@ class Answer(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(bert, tmp_path, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Answer) as server:
+    with local_hub(Answer, tmp_path / "hub", monkeypatch) as server:
         server.files, server.asked, server.refusal = dict(bert), [], None
-        address = f"http://127.0.0.1:{server.server_port}"
-        for name, value in {
-            "ENDPOINT": address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-        }.items():
-            monkeypatch.setattr(constants, name, value)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 def read(name=NAME):
