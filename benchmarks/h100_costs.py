@@ -62,11 +62,11 @@ def _dimensions(shape: str) -> list[int]:
     return [int(size) for size in found[2].split(",") if size] if found else []
 
 
-def _size(shape: str, first_only: bool = False) -> int:
+def _size(shape: str) -> int:
     """Returns the bytes of an array, or of a tuple's arrays."""
     return sum(
         math.prod(int(size) for size in sizes.split(",") if size) * max(8, int(re.sub(r"\D", "", kind) or 8)) // 8
-        for kind, sizes in _ARRAY.findall(shape)[: 1 if first_only else None]
+        for kind, sizes in _ARRAY.findall(shape)
     )
 
 
@@ -88,7 +88,7 @@ class _Program:
                 trips = int(own.attribute(r'"known_trip_count":\{"n":"(\d+)"') or 1)
                 for part in ("condition", "body"):
                     yield from self.walk(own.attribute(rf"{part}=%([^\s,]+)"), launches * trips)
-            elif own.operation in ("call", "async-start") or own.operation == "reduce-scatter-start":
+            elif own.operation in ("call", "async-start", "reduce-scatter-start"):
                 yield from self.walk(own.attribute(r"(?:to_apply|calls)=%([^\s,]+)"), launches)
             elif own.operation == "conditional":
                 raise ValueError(f"the cost of {own.name} depends on the branch that it takes")

@@ -1,7 +1,6 @@
 """Generates dialogues about the services of services.toml. Their users are terser than SGD's."""
 
 import random
-import re
 import tomllib
 from collections.abc import Iterator
 from importlib.resources import files
@@ -132,9 +131,7 @@ class _Conversation:
         if len(alike) != 1 or kind in ("yes_no", "number", "name") or self._rng.random() < 0.4:
             return None
         service, name, value = alike[0]
-        said = self._words(
-            _SAME, slot=name.replace("_", " "), service=re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", service).lower()
-        )
+        said = self._words(_SAME, slot=name.replace("_", " "), service=service.replace("_", " "))
         return value, said, said
 
     def _draw(self, slot: str) -> tuple[str, str, str]:

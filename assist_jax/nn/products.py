@@ -72,8 +72,7 @@ class Dense(nnx.Linear):
     def rounded(self, inputs: jax.Array) -> jax.Array:
         """Does the same with the bias rounded to the type of `inputs`, which lets cuBLAS add it within the product."""
         assert self.bias is not None
-        outputs = product("ni,io->no", inputs, self.kernel[...], self.dtype, inputs.dtype)
-        return outputs + self.bias[...] if inputs.dtype == jnp.float32 else _add_rounded(outputs, self.bias[...])
+        return _add_rounded(product("ni,io->no", inputs, self.kernel[...], self.dtype, inputs.dtype), self.bias[...])
 
 
 def together(inputs: jax.Array, *layers: Any) -> list[jax.Array]:

@@ -149,9 +149,9 @@ class Model:
         architecture = Architecture(
             kind, encoder.shape, dataclasses.replace(ModelConfig(**config.read_by(kind)), max_length=window)
         )
-        shapes = architecture.weight_shapes() if start else {}
-        is_known = start and jax.tree.map(np.shape, shapes) == jax.tree.map(np.shape, start)
-        params = (start if start and is_known else architecture.fresh_head(seed)) | {"encoder": encoder.params}
+        if not start or jax.tree.map(np.shape, start) != jax.tree.map(np.shape, architecture.weight_shapes()):
+            start = architecture.fresh_head(seed)
+        params = start | {"encoder": encoder.params}
         if "pooler" in params and encoder.pooler:
             params["pooler"] = encoder.pooler
         cache = cache.with_encoder(encoder.params) if architecture.spec.is_extensible else cache
