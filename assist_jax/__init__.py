@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from assist_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from assist_jax.api.auditing import CorrectedCorpus, apply_review, find_label_errors
+    from assist_jax.api.auditing import CorrectedCorpus, apply_review, draft_labels, find_label_errors
     from assist_jax.api.corpora import Corpus, load_corpus
     from assist_jax.api.exporting import export_model
     from assist_jax.api.predicting import predict_states
@@ -46,6 +46,7 @@ __all__ = [
     "__version__",
     "apply_review",
     "create_app",
+    "draft_labels",
     "embed_schema",
     "evaluate_model",
     "export_model",
@@ -68,7 +69,7 @@ __all__ = [
 
 # Each name is imported on first use, so that a program which only reads files does not wait for JAX.
 _HOMES = {
-    "api.auditing": ("CorrectedCorpus", "apply_review", "find_label_errors"),
+    "api.auditing": ("CorrectedCorpus", "apply_review", "draft_labels", "find_label_errors"),
     "api.corpora": ("Corpus", "load_corpus"),
     "api.exporting": ("export_model",),
     "api.predicting": ("predict_states",),

@@ -1,6 +1,7 @@
 """Ranks suspect labels, writes a page to review them on, and applies the review.
 
 assist-jax audit --input=noisy.csv --report=review.html
+assist-jax audit --input=logs.jsonl --schema=slots.json --report=review.html
 assist-jax audit --recipe=cpu --out=suspects.jsonl --report=review.html
 assist-jax audit --recipe=cpu --apply=decisions.jsonl
 """
@@ -12,7 +13,7 @@ from assist_jax.reports.review import applied_text, audit_table
 
 OWN_FLAGS: commands.FlagGroups = {
     "Common": "recipe data run_dir split input out report json",
-    "Finding suspects": "model pseudo_labels reviewed label_studio report_dialogues plugins",
+    "Finding suspects": "model schema pseudo_labels reviewed label_studio report_dialogues plugins",
     "Without a clean set": "encoder fold_epochs",
     "Applying a review": "apply allow_new overwrite",
     "Reading files": TableOptions,

@@ -180,6 +180,14 @@ class TrainingConfig(Checked):
         high=1,
         counts="if_set",
     )
+    slot_dropout: float = setting(
+        0.0,
+        "read_once: share of a slot's vector, and of what labels say of its values, that training hides. "
+        "It prepares a tracker for slots that it has never seen.",
+        low=0,
+        high=0.9,
+        counts="if_set",
+    )
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,13 @@ LISTED_LABELS = """() => [...document.querySelectorAll(".turn")].map(turn => [..
     label => [label.querySelector(".slot").textContent, label.querySelector(".written:not(.empty)")?.textContent]))"""
 
 
-def write_page(path, audited, suspects, most=1000, title="labels"):
+def write_page(path, audited, suspects, most=1000, title="labels", drafts=()):
     """Writes the page that `audit` would write if it found these suspects, and returns its address."""
     summary = {"corpus": title, "suspects": len(suspects), "calibrated": True, "clean_next": worth_cleaning(suspects)}
+    summary["label_next"] = []
     own = read_history(audited).own
     earlier = standing(audited, own, read_applied(audited, audited.beside, own).review)
-    write_review(path, summary, suspects, audited, most, apply_command(audited, {}), earlier)
+    write_review(path, summary, suspects, audited, most, apply_command(audited, {}), earlier, drafts)
     return path.as_uri()
 
 

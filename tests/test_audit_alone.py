@@ -31,7 +31,7 @@ def test_labels_alone_are_audited_by_trackers_that_have_not_learned_them(corpus,
     jsonl.write(path := tmp_path / "noisy.jsonl", noisy)
     flags = SMALL | {"primary_model": "aux_dst", "fold_epochs": 1, "run_dir": tmp_path}
     with one_device():
-        suspects, summary = audit_labels(input=path, **flags)
+        suspects, summary, _ = audit_labels(input=path, **flags)
     assert {s["id"] for s in suspects} == {d.id for d in noisy}, "trackers this weak disagree with every dialogue"
     assert summary["clean_next"] and not summary["calibrated"]
     first, second = (contents(Prepared(p).split("train")) for p in tmp_path.glob("audit/*/*/data"))
@@ -42,7 +42,7 @@ def test_labels_alone_are_audited_by_trackers_that_have_not_learned_them(corpus,
         json.dumps({d.id.upper(): [{"pr": state} for state in d.states] for d in noisy})
     )
     with one_device(), caplog.at_level(logging.INFO, "assist_jax"):
-        again, _ = audit_labels(folder, pseudo_labels=other, **flags)
+        again, *_ = audit_labels(folder, pseudo_labels=other, **flags)
     assert caplog.text.count("already trained") == 2 and "raises 0 suspect(s)" in caplog.text
     assert [s["score"] for s in again] == pytest.approx([s["score"] for s in suspects], abs=1e-3)
 

@@ -1,7 +1,7 @@
 """`audit` as two functions: one finds suspect labels, and the other applies a review of them."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,12 +13,13 @@ from assist_jax.auditing.adding import add_review
 from assist_jax.auditing.corpora import Audited, is_prepared
 from assist_jax.auditing.decisions import Review, read_review, review_of
 from assist_jax.auditing.fixes import fitted
-from assist_jax.auditing.history import Applied, History, read_applied, read_history, settled_in, standing
+from assist_jax.auditing.history import Applied, History, concerning, read_applied, read_history, settled_in, standing
 from assist_jax.auditing.new_values import check_new_values
 from assist_jax.auditing.options import AuditOptions
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.collection import Collection
 from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
+from assist_jax.corpus.gaps import has_gaps
 from assist_jax.corpus.in_memory import Data
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.prepared import Prepared
@@ -29,11 +30,18 @@ from assist_jax.runtime.console import log, shows_progress
 from assist_jax.scoring.outside_labels import read_outside_states
 from assist_jax.settings import Settings
 from assist_jax.storage.ownership import check_outputs, writing_outputs
+from assist_jax.trackers.locations import BASE
 
 if TYPE_CHECKING:
+    from assist_jax.auditing.drafts import Draft
     from assist_jax.auditing.second_opinion import SecondOpinion
     from assist_jax.auditing.suspects import Suspect
     from assist_jax.trackers.model import Model
+
+_NAMED = 50
+"""How many of the unlabelled dialogues the summary names."""
+_Audit = tuple[list["Suspect"], bool, Callable[[], "Model"]]
+"""The suspects, whether their scores are calibrated, and what gives the tracker for the unlabelled dialogues."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,11 +103,28 @@ def find_label_errors(
     return audit_labels(corpus, recipe=recipe, **flags)[0]
 
 
+def draft_labels(
+    corpus: Corpus | Data | None = None, *, recipe: Location | None = None, **flags: Any
+) -> list[dict[str, Any]]:
+    """Ranks the dialogues that lack labels by how much checking them would teach, as `assist-jax audit` does.
+
+        drafts = draft_labels("logs.jsonl", schema={"city": {}, "date": {"type": "date"}}, report="review.html")
+
+    The arguments are those of `find_label_errors`. If there is no label at all, `schema` describes the slots to the
+    base tracker.
+
+    Returns:
+        Each dialogue in our file format, with a tracker's states at its unlabelled turns. Its `doubt` is the number of
+        mistakes that the tracker expects to have made, and the most doubtful comes first.
+    """
+    return audit_labels(corpus, recipe=recipe, **flags)[2]
+
+
 @shows_progress
 def audit_labels(
     corpus: Corpus | Data | None = None, *, recipe: Location | None = None, **flags: Any
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """Does what `find_label_errors` does, and returns its suspects with the summary that `audit --json` prints."""
+) -> tuple[list[dict[str, Any]], dict[str, Any], list[dict[str, Any]]]:
+    """Returns what `find_label_errors` does, the summary that `audit --json` prints, and what `draft_labels` does."""
     settings, corpus, source = _arguments(corpus, recipe, flags)
     if corpus is not None and "dev" in corpus.splits and not settings.command.model:
         corpus = replace(corpus, folder=Path(run_config(settings, corpus).data).expanduser())
@@ -111,13 +136,15 @@ def audit_labels(
     check_outputs(outputs, [source])  # Reading may take long, and shows only then what else is an input.
     audited = _audited(settings, corpus, source)
     history = _history(settings, audited, corpus)
-    inputs = [*audited.inputs, *history.files, command.model, settings.run.pseudo_labels]
+    if command.schema and not any(labelled_pairs(audited.dialogues)) and _lacks_clean_set(settings, audited, corpus):
+        settings = Settings(recipe, **settings.own | {"model": BASE})
+    inputs = [*audited.inputs, *history.files, command.model, _schema(settings), settings.run.pseudo_labels]
     with writing_outputs(outputs, [*inputs, *(corpus.inputs if corpus else ())]):
         from assist_jax.auditing.suspects import suspect_records, worth_cleaning, write_suspects
 
-        found, calibrated = (_own_audit if _lacks_clean_set(settings, audited, corpus) else _run_audit)(
-            settings, audited
-        )
+        audit = _own_audit if _lacks_clean_set(settings, audited, corpus) else _run_audit
+        found, calibrated, drafter = audit(settings, audited)
+        drafts = _drafts(drafter, audited, history)
         is_settled = settled_in(history.whole, audited)
         suspects = [s for s in found if not is_settled(s.id, s.turn, s.slot, s.label)]
         summary = {
@@ -130,6 +157,8 @@ def audit_labels(
             "expected_errors": round(sum(suspect.score for suspect in suspects), 1),
             "top": [suspect._asdict() for suspect in suspects[:10]],
             "clean_next": worth_cleaning(suspects),
+            "unlabelled": len(drafts),
+            "label_next": [{"id": dialogue.id, "doubt": doubt} for dialogue, doubt in drafts[:_NAMED]],
         }
         records = suspect_records(suspects, audited)
         if out:
@@ -140,10 +169,11 @@ def audit_labels(
             most = settings.given.get("report_dialogues", MOST_DIALOGUES)
             applied = read_applied(audited, audited.beside, history.own) if audited.on_disk else Applied()
             earlier = standing(audited, history.own, applied.review)
-            write_review(report, summary, suspects, audited, most, apply_command(audited, settings.given), earlier)
+            command_line = apply_command(audited, settings.given)
+            write_review(report, summary, suspects, audited, most, command_line, earlier, drafts)
     if written := [str(path) for path in (out, report, *task_files) if path]:
         log.info(f"wrote {' and '.join(written)}")
-    return records, summary
+    return records, summary, [jsonl.dialogue_record(dialogue) | {"doubt": doubt} for dialogue, doubt in drafts]
 
 
 @shows_progress
@@ -308,15 +338,18 @@ def _lacks_clean_set(settings: Settings, audited: Audited, corpus: Corpus | None
     return not (settings.run.data and data.exists() and Prepared(data).has("dev"))
 
 
-def _own_audit(settings: Settings, audited: Audited) -> "tuple[list[Suspect], bool]":
-    """Returns the suspects of trackers that are trained for the audit, and whether their scores are calibrated."""
+def _own_audit(settings: Settings, audited: Audited) -> _Audit:
+    """Audits with trackers that are trained for that."""
     from assist_jax.auditing.cross_fitting import CrossFit
     from assist_jax.auditing.suspects import cross_fitted_suspects
     from assist_jax.runs.choices import choose
     from assist_jax.runtime.devices import Devices
 
     if not any(labelled_pairs(audited.dialogues)):
-        raise UserError(f"no label of {audited.title} fills a slot, so there is nothing to learn from; check --columns")
+        raise UserError(
+            f"no label of {audited.title} fills a slot, so there is nothing to learn from; check --columns, "
+            "or describe the slots of unlabelled dialogues with --schema=FILE"
+        )
     if "://" in (parent := settings.run.run_dir or "runs"):
         raise UserError("an audit without a clean set keeps its trackers on a disk; name a local --run_dir")
     dialogues = audited.with_other_splits(settings.of(TableOptions))
@@ -326,17 +359,32 @@ def _own_audit(settings: Settings, audited: Audited) -> "tuple[list[Suspect], bo
     trackers = CrossFit(dialogues, audited.values, config, epochs, Path(parent, "audit").expanduser())
     opinion = _second_opinion(settings, audited, trackers.schema)
     log.info(f"audit: there is no run with a clean set, so it uses trackers of its own, in {trackers.folder}")
-    return cross_fitted_suspects(trackers, audited.dialogues, Devices(), opinion)
+    return *cross_fitted_suspects(trackers, _labelled(audited), Devices(), opinion), lambda: trackers.judge_of(0)
 
 
-def _run_audit(settings: Settings, audited: Audited) -> "tuple[list[Suspect], bool]":
-    """Returns the suspects of the trackers that the flags name, and whether their scores are calibrated."""
+def _run_audit(settings: Settings, audited: Audited) -> _Audit:
+    """Audits with the trackers that the flags name."""
     from assist_jax.auditing.suspects import find_suspects
     from assist_jax.runtime.devices import Devices
 
     models, clean = _trackers(settings)
     opinion = _second_opinion(settings, audited, models[0].schema)
-    return find_suspects(models, audited.dialogues, clean, Devices(), opinion), bool(clean)
+    found = find_suspects(models, labelled, clean, Devices(), opinion) if (labelled := _labelled(audited)) else []
+    return found, bool(clean), lambda: models[0]
+
+
+def _labelled(audited: Audited) -> list[Dialogue]:
+    return [dialogue for dialogue in audited.dialogues if not has_gaps(dialogue)]
+
+
+def _drafts(tracker: Callable[[], "Model"], audited: Audited, history: History) -> "list[Draft]":
+    """Returns the drafts of the dialogues that lack labels, and that nobody has checked since."""
+    from assist_jax.auditing.drafts import drafts_of
+    from assist_jax.runtime.devices import Devices
+
+    checked = {mark.id for mark, _ in concerning(Review.of(history.whole.checked), audited)}
+    waiting = [dialogue for dialogue in audited.dialogues if has_gaps(dialogue) and dialogue.id not in checked]
+    return drafts_of(tracker().predictor(Devices(), ranked=True), waiting) if waiting else []
 
 
 def _second_opinion(settings: Settings, audited: Audited, known: Schema) -> "SecondOpinion | None":
@@ -358,9 +406,14 @@ def _trackers(settings: Settings) -> "tuple[list[Model], list[Dialogue]]":
 
     keep_compilations()
     if settings.command.model:
-        return [load_model(settings.command.model)], []
+        return [load_model(settings.command.model, _schema(settings) if settings.command.model == BASE else None)], []
     with opened(settings, settings.run, exclusive=False) as run:
         return audit_models(run)
+
+
+def _schema(settings: Settings) -> Any:
+    """Returns `--schema` as it was given, which in Python may be its content."""
+    return settings.own.get("schema") or settings.command.schema
 
 
 def _path(name: str | None) -> Path | None:

@@ -64,8 +64,9 @@ def add_review(audited: Audited, review: Review, history: History, applied: Appl
         part.take_own(own, withdrawn)
         part.take_new([line for line in new if split_of(line) == split])
         if split in splits:
-            splits[split] = apply_fixes(splits[split], Review.of(part.lines).decisions)
             checked[split] = {mark.id for mark in Review.of(part.lines).checked}
+            pairs = zip(splits[split], apply_fixes(splits[split], Review.of(part.lines).decisions), strict=True)
+            splits[split] = [_with_gaps(old, new, old.id in checked[split]) for old, new in pairs]
         lines, conflicts = lines + part.lines, conflicts + part.conflicts
     _refuse_or_warn(conflicts, overrule)
 
@@ -74,6 +75,15 @@ def add_review(audited: Audited, review: Review, history: History, applied: Appl
     lines = [with_serial(line, len(withdrawn)) for line in lines]
     carried = _carried(audited, splits, lines, history, applied.review, withdrawn)
     return Sum(splits, checked, Review.of([*carried, *lines], withdrawn), added)
+
+
+def _with_gaps(original: Dialogue, fixed: Dialogue, is_checked: bool) -> Dialogue:
+    """Returns a fixed dialogue whose unlabelled turns stay so, unless it is checked. They hold a draft until then."""
+    turns = (
+        new if old.state is not None else replace(new, state=new.state or {}) if is_checked else old
+        for old, new in zip(original.turns, fixed.turns, strict=True)
+    )
+    return replace(fixed, turns=tuple(turns))
 
 
 class _Split:

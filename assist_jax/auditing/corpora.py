@@ -7,7 +7,8 @@ from typing import Any
 
 from assist_jax.corpus.checks import with_usual_spellings, without_other_columns
 from assist_jax.corpus.collection import Collection
-from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
+from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
+from assist_jax.corpus.gaps import has_gaps
 from assist_jax.corpus.intake import read_split
 from assist_jax.corpus.options import TableOptions
 from assist_jax.corpus.prepared import SPLITS, STORED_SPLITS, Prepared, Splits
@@ -23,7 +24,7 @@ class Audited:
     Attributes:
         path: The prepared folder or the file. Dialogues that came from Python have a name here instead.
         split: The split's name. It is empty for a file, unless the user chose one.
-        dialogues: The labelled dialogues.
+        dialogues: The dialogues, of which some may lack labels.
         prepared: The prepared folder that holds them, if there is one.
         unsaved: The splits and the schema of the corpus that holds them, if that exists in memory only.
         on_disk: Whether the dialogues were read from `path`.
@@ -60,8 +61,7 @@ class Audited:
             split: The split to take if there are several. The default is test.
             options: How a spreadsheet is read.
         """
-        part = read_split(name, split or "test", options, keep_empty=True)
-        require_states(part.dialogues, part.name)
+        part = read_split(name, split or "test", options, keep_empty=True, may_lack_labels=True)
         if isinstance(name, str | Path):
             return cls(Path(name).expanduser(), split or "", part.dialogues)
         return cls(Path("dialogues"), split or "", part.dialogues, on_disk=False)
@@ -97,7 +97,7 @@ class Audited:
         parts = with_usual_spellings(without_other_columns(parts, options), options)
         splits = {split: part.dialogues for split, part in parts.items()} | {self.split or "test": self.dialogues}
         log.info(f"audit: the trackers learn from {', '.join(parts)}, and judge --split={self.split or 'test'}")
-        return [d for dialogues in splits.values() for d in dialogues if all(t.state is not None for t in d.turns)]
+        return [d for own in splits.values() for d in own if own is self.dialogues or not has_gaps(d)]
 
     @cached_property
     def values(self) -> Values:

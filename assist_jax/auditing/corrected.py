@@ -10,6 +10,7 @@ from assist_jax.auditing.decisions import Review
 from assist_jax.auditing.history import RECORD_NAME, checked_ids, record_lines, record_path
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
+from assist_jax.corpus.gaps import has_gaps
 from assist_jax.corpus.prepared import NOISY_DEV, Splits, save_prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.corpus.schema import Schema, build_schema
@@ -51,7 +52,7 @@ def before_check(audited: Audited, checked: Collection[str], own: Review) -> lis
     kept = read_file(beside) if audited.on_disk and not audited.schema and beside.is_file() else []
     before = {d.id: d for d in train.dialogues if d.id not in checked_earlier}
     before |= {d.id: d for d in kept if d.id in checked_earlier}
-    return [before[d.id] for d in train.dialogues if d.id in checked and d.id in before]
+    return [before[d.id] for d in train.dialogues if d.id in checked and d.id in before and not has_gaps(before[d.id])]
 
 
 def corrected_schema(audited: Audited, splits: Splits) -> Schema:

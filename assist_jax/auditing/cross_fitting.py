@@ -12,6 +12,7 @@ from pathlib import Path
 from assist_jax.config import RunConfig
 from assist_jax.corpus import jsonl
 from assist_jax.corpus.dialogue import Dialogue, count_turns
+from assist_jax.corpus.gaps import labelled_parts
 from assist_jax.corpus.prepared import save_prepared
 from assist_jax.corpus.schema import Values, build_schema
 from assist_jax.errors import UserError
@@ -46,7 +47,7 @@ class CrossFit:
         self, dialogues: Sequence[Dialogue], values: Values, config: RunConfig, epochs: int | None, parent: Path
     ) -> None:
         # The splits of a corpus may each number their dialogues from 1.
-        self._dialogues = [replace(d, id=str(number)) for number, d in enumerate(dialogues) if d.turns]
+        self._dialogues = [replace(d, id=str(number)) for number, d in enumerate(labelled_parts(dialogues))]
         texts = sorted(set(map(_text_of, self._dialogues)))
         if len(texts) < FOLDS:
             raise UserError(

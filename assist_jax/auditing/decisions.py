@@ -130,7 +130,7 @@ class Review:
 
 def fingerprint(dialogue: Dialogue) -> str:
     """Returns a short digest of a dialogue's texts and labels."""
-    return digest([(turn.system, turn.user, turn.state) for turn in dialogue.turns])
+    return digest([(turn.system, turn.user, turn.state or {}) for turn in dialogue.turns])
 
 
 def text_digest(dialogue: Dialogue) -> str:

@@ -99,7 +99,7 @@ def cross_fitted_suspects(
     for fold in range(FOLDS):
         if own := [dialogue for dialogue in dialogues if dialogue.turns and trackers.fold_of(dialogue) == fold]:
             found.extend(_findings([trackers.judge_of(fold).predictor(devices, ranked=True)], own, "audit", opinion))
-    if not (calibrated := can_calibrate(found.changes)):
+    if not (calibrated := can_calibrate(found.changes)) and dialogues:
         log.warning(
             f"the labels share {sum(change.is_shared for change in found.changes)} of the {len(found.changes)} values "
             "that the trackers set, which is too few to calibrate on, so the scores only rank the suspects; "

@@ -16,8 +16,8 @@ from pathlib import Path
 from assist_jax.api.corpora import load_corpus
 from assist_jax.base.generated import described_slots, generate
 from assist_jax.corpus.dialogue import Dialogue, Turn, labelled_pairs
-from assist_jax.corpus.noise import with_noise
-from assist_jax.corpus.notes import Notes
+from assist_jax.corpus.gaps import labelled_part, with_gaps_of
+from assist_jax.corpus.noise import LATE, MISSED, REWORDED, WRONG, Noise, values_of
 from assist_jax.corpus.phrases import NUMBER, TIME
 from assist_jax.corpus.prepared import NOISY_DEV, save_prepared
 from assist_jax.corpus.schema import About, build_schema, service_of
@@ -25,12 +25,14 @@ from assist_jax.corpus.value_types import ValueType, phrase_in
 from assist_jax.errors import UserError
 
 _LEFT_OUT = "Restaurants"
-_GENERATED_SHARE = 0.6
+_GENERATED_SHARE = 0.7
 """The number of generated dialogues, for each of SGD's."""
-_CHECKED_SHARE = 0.1
+_CHECKED_SHARE = 0.12
 """These dialogues form the clean set, on which the tracker learns to correct generated noise."""
 _FEW_VALUES = 30
-_NOISE = (0.05, 0.15, 0.3)
+_FAULTS = (MISSED, MISSED, LATE, WRONG, REWORDED)
+_NOISES = (Noise(0.05, _FAULTS, 0.01), Noise(0.15, _FAULTS, 0.03), Noise(0.3, _FAULTS, 0.05))
+_LAST_STATE_ONLY = Dialogue("", (Turn(state={}),))
 _CLOCK = ValueType(TIME, "{hour:02}:{minute:02}", range(8))
 
 
@@ -45,12 +47,20 @@ def write_base_corpus(sgd: str, out: Path, overwrite: bool = False) -> None:
     rng.shuffle(dialogues)
     count = max(2, round(_CHECKED_SHARE * len(dialogues)))
     train, clean = dialogues[count:], dialogues[:count]
-    noisy = [own for n, share in enumerate(_NOISE) for own in with_noise(clean[n :: len(_NOISE)], share, Notes())]
+    values = values_of(clean)
+    noisy = [_spoiled(dialogue, values, rng) for dialogue in clean]
     schema = build_schema(train, labelled_pairs(clean), "train_dev", {})
     # A step scores the candidates of all slots that are not declared open, which for so many names would be slow.
     about = {slot: About(is_open=True) for slot, own in schema.values.items() if len(own) > _FEW_VALUES} | about
     schema = replace(schema, about={slot: about[slot] for slot in schema.slots if slot in about})
     save_prepared(out, {"train": train, "dev": clean, NOISY_DEV: noisy}, schema, overwrite)
+
+
+def _spoiled(dialogue: Dialogue, values: Mapping[str, list[str]], rng: random.Random) -> Dialogue:
+    """Returns a dialogue with noisy labels, which now and then are only guessed from its last state."""
+    own = {slot: values[slot] for slot in values if service_of(slot) in _services(dialogue)}
+    noisy = rng.choice(_NOISES).added_to(dialogue, own)
+    return labelled_part(with_gaps_of(noisy, _LAST_STATE_ONLY)) if rng.random() < 0.2 else noisy
 
 
 def _services(dialogue: Dialogue) -> list[str]:

@@ -73,7 +73,7 @@ def labelled_pairs(dialogues: Iterable[Dialogue]) -> Iterator[tuple[str, str]]:
 
 
 def require_states(dialogues: Iterable[Dialogue], source: str) -> None:
-    """Refuses a turn without a label, which would otherwise pass for an empty state. `source` names its file."""
+    """Refuses a turn without a label, which only the noisy set may have. `source` names its file."""
     for dialogue in dialogues:
         for index, turn in enumerate(dialogue.turns):
             if turn.state is None:

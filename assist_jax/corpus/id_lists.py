@@ -5,8 +5,8 @@ import json
 from collections.abc import Collection, Sequence
 
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.fields import plain
 from assist_jax.corpus.json_stream import DECODER
-from assist_jax.corpus.layouts.table_rows import plain
 from assist_jax.corpus.multiwoz_rules import usual_id
 from assist_jax.corpus.sources import Source
 from assist_jax.errors import UserError

@@ -9,6 +9,7 @@ from assist_jax.corpus import demo
 from assist_jax.corpus.checks import check_lists, check_texts, with_usual_spellings, without_other_columns
 from assist_jax.corpus.collection import Collection, Part
 from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
+from assist_jax.corpus.gaps import has_gaps
 from assist_jax.corpus.id_lists import read_ids, share_of, take
 from assist_jax.corpus.in_memory import Data
 from assist_jax.corpus.multiwoz import is_its_corpus
@@ -18,6 +19,7 @@ from assist_jax.corpus.notes import Notes
 from assist_jax.corpus.options import SplitOptions, TableOptions
 from assist_jax.corpus.readers import only_source
 from assist_jax.corpus.sources import Source
+from assist_jax.corpus.unlabelled import with_gaps
 from assist_jax.errors import UserError, some
 from assist_jax.runtime.console import log
 
@@ -26,7 +28,12 @@ _TEST_SHARE = 0.3
 
 
 def read_split(
-    corpus: Data, split: str, options: TableOptions | None = None, keep_empty: bool = False, uses_labels: bool = True
+    corpus: Data,
+    split: str,
+    options: TableOptions | None = None,
+    keep_empty: bool = False,
+    uses_labels: bool = True,
+    may_lack_labels: bool = False,
 ) -> Part:
     """Reads one split of a corpus, checks that it is plausible, and logs how it was read.
 
@@ -36,11 +43,13 @@ def read_split(
         options: The flags that say how files are read.
         keep_empty: Whether to keep dialogues that have no turns.
         uses_labels: Whether the caller uses the states. If not, nothing is said about their spelling.
+        may_lack_labels: Whether it is a noisy set, in which blank rows may be unlabelled, and tool calls are labels.
     """
     options = options or TableOptions()
     part = Collection(corpus, options, keep_empty).choose(split)
     check_texts(part)
     parts = without_other_columns({split: part}, options)
+    parts = {split: with_gaps(parts[split], options)} if may_lack_labels else parts
     check_lists(parts.values() if uses_labels else ())
     part = (with_usual_spellings(parts, options) if uses_labels else parts)[split]
     log.info(f"{part.name}: read as {part.layout}" + (f" ({part.fields})" if part.fields else ""))
@@ -81,7 +90,11 @@ def read_corpus(
     for part in parts.values():
         check_texts(part)
     table = table or TableOptions()
-    parts = with_usual_spellings(without_other_columns(_carved(parts, options, id_lists or {}), table), table)
+    parts = without_other_columns(_carved(parts, options, id_lists or {}), table)
+    if "train" in parts:
+        known = {slot for slot, _ in labelled_pairs(parts["dev"].dialogues)} if "dev" in parts else ()
+        parts["train"] = with_gaps(parts["train"], table, known)
+    parts = with_usual_spellings(parts, table)
     check_lists(parts.values())
     for notes, name in {part.notes: part.name for part in parts.values()}.items():
         notes.tell(name)
@@ -93,8 +106,14 @@ def read_corpus(
         )
     if "dev" not in parts:
         log.info("The corpus has no clean set. If some dialogues are checked, give --clean_ids=FILE or --dev=FILE.")
-    for part in parts.values():
-        require_states(part.dialogues, part.name)
+    for split, part in parts.items():
+        if split != "train" or options.label_noise:
+            require_states(part.dialogues, part.name)
+    if "dev" not in parts and all(turn.state is None for d in parts["train"].dialogues for turn in d.turns):
+        raise UserError(
+            f"{parts['train'].name} has no labels, and there is no clean set; check a few dozen dialogues with "
+            "assist-jax audit --schema=FILE, or name the states' key with --columns=state=KEY"
+        )
     _warn_of_labels(parts)
     if options.label_noise:
         notes = Notes()
@@ -159,7 +178,7 @@ def _warn_of_labels(parts: Mapping[str, Part]) -> None:
             "before 2.4 (2.0, 2.1, 2.2), which are noisy, and ASSIST needs clean ones; "
             f"take 2.4's with {' '.join(f'--{split}=multiwoz2.4' for split in noisy)}"
         )
-    if _lists_changes(parts["train"].dialogues[:1000]):
+    if _lists_changes([dialogue for dialogue in parts["train"].dialogues[:1000] if not has_gaps(dialogue)]):
         log.warning(
             "most training labels are gone a turn later, as if each turn listed only its changes; "
             "give the whole state at every turn, or for a spreadsheet pass --only_changes"

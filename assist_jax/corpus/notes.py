@@ -33,6 +33,8 @@ class Notes:
         lists: What a list in a state holds, if the layout or `--lists` says so.
         tidied: What the reader did to the labels.
         left_out_slots: The slots whose labels the reader dropped.
+        marked_empty: The dialogues of a table in which a row says that it fills no slot, and is not merely blank.
+        tool_arguments: For each dialogue of a chat log, the arguments of the tool calls that follow each turn.
     """
 
     def __init__(self) -> None:
@@ -42,6 +44,8 @@ class Notes:
         self.lists = ""
         self.tidied = {Tidying.NONE_AND_DONTCARE}
         self.left_out_slots: set[str] = set()
+        self.marked_empty: set[str] = set()
+        self.tool_arguments: dict[str, dict[int, dict[str, str]]] = {}
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, dict[str, None]] = {}
         self._routine: set[str] = set()

@@ -36,6 +36,11 @@ class TableOptions(Checked):
         "Unset: spellings, and lists that do not look like such are refused.",
         choices=("spellings", "values"),
     )
+    blank_rows: str | None = setting(
+        None,
+        "What a row of the noisy set means whose slots are all blank. Unset: empty, and a sheet with many is refused.",
+        choices=("empty", "unlabelled"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -31,7 +31,7 @@ _PATTERNS = {
 }
 """The ways of writing that are recognised. Of several that fit the labels equally, the first is taken."""
 _IN_FIGURES = dict(zip(_PATTERNS[DATE][-3:], ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"), strict=True))
-_NAMED = {TIME: r"\btime$", DATE: r"\b(date|day)$", NUMBER: r"\b(number of|count$|quantity$)"}
+_NAMED = {TIME: r"\btime$", DATE: r"\b(date|day)$", NUMBER: r"\b(number of|(count|quantity|length|duration)$)"}
 _TYPED_SHARE, _PATTERN_SHARE = 0.85, 0.85
 """A slot has a type if the first share of its labels are of that type, and a pattern if the second share follow it."""
 _RATHER_PM = 5

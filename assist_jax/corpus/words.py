@@ -122,6 +122,13 @@ def blanked_form(text: str) -> str:
     return _IDLE.sub("\0", text.translate(_SMALL))
 
 
+def other_forms(value: str) -> list[str]:
+    """Returns what a value may become in an English sentence, such as `cheaper`, `moderately` or `theater`."""
+    if len(value) < SHORTEST_TYPO or not value[-1].isalpha():
+        return []
+    return [value + ending for ending in ("s", "ly", "er", "ern")] + [f"{value[:-2]}er"] * value.endswith("re")
+
+
 class ValueIndex:
     """The values of some slots, by their keys. Of two spellings of one value, the first that was added is used."""
 
@@ -131,9 +138,9 @@ class ValueIndex:
         self.words: dict[tuple[str, int], dict[str, None]] = {}
         """The values' longer words, by their first letter and their length."""
 
-    def add(self, slot: str, value: str) -> None:
-        """Lists a value for a slot."""
-        if key := key_of(value):
+    def add(self, slot: str, value: str, said: str = "") -> None:
+        """Lists a value for a slot, to be found where a text spells it out, or where it has `said` if that is given."""
+        if key := key_of(said or value):
             twins = (owners := self._owners.setdefault(key, {})).get(slot, ())
             if not twins or form_of(value) not in map(form_of, twins):
                 owners[slot] = (*twins, value)

@@ -35,10 +35,13 @@ class Dropout:
         key: The step's random key. Without one nothing is dropped, as in evaluation.
         hidden: The rate for hidden units.
         attention: The rate for attention weights.
+        slots: The rate for the numbers in slots' vectors.
     """
 
-    def __init__(self, key: jax.Array | None = None, hidden: float = 0.0, attention: float = 0.0) -> None:
-        self._key, self._hidden, self._attention = key, hidden, attention
+    def __init__(
+        self, key: jax.Array | None = None, hidden: float = 0.0, attention: float = 0.0, slots: float = 0.0
+    ) -> None:
+        self._key, self._hidden, self._attention, self._slots = key, hidden, attention, slots
         self._masks = 0
         self._salts = None if key is None else jax.random.bits(key, (2,), jnp.uint32)
 
@@ -61,6 +64,10 @@ class Dropout:
     def attention(self, x: jax.Array) -> jax.Array:
         """Zeroes a share of the attention weights in `x`, and scales up the others."""
         return self._apply(x, self._attention)
+
+    def slots(self, vectors: jax.Array) -> jax.Array:
+        """Zeroes a share of the numbers in slots' vectors. These keep their length, as a new slot's vector has it."""
+        return self._apply(vectors, self._slots) * math.sqrt(1 - self._slots)
 
     def dropped(self, shape: tuple[int, ...], rate: float) -> jax.Array:
         """Returns a fresh boolean mask of this `shape`, each element of which is true with probability `rate`."""

@@ -10,6 +10,7 @@ from assist_jax.auditing.decisions import Review, fingerprint, records_of, text_
 from assist_jax.config import all_settings
 from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.options import TableOptions
+from assist_jax.errors import some
 from assist_jax.reports.pages import write_page
 from assist_jax.reports.table import Table
 from assist_jax.storage import FORMAT_VERSIONS, digest
@@ -24,6 +25,9 @@ def audit_table(account: Mapping[str, Any]) -> str:
     head += f", of which about {account['expected_errors']:.0f} are errors" * account["calibrated"]
     if settled := account.get("settled"):
         head += f"\n{settled} more are left out, because a review has found their labels right"
+    if waiting := account["label_next"]:
+        first = some((row["id"] for row in waiting), 10)
+        head += f"\n{account['unlabelled']} dialogue(s) lack labels, and these would teach most if checked: {first}"
     if not account["top"]:
         return head
     top, worst = (
@@ -70,6 +74,7 @@ def write_review(
     most_dialogues: int,
     command: str = "",
     earlier: Review | None = None,
+    drafts: Sequence[tuple[Dialogue, float]] = (),
 ) -> None:
     """Writes the review page, as one file that loads nothing.
 
@@ -82,9 +87,11 @@ def write_review(
         command: The `audit` command that names these dialogues, to which the page adds `--apply`. Without it, the
             page shows the Python call.
         earlier: The lines of earlier reviews that still stand. The page begins with them.
+        drafts: The dialogues that lack labels, each with a tracker's states and its doubt, the most doubtful first.
     """
     dialogues, earlier = audited.dialogues, earlier or Review()
-    ranked = [*(row["id"] for row in account["clean_next"]), *(s.id for s in suspects)]
+    ranked = [*(row["id"] for row in account["clean_next"] + account["label_next"]), *(s.id for s in suspects)]
+    ranked += [dialogue.id for dialogue, _ in drafts]
     shown = set(list(dict.fromkeys([*ranked, *(d.id for d in dialogues if d.turns)]))[:most_dialogues])
     # The page treats an applied suspect like any other decision, and knows a dialogue's labels from before its fixes.
     decisions = tuple(decision._replace(reviewed=True) for decision in earlier.decisions)
@@ -98,6 +105,7 @@ def write_review(
         "split": audited.split,
         "suspects": [[s.id, s.turn, s.slot, s.label, s.suggestion, s.score] for s in suspects if s.id in shown],
         "dialogues": [[d.id, prints[d.id], text_digest(d), _packed_turns(d)] for d in dialogues if d.id in shown],
+        "drafts": [[d.id, doubt, [turn[2] for turn in _packed_turns(d)]] for d, doubt in drafts if d.id in shown],
         "values": list(audited.values.items()),
         "applied": [line for line in records_of(earlier) if line["id"] in shown],
     }

@@ -76,9 +76,15 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
     # A larger batch takes fewer steps in an epoch, and so needs more epochs.
     longer = round(math.sqrt(batch.value / _SMALL_BATCH))
     goes_on = bool(start.value or given.get("init_model"))
-    steps = _SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * (_GOING_ON if goes_on else 1)
-    epochs = min(_MOST_EPOCHS, max(2, round(_SMALL_BATCH * steps / turns))) * max(1, longer // 2)
-    on_noisy = Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
+    labelled = sum(
+        len(dialogue.turns) for dialogue in splits["train"] if any(t.state is not None for t in dialogue.turns)
+    )
+
+    def on_noisy(turns: int) -> Choice:
+        steps = _SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * (_GOING_ON if goes_on else 1)
+        epochs = min(_MOST_EPOCHS, max(2, round(_SMALL_BATCH * steps / turns))) * max(1, longer // 2)
+        return Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
+
     on_clean = "a few passes set the labels' style, and more would overfit"
     return {
         "primary_model": Choice("read_once", "it copies, takes catalogues, and is the quickest"),
@@ -90,14 +96,15 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
         "attention_dropout": Choice(0.0, "the quick attention kernels have none"),
         "variant_share": Choice(0.3 * is_english, "generated turns teach what people type, and are in English only"),
         "aux_init": Choice("baseline", "the teacher learns the noisy set before the clean one"),
-        "baseline_epochs": on_noisy,
+        "baseline_epochs": on_noisy(labelled or turns),
         "aux_epochs": Choice(4 * longer, on_clean),
-        "primary_epochs": on_noisy,
+        "primary_epochs": on_noisy(turns),
         "train_on_clean": Choice(True, "the checked dialogues have the best labels"),
         "finish_epochs": Choice(3 * longer, on_clean),
         **(_FEW_PASSES if turns >= _LARGE_TURNS and not is_large else {}),
         **_teaching(splits, given),
         **(_IN_ROUNDS if is_large and splits.get("noisy_dev") and _is_taught(given) else {}),
+        **({} if labelled or not clean else _only_clean(on_noisy(count_turns(splits["dev"])))),
         **_rates(given.get("encoder", encoder.value), given),
         **({"heldout_share": _heldout(clean)} if clean else {}),
         "select_metric": Choice(SOFT_JTA, "it tells epochs apart on a few dialogues"),
@@ -155,8 +162,15 @@ def _is_taught(given: Mapping[str, Any]) -> bool:
     return given.get("aux_model", "corrector") == "corrector" and not given.get("pseudo_labels")
 
 
+def _only_clean(epochs: Choice) -> dict[str, Choice]:
+    """Returns the teacher's choices where the noisy set has no labels at all."""
+    reason = "the noisy set has no labels, so the teacher learns the clean set alone"
+    own = {"aux_init": "encoder", "aux_model": "read_once", "aux_epochs": epochs.value}
+    return {name: Choice(value, reason) for name, value in own.items()}
+
+
 def _teaching(splits: Splits, given: Mapping[str, Any]) -> dict[str, Choice]:
-    teacher = Choice("read_once", "no labels from before the check are given, which a corrector would learn from")
+    teacher = Choice("corrector", "it weighs the noisy labels, and learns how from noise like theirs")
     if splits.get("noisy_dev"):
         teacher = Choice("corrector", "the clean dialogues also have their labels from before the check")
     alpha = Choice(0.9, "a teacher that has seen both sets errs far less than the noisy labels")

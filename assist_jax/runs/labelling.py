@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue, count_turns
+from assist_jax.corpus.gaps import has_gaps, held_to_labels, on_labelled_turns
 from assist_jax.errors import UserError
 from assist_jax.metrics.scores import score
 from assist_jax.runs.plan import Stage
@@ -46,9 +47,13 @@ def write_labels(run: Run, teacher: Stage) -> dict[str, Any]:
     parts = run.folder / "checkpoints" / f"label-{digest(model_id, training.precision)}"
     tokens = shown(model, run.dialogues("train"), run.tokens(model.inputs, "train"))
     labels = resumable_rollout(run, predictor, tokens, parts)
+    compared = on_labelled_turns(run.dialogues("train"), labels)
+    agreement = score(*compared, model.schema.slots, run.config.fga_lambda).summary() if compared[0] else None
+    pairs = zip(labels, run.dialogues("train"), strict=True)
+    labels = [held_to_labels(own, noisy) if has_gaps(noisy) and any(noisy.states) else own for own, noisy in pairs]
     record = {
         "aux_id": model_id,
-        "agreement": score(run.dialogues("train"), labels, model.schema.slots, run.config.fga_lambda).summary(),
+        "agreement": agreement,
         "seconds": round(time.monotonic() - began, 1),
         "real_token_share": round(predictor.real_tokens / max(1, predictor.computed_tokens), 4),
         "open_vocabulary": model.architecture.open_vocabulary,

@@ -11,6 +11,8 @@ from assist_jax.batching.wording import pair_words
 from assist_jax.config import NO_TRACKER, STAGE_NAMES, RunConfig
 from assist_jax.corpus.dialogue import NONE, Dialogue
 from assist_jax.corpus.folds import clean_subset, run_schema, split_clean
+from assist_jax.corpus.gaps import labelled_part, labelled_parts
+from assist_jax.corpus.noise import Noise
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
 from assist_jax.encoders.loading import Encoder, load_encoder
@@ -44,6 +46,7 @@ class Run:
         stages: The stages that `--stage` can name.
         data: The prepared folder.
         folder: The run folder, or the local copy of the bucket's.
+        noise: The last estimate of the training labels' noise, after the model that gave it.
     """
 
     def __init__(
@@ -60,16 +63,18 @@ class Run:
         checked_stages(config)
         self.data, self.choices = data or Prepared(Path(config.data).expanduser()), choices or {}
         if not self.data.has("dev"):
-            config = without_clean_set(config, len(self.data.split("train")))
+            config = without_clean_set(config, len(labelled_parts(self.data.split("train"))))
         self.config, self.stages = config, checked_stages(config)
         self.devices = devices or Devices()
         self.bucket = bucket
         self.folder = bucket.local if bucket else Path(config.run_dir).expanduser()
         self.cache_path = self.folder / "cache.safetensors"
         self._tokens: dict[tuple[Any, ...], Tokens] = {}
+        self._guesses: dict[str, Dialogue] = {}
         self._fitted: dict[str, Schema] = {}
         self._encoders: dict[tuple[str, str], Encoder] = {}
         self._models: dict[Path, tuple[str, Model]] = {}
+        self.noise: tuple[Model | None, Noise] = (None, Noise(0.0))
         self._whole_run: dict[tuple[str, int | None], Examples] = {}
 
     def variant(self, **flags: Any) -> Self:
@@ -144,8 +149,8 @@ class Run:
         """Returns what a tracker's `fit` makes of the schema, given the dialogues that the candidates come from."""
         if inputs.key not in self._fitted:
             clean = [] if self.schema.candidates == "train" else self._all_clean()
-            tokens = self.tokens(inputs, "train") + tokenize(inputs, clean)
-            self._fitted[inputs.key] = fit(inputs, self.dialogues("train") + clean, tokens)
+            tokens = self.tokens(inputs, "labelled") + tokenize(inputs, clean)
+            self._fitted[inputs.key] = fit(inputs, self.dialogues("labelled") + clean, tokens)
         return self._fitted[inputs.key]
 
     def encoder_of(self, settings: RunConfig) -> Encoder:
@@ -156,16 +161,21 @@ class Run:
         return self._encoders[key]
 
     def dialogues(self, split: str) -> list[Dialogue]:
-        """Returns a prepared split, or one of the two parts of dev: `clean`, which is trained on, or `heldout`."""
+        """Returns a prepared split, or a part of one.
+
+        Dev has two parts: `clean`, which is trained on, and `heldout`. `labelled` is train as far as it has labels,
+        with a guess in each gap between them.
+        """
+        if split == "labelled":
+            return [part for part in self._labelled_parts() if part.turns]
         if split == "heldout":
             return self.heldout(self.config.heldout_share)
         if split == "clean":
             return clean_subset(split_clean(self.data.split("dev"), self.config.heldout_share)[0], *self._clean_limits)
         if split != "train":
             return self.data.split(split)
-        noisy = self.data.split(split)
-        noisy = noisy if self.data.has("dev") else split_clean(noisy, self.config.heldout_share)[0]
-        return trained_part(noisy, self.config.max_steps)
+        held = set() if self.data.has("dev") else {dialogue.id for dialogue in self.dialogues("heldout")}
+        return trained_part([d for d in self.data.split(split) if d.id not in held], self.config.max_steps)
 
     @property
     def fold_source(self) -> str:
@@ -174,10 +184,13 @@ class Run:
 
     def heldout(self, share: float) -> list[Dialogue]:
         """Returns the dialogues that a model with this `--heldout_share` has not learned from."""
-        return split_clean(self.data.split(self.fold_source), share)[1]
+        return split_clean(labelled_parts(self.data.split(self.fold_source)), share)[1]
 
     def tokens(self, inputs: Inputs, split: str) -> Tokens:
         """Returns a split's tokens, which every stage and epoch of the process shares."""
+        if split == "labelled":
+            pairs = zip(self._labelled_parts(), self.tokens(inputs, "train"), strict=True)
+            return [turns[: len(part.turns)] for part, turns in pairs if part.turns]
         key = (inputs.key, split, split == "clean" and self._clean_limits)
         if key not in self._tokens:
             self._tokens[key] = tokenize(inputs, self.dialogues(split))
@@ -191,6 +204,12 @@ class Run:
             tokens = [turns for split in splits for turns in self.tokens(inputs, split)]
             self._whole_run[key] = inputs.training_examples(tokens, [dialogues], dialogues)
         return self._whole_run[key]
+
+    def _labelled_parts(self) -> list[Dialogue]:
+        for dialogue in (train := self.dialogues("train")):
+            if dialogue.id not in self._guesses:
+                self._guesses[dialogue.id] = labelled_part(dialogue)
+        return [self._guesses[dialogue.id] for dialogue in train]
 
     def _keep(self, folder: Path, model: Model) -> Model:
         self._models.pop(folder, None)

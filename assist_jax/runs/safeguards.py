@@ -1,10 +1,12 @@
 """The two checks of whether ASSIST did harm. Every run reports them, and under `--safeguards` it also acts on them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.gaps import has_gaps
 from assist_jax.metrics.label_errors import differences, estimate_alpha
 from assist_jax.runs.plan import Stage, lineage, with_starts
 from assist_jax.runs.provenance import data_provenance
@@ -19,7 +21,7 @@ def is_weak_teacher(
 ) -> bool:
     """Tells whether a teacher's labels are worse than the noisy ones.
 
-    That is measured if the held-out dialogues have their labels from before the check, and otherwise estimated.
+    That is measured if the held-out dialogues have their `unchecked_labels`, and otherwise estimated.
 
     Args:
         run: The run.
@@ -29,9 +31,14 @@ def is_weak_teacher(
         pseudo: Its labels for the noisy set.
     """
     slots, unchecked = run.schema.slots, unchecked_labels(run)
+    if any(map(has_gaps, run.dialogues("train"))):
+        return False  # Nothing else could fill the gaps.
     if all(dialogue.id in unchecked for dialogue in clean):
-        noisy = [unchecked[dialogue.id] for dialogue in clean]
-        return bool(differences(clean, predicted, slots).sum() > differences(clean, noisy, slots).sum())
+        excess = [
+            int(differences([true], [own], slots).sum()) - int(differences([true], [unchecked[true.id]], slots).sum())
+            for true, own in zip(clean, predicted, strict=True)
+        ]
+        return sum(excess) > 2 * math.hypot(*excess)  # A small fold often favours the noisy labels by chance.
     if "train" in lineage(teacher)[0].splits:
         # It errs less on dialogues that it has learned than on new ones, and partly as their labels do.
         errors, disagreements = differences(clean, predicted, slots), differences(run.dialogues("train"), pseudo, slots)

@@ -9,6 +9,7 @@ from typing import Any
 from assist_jax.batching.examples import Examples
 from assist_jax.config import META_SCHEMES, TrainingConfig
 from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.corpus.gaps import has_gaps, held_to_labels
 from assist_jax.corpus.swaps import choose_swaps, swapped
 from assist_jax.errors import UserError
 from assist_jax.metrics.label_errors import Estimate, estimate_alpha
@@ -17,7 +18,7 @@ from assist_jax.runs.provenance import outside_file, trained_settings
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
 from assist_jax.runs.safeguards import is_weak_teacher
-from assist_jax.runs.unchecked import shown_clean
+from assist_jax.runs.unchecked import is_generated, shown_clean
 from assist_jax.runtime.console import log
 from assist_jax.scoring.outside_labels import read_outside_labels
 from assist_jax.trackers.interface import Tokens, tokenize
@@ -67,6 +68,13 @@ def check_training_data(run: Run, stage: Stage) -> None:
         run.dialogues("clean")
     if stage.outside_labels:
         outside_file(stage)
+    if stage.splits == ("train",) and not (stage.mixes_labels or run.dialogues("labelled")):
+        raise UserError(
+            f"the {stage.family} stage would learn the noisy set, which has no labels; "
+            "leave out the recipe, --baseline, --finetuned, --aux_init=baseline and --alpha=0"
+        )
+    if stage.mixes_labels and stage.alpha == "auto" and any(map(has_gaps, run.dialogues("train"))):
+        raise UserError("--alpha=auto needs a label at every turn of the noisy set; give a number")
     if stage.mixes_labels and stage.alpha in META_SCHEMES:
         check_meta(stage.settings.training, str(stage.alpha))
     if stage.outside_labels and stage.alpha == "auto":
@@ -84,9 +92,10 @@ def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
         pseudo = PseudoLabels(run, stage.teacher).load(bool(invent))
         verdict = _verdict(run, stage, stage.teacher, pseudo)
     material = replace(_labelled(run, stage, model, [] if verdict == "left out" else pseudo), weak_teacher=verdict)
-    if not (invent and (share := _swap_share(model, stage.settings.training))):
+    shares = (_swap_share(model, stage.settings.training), stage.settings.training.slot_dropout)
+    if not (invent and any(shares)):
         return material
-    return replace(material, data=replace(material.data, examples=invent(model, material.data.examples, share)))
+    return replace(material, data=replace(material.data, examples=invent(model, material.data.examples, *shares)))
 
 
 def _verdict(run: Run, stage: Stage, teacher: Stage, pseudo: list[Dialogue]) -> str | None:
@@ -103,10 +112,14 @@ def _verdict(run: Run, stage: Stage, teacher: Stage, pseudo: list[Dialogue]) -> 
 
 def _labelled(run: Run, stage: Stage, model: Model, pseudo: list[Dialogue]) -> TrainingData:
     settings, inputs = stage.settings, model.inputs
-    dialogues = [dialogue for split in stage.splits for dialogue in run.dialogues(split)]
-    tokens = [turns for split in stage.splits for turns in run.tokens(inputs, split)]
+    splits = [split if pseudo or split != "train" else "labelled" for split in stage.splits]
+    dialogues = [dialogue for split in splits for dialogue in run.dialogues(split)]
+    tokens = [turns for split in splits for turns in run.tokens(inputs, split)]
     if TRACKERS[stage.tracker].show_labels:
         return _corrector_data(run, stage, model, dialogues, tokens)
+    for number, own in enumerate(pseudo):
+        if has_gaps(dialogues[number]):
+            dialogues[number] = held_to_labels(own, dialogues[number])
     both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
     _swap_values(model, settings.training, dialogues, both, tokens)
     _vary(model, stage, dialogues, both, tokens)
@@ -146,13 +159,15 @@ def estimated_alpha(run: Run, teacher: Stage, pseudo: Sequence[Dialogue]) -> Est
 
 def _corrector_data(run: Run, stage: Stage, model: Model, clean: list[Dialogue], tokens: Tokens) -> TrainingData:
     """Returns the clean dialogues with their unchecked labels shown, and again without, so that it still can track."""
-    shown = shown_clean(run, model, clean, tokens)
-    paired = [number for number, turns in enumerate(shown) if turns is not tokens[number]]
+    draws = [shown_clean(run, model, clean, tokens, draw) for draw in range(1 + is_generated(run))]
+    paired = [
+        (d, turns) for own in draws for d, turns, plain in zip(clean, own, tokens, strict=True) if turns is not plain
+    ]
     if not paired:
-        log.warning("no clean dialogue has its labels from before the check, so the corrector is a plain tracker")
+        log.warning("there are no unchecked labels to learn from, so the corrector is a plain tracker")
     dialogues, tokens = list(clean), list(tokens)
     _vary(model, stage, dialogues, list(clean), tokens)
-    dialogues, tokens = dialogues + [clean[n] for n in paired], tokens + [shown[n] for n in paired]
+    dialogues, tokens = dialogues + [own for own, _ in paired], tokens + [own for _, own in paired]
     return TrainingData(training_set(model.inputs, dialogues, tokens, whole_run=_whole_run(run, model)))
 
 

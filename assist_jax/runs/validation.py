@@ -25,8 +25,9 @@ class Validation:
 
     def __init__(self, run: Run, stage: Stage, model: Model) -> None:
         self._run, self._stage, training = run, stage, stage.settings.training
-        self._gold = scored_part(run.dialogues(stage.validation), stage.settings.max_steps)
-        self._tokens = run.tokens(model.inputs, stage.validation)[: len(self._gold)]
+        split = "labelled" if stage.validation == "train" else stage.validation
+        self._gold = scored_part(run.dialogues(split), stage.settings.max_steps)
+        self._tokens = run.tokens(model.inputs, split)[: len(self._gold)]
         if stage.validation != "train":
             self._tokens = shown_clean(run, model, self._gold, self._tokens)
         self._is_soft = training.select_metric == SOFT_JTA

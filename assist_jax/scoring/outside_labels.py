@@ -56,7 +56,13 @@ def read_outside_labels(
         return kept
 
     pairs = zip(dialogues, read_outside_states(path, dialogues, schema, options), strict=True)
-    labelled = [dialogue.relabelled(map(usable, states, dialogue.states)) for dialogue, states in pairs]
+    labelled = []
+    for dialogue, states in pairs:
+        if any(state is None and turn.state is None for state, turn in zip(states, dialogue.turns, strict=True)):
+            raise UserError(
+                f"{os.fspath(path)} lacks turns of dialogue {dialogue.id}, which has no labels there; add them"
+            )
+        labelled.append(dialogue.relabelled(map(usable, states, dialogue.states)))
     notes.tell(os.fspath(path))
     return labelled
 

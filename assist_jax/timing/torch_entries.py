@@ -37,7 +37,7 @@ class Entries:
 
     def __init__(self, constants: Tensors) -> None:
         numbers, self.ids, self.counts = (constants[name] for name in ("entry_numbers", "entry_ids", "chunk_counts"))
-        self.slot_vectors, self.is_open = constants["slot_vectors"], constants["is_open"]
+        self.slot_vectors, self.is_open, self.types = (constants[n] for n in ("slot_vectors", "is_open", "types"))
         self.firsts, owners = self.counts.cumsum(0) - self.counts, torch.repeat_interleave(self.counts)[:, None]
         self.vectors = constants["value_vectors"][constants["value_rows"][owners, numbers.abs()]]
         self.norms = self.vectors.square().sum(-1).masked_fill(numbers < 0, BARRED**2)
@@ -69,7 +69,7 @@ class Table:
 
     def __init__(self, entries: Entries, slots: Tensor) -> None:
         self._entries, self.slots, counts = entries, slots, entries.counts[slots.flatten()]
-        self.slot_vectors, self.is_open = entries.slot_vectors[slots], entries.is_open[slots]
+        self.is_open = entries.is_open[slots]
         source, self._owners = ranges(entries.firsts[slots.flatten()], counts)
         self._vectors, self._norms, self._ids = entries.vectors[source], entries.norms[source], entries.ids[source]
         self._firsts, within = counts.cumsum(0) - counts, torch.arange(int(counts.max()), device=slots.device)

@@ -25,7 +25,7 @@ from assist_jax.trackers.read_once.network import BOUND, FINDING_WEIGHT, HEADS, 
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 from assist_jax.training.used_words import FrozenWords
 
-_TRUST_GAIN = 5.0
+_GAIN = 5.0
 
 
 class Heard(NamedTuple):
@@ -85,6 +85,10 @@ class TorchReadOnce:
         """Returns the table of some `slots`, [tables, slots], or the one of all the slots."""
         return self._whole if slots is None else Table(self._entries, slots)
 
+    def _slot_vectors(self, slots: Tensor) -> Tensor:
+        types = _linear(self.weights["slot_types"], self._entries.types[slots])
+        return self._entries.slot_vectors[slots] + _GAIN * types
+
     def loss(self, batch: Tensors, weights: Tensor) -> Tensor:
         """Returns the loss, summed over slots and averaged over turns. `weights` has one for each kind of label."""
         pieces, spans = self.read(batch)
@@ -123,10 +127,10 @@ class TorchReadOnce:
     def read(self, batch: Tensors) -> tuple[Heard, Spans]:
         """Returns what the slots hear in each piece, [rows, places, ...], and the spans, as `ReadOnce.read` does."""
         w, m, own = self.weights, mentions_of(batch), batch.get("slots", self._whole.slots)
-        slots, is_open = self._entries.slot_vectors[own], self._entries.is_open[own].expand(len(batch["real"]), -1)
+        slots, is_open = self._slot_vectors(own), self._entries.is_open[own].expand(len(batch["real"]), -1)
         rate = (m.labelled.clamp(min=0) + 0.5) / (m.said.clamp(min=0) + 1)
         evidence = torch.stack([rate.log(), m.labelled.clamp(min=0).log1p() / 2, (m.last - m.first).log1p()], -1)
-        trust = (evidence[:, 0] + _TRUST_GAIN * (evidence * w["trust"]["kernel"]).sum(-1)).exp()
+        trust = (evidence[:, 0] + _GAIN * (evidence * w["trust"]["kernel"]).sum(-1)).exp()
         x, width = self._encode(batch, slots, m, rate), slots.shape[-1]
 
         queries = _linear(w["queries"], slots).unflatten(-1, (HEADS + 2, width)).transpose(1, 2).flatten(1, 2)
@@ -165,7 +169,7 @@ class TorchReadOnce:
         said = sums.log1p()
         signs = [now.weights.log1p() / 4, past.weights.log1p() / 4, said / 4, shares, torch.stack(flags, -1).float()]
         means = [(heard.values / (heard.weights[..., None] + 1e-3)).flatten(-2) for heard in (now, past)]
-        names, changes = _linear(w["slot_marks"], table.slot_vectors)[:, None].chunk(2, -1)
+        names, changes = _linear(w["slot_marks"], self._slot_vectors(table.slots))[:, None].chunk(2, -1)
         x = _linear(w["summaries"], torch.cat(means, -1)) + _linear(w["signs"], torch.cat(signs, -1))
         x = _norm(w["final_norm"], self._mix((x + names + changed[..., None] * changes).float(), is_active | filled))
 

@@ -140,7 +140,7 @@ def workload_of(model: Model, config: TrainingConfig, dialogues: list[Dialogue])
     data = training_set(model.inputs, dialogues, tokens, None, _ALPHA)
     share = spec.swap_share(model.architecture.config) if config.swap_share is None else config.swap_share
     if spec.invent and share:
-        data = replace(data, examples=spec.invent(model, data.examples, share))
+        data = replace(data, examples=spec.invent(model, data.examples, share, config.slot_dropout))
     return Workload(model, config, dialogues, tokens, data)
 
 

@@ -126,8 +126,8 @@ class TrackerSpec(NamedTuple):
     """Whether it takes catalogues and new slots after training. Its model folder then keeps the frozen encoder."""
     fit_schema: Callable[[Any, Sequence[Dialogue], Tokens], Schema] | None = None
     """Given its inputs and the dialogues that a run learns from, it returns the schema with what they tell of it."""
-    invent: Callable[[Any, Examples, float], Examples] | None = None
-    """Given the model, it has a share of the examples' names replaced in each batch, by any words of the encoder.
+    invent: Callable[[Any, Examples, float, float], Examples] | None = None
+    """Given the model, `--swap_share` and `--slot_dropout`, it has names replaced in each batch by any other words.
 
     The word table is then frozen, so that trained and untrained words stay alike, and a label may be any value.
     """

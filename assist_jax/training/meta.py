@@ -124,7 +124,7 @@ class Lookahead:
     ) -> None:
         self._kind, self._graph, self._state = kind, graph, state
         self._batch, self._constants, self._controls = batch, constants, controls
-        self.shares = (batch["real"] / batch["real"].sum())[..., None, None]
+        self.shares = (batch["real"] / jnp.maximum(1, batch["real"].sum()))[..., None, None]
         self.losses, self._backward = jax.vjp(
             lambda params: nnx.merge(graph, with_words(params, constants)).slot_losses(batch, constants, dropout),
             state.params,

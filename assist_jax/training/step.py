@@ -78,7 +78,7 @@ def mixed_loss(
         turns: What the sum is divided by, if the batch is only part of a step. By default, the batch's real turns.
     """
     per_turn = (network.slot_losses(batch, constants, dropout) * weights).sum(axis=(-2, -1))
-    return jnp.where(batch["real"], per_turn, 0).sum() / (batch["real"].sum() if turns is None else turns)
+    return jnp.where(batch["real"], per_turn, 0).sum() / jnp.maximum(1, batch["real"].sum() if turns is None else turns)
 
 
 def drop_words(batch: Arrays, dropout: Dropout, rate: float, unk_id: jax.Array) -> Arrays:
@@ -148,7 +148,7 @@ def train_step(
         A function from the state, a batch, the constants and the controls to the next state and the loss. It donates
         the state, and runs on whatever mesh its arguments are sharded over.
     """
-    rates = (config.dropout, config.attention_dropout, config.word_dropout)
+    rates = (config.dropout, config.attention_dropout, config.word_dropout, config.slot_dropout)
     return _train_step(architecture, dtype, execution, config.accumulate, *rates, config.optimiser == "muon")
 
 
@@ -161,15 +161,30 @@ def _train_step(
     hidden: float,
     attention: float,
     words: float,
+    slots: float,
     muon: bool,
 ) -> Any:
     graph, _ = architecture.split(dtype, execution)
 
     @partial(jax.jit, donate_argnums=0)
     def step(state: TrainState, batch: Arrays, constants: Arrays, controls: Controls) -> tuple[TrainState, jax.Array]:
+        def is_held(path: tuple[Any, ...]) -> bool:
+            """In 16 bits, a tracker that leaves its word table alone does so with its layers' biases and gains too.
+
+            Their gradients would be a tenth of an accelerator's step, since each reads a whole layer's activations.
+            """
+            is_vector = path[0].key == "encoder" and path[1].key == "layers" and path[-1].key in ("bias", "scale")
+            return is_vector and dtype != jnp.float32 and "frozen_words" in constants
+
+        def held(path: tuple[Any, ...], weight: jax.Array) -> jax.Array:
+            return jax.lax.stop_gradient(weight) if is_held(path) else weight
+
+        def kept(old: Params, new: Params) -> Any:
+            return jax.tree.map_with_path(lambda path, *both: both[not is_held(path)], old, new)
+
         @jax.value_and_grad
         def learn(params: Params, rows: Arrays, key: jax.Array) -> jax.Array:
-            dropout = Dropout(key, hidden, attention)
+            dropout, params = Dropout(key, hidden, attention, slots), jax.tree.map_with_path(held, params)
             rows = drop_words(rows, dropout, words, controls.unk_id)
             network = nnx.merge(graph, with_words(params, constants))
             return mixed_loss(network, rows, constants, controls.label_weights, dropout, batch["real"].sum())
@@ -178,7 +193,9 @@ def _train_step(
         with matmul_precision(dtype):
             loss, gradients = _summed(partial(learn, state.params), batch, key, parts)
             directions = partial(muon_directions, dtype=dtype, mesh=execution.mesh) if muon else None
-            return adamw(state, gradients, controls, architecture.kind, muon=directions), loss
+            params, adam = adamw(state, gradients, controls, architecture.kind, muon=directions)
+        adam = adam._replace(mu=kept(state.adam.mu, adam.mu), nu=kept(state.adam.nu, adam.nu))
+        return TrainState(kept(state.params, params), adam), loss
 
     return step
 

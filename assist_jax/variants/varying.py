@@ -1,8 +1,8 @@
 """Varies dialogues in text and label together.
 
-A user's own turn may get another spelling of a number or a time, a slip of typing, a self-correction or an aside. After
-a turn, a *detour* of generated turns may add a value, change one, take one back or rule one out. A detour ends in the
-state that it began with, so the rest of the dialogue keeps its text and its labels.
+A user's own turn may get another spelling of a number or a time, a slip of typing, a self-correction, an aside or
+a value that it rules out. After a turn, a *detour* of generated turns may add a value, change one, take one back or
+rule one out. A detour ends in the state that it began with, so the rest of the dialogue keeps its text and its labels.
 """
 
 import random
@@ -18,13 +18,16 @@ from assist_jax.variants import wordings
 from assist_jax.variants.slot_talk import new_mentions, slot_talk
 from assist_jax.variants.wordings import mistyped, number_words, sentence, time_words, worded
 
-_RESPELLED, _SELF_CORRECTED, _MISTYPED, _WITH_ASIDE = 0.6, 0.06, 0.15, 0.05
+_RESPELLED, _SELF_CORRECTED, _MISTYPED, _WITH_ASIDE, _WITH_REFUSAL = 0.6, 0.06, 0.15, 0.08, 0.12
 """In a varied dialogue, the first two are shares of the values that the user says, and the others of the turns."""
 _DETOURS = {"change": 5, "take back": 2.5, "rule out": 1.5, "aside": 1.5}
 _OF_EMPTY_SLOTS = {"add": 3, "rule out": 2.5}
 """How often each kind of detour is drawn, for a slot that has a value and for one that has none."""
-_ABOUT_EMPTY, _BESIDE_ANOTHER, _AS_DONTCARE = 0.4, 0.2, 0.5
+_ABOUT_EMPTY, _BESIDE_ANOTHER, _AS_DONTCARE = 0.45, 0.15, 0.5
 """The shares of detours about an empty slot, of wishes beside a refusal, and of wishes taken back as `dontcare`."""
+_AS_STATEMENT, _AS_SMALL_TALK = 0.4, 0.35
+"""The shares of wishes that tell their slot by a verb where it has one, and of asides that hold no number or day."""
+_SPELLED_OTHERWISE = re.compile(rf"(?<!\S)(?:[1-9]|({'|'.join(wordings.SHORTENED)}))(?=[.,?!]?(?!\S))")
 
 Step = tuple[str, str | None]
 """What a user says in a detour, and the slot's value after that."""
@@ -58,13 +61,21 @@ class Varier:
         states, turns = [dict(sorted(own.items())) for own in states], kinds[0].turns
         befores = [{}, *states]
         users = [self._reworded(replace(turn, state=states[n]), befores[n]) for n, turn in enumerate(turns)]
+        changes = [n for n, state in enumerate(states) if state.items() - befores[n].items()]
+
+        def at_hand(number: int) -> tuple[Sequence[str], State, set[str]]:
+            """Returns the slots of a turn's domain, its state, and the slots that a label fills now or next."""
+            slots = self._domains.get(_domain(min(states[number].items() - befores[number].items())[0]), [])
+            labelled = {slot for own in kinds for later in own.states[number : number + 2] for slot in later}
+            return slots, states[number], labelled
+
+        for number in changes:
+            if self._rng.random() < _WITH_REFUSAL:
+                users[number] = self._with_refusal(users[number], *at_hand(number))
         texts = self._in_words([(turn.system, user) for turn, user in zip(turns, users, strict=True)], kinds)
         varied = [[replace(t, system=s, user=u) for t, (s, u) in zip(d.turns, texts, strict=True)] for d in kinds]
-        changes = [n for n, state in enumerate(states) if state.items() - befores[n].items()]
         for number in sorted(self._rng.sample(changes, min(len(changes), 1 + len(turns) // 4)), reverse=True):
-            state, changed = states[number], sorted(states[number].items() - befores[number].items())
-            labelled = {slot for own in kinds for later in own.states[number : number + 2] for slot in later}
-            slot, steps = self._detour(self._domains.get(_domain(changed[0][0]), []), state, labelled)
+            slot, steps = self._detour(*at_hand(number))
             following = turns[number + 1].system if number + 1 < len(turns) and self._rng.random() < 0.5 else None
             systems = [following or worded(wordings.ACKNOWLEDGEMENT, self._rng)]
             systems.append(worded(wordings.ACKNOWLEDGEMENT, self._rng))
@@ -83,9 +94,12 @@ class Varier:
             is_within = any(m.start() <= match.start() < m.end() and m.span() != match.span() for _, m in mentions)
             if slot in self._talk and match.end() <= done and not is_within:
                 said = self._talk[slot].said(state[slot], rng) if rng.random() < _RESPELLED else match[0]
-                if rng.random() < _SELF_CORRECTED and (other := self._other(slot, state)):
+                end, unit = match.end(), re.match(r" (people|persons?|nights?)\b", text[match.end() : done])
+                if unit and rng.random() < _RESPELLED / 2:
+                    said, end = self._talk[slot].counted(state[slot], unit[1], rng), end + unit.end()
+                elif rng.random() < _SELF_CORRECTED and (other := self._other(slot, state)):
                     said = worded(wordings.SELF_CORRECTION, rng, new=said, old=self._talk[slot].said(other, rng))
-                text, done = text[: match.start()] + said + text[match.end() :], match.start()
+                text, done = text[: match.start()] + said + text[end:], match.start()
         # A slip in a value that nothing lists could not be mended, and would leave its label out of reach.
         names = " ".join(value for slot, value in state.items() if not self._is_common(slot, value)).lower()
         words = [word for word in re.finditer(r"\b[A-Za-z]{5,}\b", text) if word[0].lower() not in names]
@@ -94,18 +108,39 @@ class Varier:
             text = text[: word.start()] + mistyped(word[0], rng) + text[word.end() :]
         if rng.random() < _WITH_ASIDE:
             first, second = rng.sample([text, self._aside()], 2)
-            text = _joined(first, second, rng)
+            text = _joined(first, second, rng=rng)
         return text
 
+    def _with_refusal(self, text: str, slots: Sequence[str], state: State, labelled: Collection[str]) -> str:
+        """Returns a user's own turn with words that rule out a value of a slot which stays empty."""
+        rng = self._rng
+        slots = [slot for slot in slots if slot not in labelled and self._is_choice(slot)]
+        if not (slots and (other := self._other(slot := rng.choice(slots), state))):
+            return text
+        if rng.random() < 0.4:
+            return _joined(*rng.sample([text, self._said(wordings.RULE_OUT, slot, state, other, other)], 2), rng=rng)
+        clause = worded(wordings.BUT_NOT, rng, **self._fillers(slot, state, other, other))
+        return f"{text.rstrip(' .!?')}{rng.choice((', ', ', ', ' '))}{clause}"
+
+    def _is_choice(self, slot: str) -> bool:
+        """Tells whether users name a slot's values, so that they can also name one to refuse it."""
+        talk = self._talk[slot]
+        return bool(talk.values) and not (talk.type and talk.type.kind == YES_NO)
+
     def _in_words(self, texts: list[tuple[str, str]], kinds: Sequence[Dialogue]) -> list[tuple[str, ...]]:
-        """Writes small numbers in words, whatever they count, unless a label keeps them as they were said."""
+        """Writes small numbers in words, whatever they count, and shortens `do not` and its like.
+
+        Nothing is changed that a label keeps as it was said.
+        """
         types, pairs = self._schema.types, set(labelled_pairs(kinds))
         kept = " ".join(value for slot, value in pairs if slot not in types or types[slot].takes_spans)
 
         def said(match: re.Match[str]) -> str:
-            return number_words(match[0]) if match[0] not in kept and self._rng.random() < _RESPELLED else match[0]
+            if match[0] in kept or self._rng.random() >= _RESPELLED:
+                return match[0]
+            return worded([wordings.SHORTENED[match[0]]], self._rng) if match[1] else number_words(match[0])
 
-        return [tuple(re.sub(r"(?<!\S)[1-9](?=[.,?!]?(?!\S))", said, text) for text in own) for own in texts]
+        return [tuple(_SPELLED_OTHERWISE.sub(said, text) for text in own) for own in texts]
 
     def _is_common(self, slot: str, value: str) -> bool:
         return slot not in self._schema.types and value in self._schema.values.get(slot, ())[:20]
@@ -146,28 +181,31 @@ class Varier:
 
     def _wish(self, own: Sequence[str], slot: str, state: State, new: str, old: str) -> str:
         """Returns a turn that asks for a value, and now and then rules another out before or after that."""
-        wish, refused = self._said(own, slot, state, new, old), self._other(slot, state | {"": new})
-        if not refused or self._rng.random() >= _BESIDE_ANOTHER:
-            return wish
-        wish, refusal = (
+        rng, refused = self._rng, self._other(slot, state | {"": new})
+        if rng.random() < _AS_STATEMENT and (statement := self._talk[slot].statement(new, rng)):
+            return statement
+        if not refused or rng.random() >= _BESIDE_ANOTHER:
+            return self._said(own, slot, state, new, old)
+        both = [
             self._said(wordings.SET, slot, state, new, old),
             self._said(wordings.RULE_OUT, slot, state, refused, old),
-        )
-        first, second = self._rng.sample([wish, refusal], 2)
-        return _joined(first, second, self._rng)
+        ]
+        return _joined(*rng.sample(both, 2), rng=rng)
 
     def _said(self, own: Sequence[str], slot: str, state: State, new: str, old: str) -> str:
-        """Returns a turn that leaves no doubt which slot it is about."""
+        """Returns a turn in one of these wordings."""
+        return sentence(own, self._rng, **self._fillers(slot, state, new, old))
+
+    def _fillers(self, slot: str, state: State, new: str, old: str) -> dict[str, str]:
+        """Returns what a wording's names stand for, in words that leave no doubt which slot is meant."""
         rng, talk = self._rng, self._talk[slot]
         rivals = (other for other in self._domains[_domain(slot)] if other != slot)
         rivals = (other for other in rivals if other in state or slot not in state)
         must_tell = any(new in self._schema.values[other] or self._share_type(slot, other) for other in rivals)
         texts = {"bare_new": talk.said(new, rng), "bare_old": talk.said(old, rng), "slot": rng.choice(talk.names)}
         texts["any"] = wordings.any_value(texts["slot"], rng)
-        framed = {"new": talk.framed(new, rng, must_tell), "old": talk.framed(old, rng, False)}
-        if not framed["new"]:
-            framed["new"] = worded(["{bare_new} [as|for] the {slot}"], rng, **texts)
-        return sentence(own, rng, **texts, **{name: text or "" for name, text in framed.items()})
+        texts["new"] = talk.framed(new, rng, must_tell) or worded(["{bare_new} [as|for] the {slot}"], rng, **texts)
+        return texts | {"old": talk.framed(old, rng, False) or ""}
 
     def _share_type(self, slot: str, other: str) -> bool:
         types = self._schema.types
@@ -181,12 +219,14 @@ class Varier:
 
     def _aside(self) -> str:
         rng = self._rng
+        if rng.random() < _AS_SMALL_TALK:
+            return ". ".join(worded(wordings.SMALL_TALK, rng) for _ in range(rng.choice((1, 1, 2, 4))))
         number, day = str(rng.randint(2, 9)), rng.choice(WEEKDAYS)
         fillers = {"number": rng.choice([number, number_words(number)]), "day": rng.choice([day, day.title()])}
         return sentence(wordings.ASIDE, rng, **fillers, time=time_words(rng.randint(5, 22), 15 * rng.randrange(4), rng))
 
 
-def _joined(first: str, second: str, rng: random.Random) -> str:
+def _joined(first: str, second: str, *, rng: random.Random) -> str:
     return f"{first}{'' if first.endswith(tuple('.?!')) else rng.choice('.,')} {second}"
 
 

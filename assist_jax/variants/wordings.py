@@ -16,7 +16,18 @@ _CLOSING = (
 )
 # The same people speak in wishes and in refusals, so that only the negation tells them apart.
 _THEY = "[my [wife|husband|partner|friend|boss|mum|dad|son|daughter|sister|colleague]|one of us|he|she|everyone]"
-_REASON = "[something came up|plans changed|i checked my calendar|i got it wrong|i talked to the others|small change|turns out]"
+_REASON = (
+    "[something came up|plans changed|i checked my calendar|i got it wrong|i talked to the others|small change|turns out"
+    "|my [boss|sister|friend|partner] [just called|is joining|dropped out|has other ideas]|i mixed things up|i was wrong"
+    "|the [meeting|wedding|conference|party|trip] [was moved|got longer|is off|starts later]|i've thought it over"
+    "|we had a rethink|there's been a change|i read it wrong|i wasn't thinking|i gave you the wrong one|one more change]"
+)
+_BETTER = (
+    "[better|nicer|easier|closer|quicker|safer|simpler|smarter|more convenient|more suitable|more practical|more fun"
+    "|more sensible|more like it|a better fit|the better choice|preferable|ideal]"
+)
+_TOO = "too [far|much|early|late|soon|heavy|boring|busy|noisy|rich|crowded|awkward|tight|hard|plain|dull|risky|tiring]"
+_BIG_DEAL = "[important|a priority|an issue|a factor|crucial|a problem|a worry|a deal breaker|vital|fixed|the point]"
 
 CHANGE = (
     "[make|let's make|can you make|could we make|better make|please make|can we make] [it|that|this] {new}[| instead| then]",
@@ -46,6 +57,17 @@ CHANGE = (
     "[push it back|bring it forward|put it off|reschedule|rebook|raise it|lower it|cut it|increase it|reduce it] to {new}",
     "[swap|replace|trade|change] {bare_old} [for|with|to] {bare_new}",
     "[it's|it'll be|we're|we'll be|there are|there will be|that makes|only|just] {new}[ now| after all| in total|]",
+    "[|i think |i guess |maybe |perhaps |i reckon ]{new} [would be|is|might be|seems|sounds|could be] " + _BETTER,
+    "[i|we] [feel like|fancy|am leaning towards|am thinking|have decided on|have settled on|would sooner have|vote for]"
+    " {new}[| now| instead| more]",
+    _THEY
+    + " [would prefer|would rather have|now wants|says it should be|has talked me into|would like|votes for] {new}",
+    "[thinking about it|having thought about it|on balance|now that i think|to be honest|second thoughts], {new}",
+    "[i typed|i wrote|i put|why did i say|i shouldn't have said|i didn't mean] {bare_old}[,|.|?] [|it's |i meant ]{new}",
+    "{old} [was|is] [a mistake|a typo|an error|off|cancelled|no longer possible|not right][,|.] [|it's |so |we need ]{new}",
+    "[i|we] [am done with|am over|have had enough of|am not feeling|went off|gave up on] {old}[,|.] [|let's try |so ]{new}",
+    "[look|search|check|try|see if there's something|find me something|what have you got] {new} [instead|then|now]",
+    "[can it be|could you shift it to|amend that to|alter it to|adjust it to|revise that to|up it to|drop it to] {new}",
 )
 SET = (
     "[i want|i'd like|i need|let's do|let's say|make it|go with|put down|we'll take|i do want] {new}[| after all| again]",
@@ -57,6 +79,10 @@ SET = (
     "[it|that] [has to be|must be|should be|needs to be|can be|could be|had better be] {new}",
     "[book|reserve|get|find|give] [it|me|us|something|me something|us one|one] {new}",
     "[|||only |just |preferably |ideally |maybe |definitely |something |probably |why not |nothing but ]{new}",
+    "[i'm|i am|we're] [hoping for|looking for|thinking of|craving|interested in|up for|happy with|planning on] {new}",
+    "[do you have|is there|have you got|could you find|what about|how about|can you do|any luck with] [|anything ]{new}?",
+    "[something|somewhere|one|anything] [|that is |that's ]{new}[| would be nice| if you can| would do| is best]",
+    "[i|we] [wouldn't mind|wouldn't say no to|can't wait for|don't want anything but|can't resist|never tire of] {new}",
 )
 TAKE_BACK = (
     "[never mind|nevermind|forget|forget about|ignore|drop|remove|skip|cancel|scrap|clear|delete|disregard] [the|my|that] {slot}",
@@ -72,6 +98,15 @@ TAKE_BACK = (
     "[leave|keep] the {slot} [open|blank|empty|undecided][| for now]",
     "[scratch|strike|lose|get rid of|take off|cross out|withdraw|unset|ditch] [the {slot}|the {bare_old} [part|bit|thing]]",
     "no need for [the {slot}|{bare_old}|it to be {old}][| anymore| after all]",
+    "[i'm|i am|we're] [not|no longer] [fixed on|attached to|wedded to|insisting on|bound to|stuck on|sure about] {bare_old}",
+    "[pretend i never said|i shouldn't have said|i take back|i withdraw|forget i mentioned|ignore that i said] {bare_old}",
+    "[i|we] [don't insist on|can do without|can live without|could let go of|give up on|can drop] [the {slot}|{bare_old}]",
+    "[don't|do not|no need to] [limit|restrict|narrow|confine|tie] [it|me|us|the search|yourself] to {bare_old}",
+    "[let's|we can|we'll|i'll] [sort out|decide|settle|confirm|think about|fix|come back to|give you] the {slot} [later|another time]",
+    "[the {slot}|{bare_old}] [can wait|is up in the air|isn't settled|is still open|is not decided|is not certain][| yet| now]",
+    "[hold|wait|hang fire|hold back] [on|with] the {slot}[| for now| for the moment]",
+    "[wipe|erase|void|lift|relax|loosen|abandon|omit] [the|my|that] [{slot}|{bare_old}] [restriction|condition|request|limit|choice]",
+    "[it needs not|there's no need for it to|i don't need it to|it is not required to|it's ok if it won't] be {old}",
 )
 DONT_CARE = (
     "[the |]{slot} [doesn't matter|does not matter|isn't important|is not important|is irrelevant|is not an issue][| to me]",
@@ -81,6 +116,16 @@ DONT_CARE = (
     "[i'm|i am|we're] [flexible|easy|not picky|not fussy|open] [on|about|with] [the |]{slot}",
     "[the |]{slot} [is no object|is not a problem|makes no difference|no longer matters|can be anything|is up to you]",
     "[|||just |it can be |i'm fine with |we can do ]{any}[| is fine| works| is ok| will do| is good][| really| actually| now]",
+    "[the |]{slot} [isn't|is not|is no longer|isn't really|is hardly] "
+    + _BIG_DEAL
+    + "[| anymore| now| after all| to us]",
+    "[i'm|i am|we're] [not worried|not concerned|not fussed|not particular|relaxed|indifferent|past caring] about [the |]{slot}",
+    "[i|we] [couldn't care less about|no longer care about|have stopped caring about|don't much care about] [the |]{slot}",
+    "[it doesn't matter|i don't care|i don't mind|it's all the same|makes no odds|no matter] [what|which] {slot}[| it is]",
+    "[the |]{slot} [doesn't|does not|won't] [really |][matter|bother me|count|worry us|make a difference] [anymore|any more|now|much]",
+    "[i|we] [will take|would accept|can go with|am happy with|am open to|am ok with|could live with] {any}",
+    "[show me|try|look at|open it up to|widen it to|let's say|include] [{any}|every {slot}|all options for the {slot}]",
+    "[you|you can] [choose|pick|decide on] the {slot}",
 )
 """These say that any value will do, which is `dontcare`."""
 RULE_OUT = (
@@ -101,10 +146,28 @@ RULE_OUT = (
     "[please |][don't|do not|never] [book|suggest|pick|send me|show me|offer|get|choose|put us] [|anything |one ]{new}",
     "[as long as|so long as|provided|make sure] [it isn't|it is not|it's not|it's nothing] {new}",
     "[nothing|nowhere|none|not|no more|no way|never] [|too |that's ]{new}[| this time| again| for me]",
+    "{new} [is|would be|gets|seems|is just|is a bit|is way] " + _TOO + "[| for me| for us]",
+    "[i|we] [tried|had|did|went for] {bare_new} [last time|last week|recently|before][,| and] [never again|hated it|not again|so no]",
+    "[i|we] [could do without|would skip|am avoiding|am staying off|can't face|can't manage|won't consider|object to] {new}",
+    "[steer clear of|leave out|skip|spare me|keep clear of|cross off|don't bother with|we can rule out|filter out] {bare_new}",
+    "[whatever you do|whatever happens|either way|in any case|one thing|the only thing is|all i ask], [not|no|avoid] {new}",
+    "[something|somewhere|one|anything|a different one] [that is not|which isn't|that's not|not|other than|different from] {new}",
+    "[everything|all|anything|any {slot}] [is fine|works|is ok|goes] [except|but|apart from|save|excluding] {bare_new}",
+    "{bare_new}[?|,] [no way|no thanks|not a chance|absolutely not|never|ugh, no|god no|not for me]",
+    "[i'm|i am|we're] [not looking for|not asking for|not in the mood for|not keen on|fed up with|not happy with] {new}",
+    "{new} [doesn't|does not|won't|wouldn't] [suit|agree with|appeal to|interest|help|do it for] [me|us]",
 )
+BUT_NOT = (
+    "[but |just |only |though |and |][not|no|nothing|definitely not|preferably not|please not|never] {new}",
+    "[anything|any {slot}|any kind|whatever|anywhere] [but|except|except for|other than|apart from|besides] {bare_new}",
+    "[as long as|so long as|provided|if] [it isn't|it's not|it is not] {new}",
+    "[that isn't|that is not|which is not|other than|except|excluding|avoiding|without it being] {new}",
+)
+"""These go on from a user's own sentence, and rule a value out."""
 BUSY = (
     "[i'm|i am|we're|we are] [not free|not available|unavailable|away|working|booked up|not around|out of town] {new}",
     "[i|we] [work|have plans|have a meeting|have something else|can't come|won't be there|can't travel] {new}",
+    "[i'm|i am|we're] [tied up|occupied|at work|abroad|on call|teaching|babysitting|stuck in meetings|fully booked] {new}",
 )
 """These rule out a day or a time."""
 SELF_CORRECTION = (
@@ -141,8 +204,37 @@ ASIDE = (
     "[sorry,|btw|by the way,|fyi] ["
     + _THEY
     + " called|it snowed|the app crashed|i was out] [on {day}|at {time}|{number} times]",
+    "[list|name|suggest|tell me|send me|read me|i'd like] [the best |the first |about |up to |]{number} [choices|ideas|results|suggestions|of them]",
+    "[my|our|his|her] [exam|shift|course|holiday|job|rent|show|class|appointment|payday] [began|ended|was|finished|was due] [on {day}|at {time}]",
+    "[my|our] [flight|bus|parcel|order|lunch|call|previous one] [was|ran|came|took] {number} [minutes|hours|days] [late|early|longer]",
+    "[i|we] [haven't eaten|have been up|have been on hold|have been driving|have been planning this] since [{time}|{day}]",
+    "[i'm|he's|she's|they're] [turning|nearly|only|about] {number}[| next month| this year]",
+    "[you get|i'd give you|that's|your service is] {number} out of [ten|10|five]",
+    "[i|we] [dropped|broke|lost|left|bought|found|fixed|ordered] [my|the|a] [keys|wallet|coat|laptop|card|glasses] [on {day}|at {time}]",
 )
 """A number, a day or a time in these fills no slot."""
+_SOMEBODY = (
+    "[i|we|they|my [family|parents|kids|team|neighbours|in-laws|friends|cousins|colleagues]|everyone|somebody|nobody"
+    "|people|the [children|others|boys|girls]|all of us|my [aunt|uncle|brother|grandmother|manager|doctor|flatmate]]"
+)
+_SOMETHING = (
+    "[the|this|our|that|a] [|long |big |little |old |new |lovely |whole |strange |busy |annual ][weather|journey|wedding"
+    "|birthday|holiday|weekend|project|graduation|concert|idea|news|summer|plan|surprise|website|story|gathering|break"
+    "|traffic|photo|game|season|visit|celebration|move|baby|garden|election|exam|funeral|festival|promotion|morning]"
+)
+SMALL_TALK = (
+    _SOMEBODY
+    + " [really |always |still |just |never ||][loved|enjoyed|mentioned|forgot|remembered|missed|planned|talked about"
+    "|heard about|worried about|laughed at|waited for|dreamed of|organised|can't stop thinking about] " + _SOMETHING,
+    _SOMEBODY + " [will be|got|seemed|must be|felt|would be] [|so |very |quite |a bit ][excited|tired|happy|nervous"
+    "|curious|grateful|pleased|late|hungry|lost|confused|impressed|relieved][| about it| already| today| lately]",
+    _SOMETHING + " [was|is|has been|will be|looks|sounds] [|so |really |pretty ][wonderful|stressful|exhausting|amazing"
+    "|terrible|special|overdue|important|chaotic|a nightmare|great fun|a long story]",
+    "[it's for|this is for|we're in town for|i'm here because of|it's all about|we're getting together for] "
+    + _SOMETHING,
+    "[sorry for the trouble|hope you're well|you're very helpful|i'm new to this|bear with me|long day|excuse my typing]",
+)
+"""No word of these is a value."""
 ACKNOWLEDGEMENT = (
     "[sure|ok|okay|got it|no problem|all right|certainly|noted|of course|done][.|!][| anything else?| what else?]",
     "[let me check|one moment|i'm looking into it|i have updated that|is there anything else|how can i help][.|]",
@@ -153,17 +245,84 @@ HEADCOUNT = (
     "{number} of us",
     "the {number} of us",
     "a [party|group] of {number}",
-    "{number} [people|persons|guests|adults|ppl|pax]",
+    "{number} [people|persons|guests|adults|ppl|pax|heads|folks|friends|travellers|seats|places]",
+    "a [family|team] of {number}",
+    "{number} in [all|total|the party|the group]",
 )
+FEW_PEOPLE = {
+    "1": "[just me|only me|just myself|myself|me alone|me on my own|a single person|one person|just the one|me, solo]",
+    "2": "[me and my [wife|partner|friend|son|mum]|my [husband|girlfriend|colleague|daughter] and [i|me]|a couple|both of us|us two]",
+}
+NIGHTS = {
+    "1": "[a night|a single night|just the night|overnight]",
+    "2": "a couple of nights",
+    "7": "[a|one|a whole] week",
+}
+"""These two give a count without its number."""
+_AT = "[at|at|around|about|after]"
+STATEMENTS = {
+    (r"leav|depart|pick ?up|start", "time"): (
+        "[i|we] [want to|need to|would like to|plan to|have to|can] [leave|depart|go|head out|start|get going|be off|travel] "
+        + _AT
+        + " {value}",
+        "[come for|fetch|get|pick up|come and get] [me|us] [at|around] {value}",
+        "[not before|nothing before|anything after|sometime after|from|at the earliest|leaving|setting out at] {value}",
+        "[i|we] [can't|won't be able to] [leave|go|get away] [before|until] {value}",
+    ),
+    (r"arriv|end|ready", "time"): (
+        "[i|we] [want to|need to|must|should|have got to|would like to] [arrive|get there|be there|get in|be in|make it] [by|before|at|for] {value}",
+        "[it|that] [has to|should|must|needs to] [arrive|get me there|get in|have us there|reach it] [by|before] {value}",
+        "[no later than|arriving|arriving by|getting in at|there by|in time for] {value}",
+        "{value} at the latest",
+    ),
+    (r"^(?!.*(leav|depart|pick|start|arriv|end|ready))", "time"): (
+        "[i|we]['ll| will| can| could| want to| would like to] [come|be there|turn up|come in|sit down|show up|do it] [at|around|for] {value}",
+        "[do you have|is there] [anything|space|a slot|room] [at|for|around] {value}?",
+        "[i|we] [can't come|won't make it|can't get there|am not free] [until|before] {value}",
+    ),
+    (r"people|guests|party|passengers|seats|tickets|travel", "number"): (
+        "[we are|we're|we'll be|there are|there will be|there's|it's|it will be|that makes|we number] [{value}|{people}][| now| altogether]",
+        "{people} [are|will be] [coming|going|joining|travelling|attending]",
+        "[book|reserve|i need|get me|we need] [it for|space for|room for|a booking for] [{value}|{people}]",
+    ),
+    (r"stay|nights", "number"): (
+        "[i|we]['ll| will| want to| plan to| would like to] [stay|be staying|be there|sleep there|stop] [for |]{nights}",
+        "[extend|shorten|book|make] [it|the stay] [to|for] {nights}",
+    ),
+    (r"stars|rating", "number"): (
+        "[it should have|i want|it needs|minimum|with|rated|something with|nothing under|a rating of] {value} stars",
+        "[a|something|preferably a|make it a] {value}[-| ]star[| one| place| rating]",
+    ),
+    (r"departure|origin|from", ""): (
+        "[i'm|i am|we're|i'll be] [coming|leaving|setting out|travelling|departing|going] from {value}",
+        "[i|we] [start|begin|get on|board|will be waiting] [at|in] {value}",
+    ),
+    (r"destination|drop", ""): (
+        "[i'm|i am|we're|i'll be] [going to|off to|travelling to|bound for|headed for|visiting|trying to reach] {value}",
+        "[take|get|bring|drive] [me|us] to {value}",
+    ),
+}
+"""Whole wishes for the slots whose names match a pattern, and that have a type or none."""
+SHORTENED = {
+    **{f"{verb} not": f"{verb}[n't|n't|nt| n't]" for verb in ("do", "does", "did", "is", "are", "would", "should")},
+    **{
+        "will not": "[won't|wont|wo n't]",
+        "i am": "[i'm|im]",
+        "i would": "i'd",
+        "i will": "i'll",
+        "it is": "[it's|its]",
+    },
+}
 PEOPLE = frozenset(("people", "person", "persons", "guests", "adults", "passengers", "travelers", "riders"))
 OTHER_NAMES = {
-    "area": ("location", "part of town", "neighbourhood"),
+    "area": ("location", "part of town", "neighbourhood", "district", "side of town"),
+    "type": ("kind", "sort", "category"),
     "city": ("location", "town"),
     "date": ("day",),
     "day": ("date",),
-    "price range": ("price", "budget", "cost"),
+    "price range": ("price", "budget", "cost", "money", "pricing"),
     "people": ("number of people", "headcount"),
-    "food": ("cuisine", "type of food"),
+    "food": ("cuisine", "type of food", "kind of food", "menu"),
     "cuisine": ("food", "type of food"),
     "stars": ("star rating", "rating"),
     "internet": ("wifi",),
@@ -171,7 +330,10 @@ OTHER_NAMES = {
 }
 """Everyday names for the commonest words in slots' names."""
 _ANY_VALUE = {
-    **dict.fromkeys(("area", "location", "city"), "[anywhere|wherever|anywhere at all|any part of town|any place]"),
+    **dict.fromkeys(
+        ("area", "location", "city"),
+        "[anywhere|wherever|anywhere at all|any part of town|any place|all over town|everywhere]",
+    ),
     **dict.fromkeys(("time", "leave at", "arrive by"), "[whenever|anytime|any time|any hour]"),
     **dict.fromkeys(("day", "date"), "[any day|any date|whichever day]"),
 }
@@ -213,11 +375,14 @@ def time_words(hour: int, minute: int, rng: random.Random) -> str:
     now, following = (str(own % 12 or 12) for own in (hour, hour + 1))
     either = f"[{now}|{number_words(now)}]"
     ways = {
-        0: [f"{now}{side}", f"{now}{side}", f"{either} o'clock[| {daytime}]", f"{either} {daytime}"],
+        0: [f"{now}{side}", f"{either} {side[1:3]}", f"{either} o'clock[| {daytime}]", f"{either} {daytime}"],
         15: [f"[a |]quarter past {either}[| {daytime}]", f"{number_words(now)} fifteen[| {daytime}]"],
-        30: [f"half past {either}[| {daytime}]", f"{number_words(now)} thirty[| {daytime}]"],
+        30: [f"half past {either}[| {daytime}]", f"{number_words(now)} thirty[| {daytime}]", f"half {either}"],
         45: [f"[a |]quarter to [{following}|{number_words(following)}][| {daytime}]"],
     }.get(minute, [])
+    ways += ["[noon|midday]"] * ((hour, minute) == (12, 0))
+    if minute in (5, 10, 20, 25):
+        ways.append(f"{number_words(str(minute))} past {either}[| {daytime}]")
     return worded([f"{now}[:|:|.]{minute:02}{side}", f"{hour}:{minute:02}", *ways], rng)
 
 

@@ -12,6 +12,7 @@ from assist_jax.corpus.layouts.base import Message
 from assist_jax.corpus.records import Malformed, Record, each, read_records
 from assist_jax.corpus.sources import Source
 from assist_jax.corpus.state_forms import flat_state
+from assist_jax.corpus.unlabelled import arguments_in
 from assist_jax.errors import some
 
 _PROMPTS = ("system", "developer")
@@ -55,7 +56,13 @@ def read(source: Source) -> Iterator[Dialogue]:
                 return None
             return _message(item, fields)
 
-        messages = list(filter(None, each("message", items, message)))
+        read, turn = list(each("message", items, message)), -1
+        for item, own in zip(items, read, strict=True):
+            if own and own.by_user:
+                turn += 1
+            elif turn >= 0 and not _is_result(item, fields) and (arguments := arguments_in(item)):
+                notes.tool_arguments.setdefault(name, {}).setdefault(turn, {}).update(arguments)
+        messages = list(filter(None, read))
         if any(not message.by_user and message.state for message in messages):
             if any(message.by_user and message.state is not None for message in messages):
                 notes.add("dialogue(s) with states on the system's messages too, which are left out", name)
@@ -98,6 +105,12 @@ def _is_tool_traffic(item: Any, fields: Fields) -> bool:
     blocks = fields.get(item, "text", list) or []
     kinds = (str(block.get("type", list(block))) if isinstance(block, dict) else "" for block in blocks)
     return bool(blocks) and all(map(base.TOOLS.search, kinds)) and fields.get(item, "state") is None
+
+
+def _is_result(item: Any, fields: Fields) -> bool:
+    """Tells whether an item may be what a tool answered, which could look like a call."""
+    speaker = _speaker(item, fields)
+    return speaker in ("tool", "function", "observation") or bool(is_user(speaker, fields.options))
 
 
 def _is_silent_event(item: Any, items: list[Any], fields: Fields) -> bool:

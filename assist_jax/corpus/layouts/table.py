@@ -187,6 +187,8 @@ class _Table:
             turn = labelled_turn("", "", written)
             state |= dict.fromkeys(written if keeps_none else (), NONE) | (turn.state or {})
             alternatives = turn.alternatives
+        if not state and (cells.get("state") or any(row[column] for column in self._slots.values())):
+            self._source.notes.marked_empty.add(self._run.name)
         if "speaker" not in cells:
             return [Turn(cells.get("system", ""), cells["user"], state, alternatives)]
         if is_unspoken(cells["speaker"]):

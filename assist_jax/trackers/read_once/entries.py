@@ -7,6 +7,7 @@ import numpy as np
 from assist_jax.batching.examples import Arrays
 from assist_jax.corpus.dialogue import DONTCARE
 from assist_jax.corpus.schema import Schema
+from assist_jax.corpus.value_types import KINDS
 from assist_jax.encoders.cache import Cache
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 
@@ -18,14 +19,16 @@ _MOST_TYPED = 14
 
 
 def entry_arrays(schema: Schema) -> Arrays:
-    """Returns `entry_numbers` and `entry_ids`, [chunks, size], and each slot's `chunk_counts` and `is_open`."""
+    """Returns `entry_numbers` and `entry_ids`, [chunks, size], and the slots' `chunk_counts`, `is_open`, `types`."""
     padded = [[*own, *[(-1, EMPTY)] * (-len(own) % _CHUNK)] for own in (_entries(schema, s) for s in schema.slots)]
     numbers, ids = np.concatenate(padded).astype(np.int32).T.reshape(2, -1, _CHUNK)
+    kinds = [slot in schema.types and schema.types[slot].kind for slot in schema.slots]
     return {
         "entry_numbers": numbers,
         "entry_ids": ids,
         "chunk_counts": np.array([len(own) // _CHUNK for own in padded], np.int32),
         "is_open": np.array(list(map(schema.takes_spans, schema.slots))),
+        "types": np.array([[own == kind for kind in KINDS] for own in kinds], np.float32),
     }
 
 
@@ -57,6 +60,7 @@ def slot_table(constants: Arrays, slots: jax.Array) -> Arrays:
     return {
         "slot_vectors": constants["slot_vectors"][slots],
         "is_open": constants["is_open"][slots],
+        "types": constants["types"][slots],
         "chunk_slots": owners,
         "first_entry": _CHUNK * firsts,
         "entry_vectors": constants["value_vectors"][constants["value_rows"][slots[owners, None], jnp.abs(numbers)]],

@@ -15,7 +15,7 @@ from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.corpus.dialogue import DONTCARE
 from assist_jax.corpus.schema import Schema
 from assist_jax.trackers.read_once.inputs import FIRST, ID, LABEL_SPAN, LABELLED, LAST, SAID, SLOT, ReadOnceExamples
-from assist_jax.trackers.read_once.turns import BEGINS, ENDS
+from assist_jax.trackers.read_once.turns import BEGINS, CAPITAL, ENDS, NEGATED
 
 if TYPE_CHECKING:
     from assist_jax.trackers.model import Model
@@ -32,17 +32,27 @@ _CATALOGUED = 0.3
 """The share of invented names that are marked, as a catalogue's would be."""
 _LOWER_CASE = 0.15
 """The share of rows that lose their capitals."""
+_WITH_CAPITALS, _FEW_CAPITALS = 0.5, 0.04
+"""If under the second share of a corpus's words have a capital, the first share of its rows get some at random.
+
+It would otherwise never learn that they change nothing, and would miss `Monday` in typed text.
+"""
 
 
-def with_inventor(model: "Model", examples: Any, share: float) -> ReadOnceExamples:
-    """Returns the examples with an inventor, which replaces up to this `share` of the names in each batch."""
-    return replace(examples, inventor=Inventor(model.tokenizer, model.schema, examples, share))
+def with_inventor(model: "Model", examples: Any, share: float, unlabelled: float = 0.0) -> ReadOnceExamples:
+    """Returns the examples with an inventor, which replaces up to this `share` of the names in each batch.
+
+    It also marks the `unlabelled` share of each row's slots as it would slots for which there are no labels.
+    """
+    return replace(examples, inventor=Inventor(model.tokenizer, model.schema, examples, share, unlabelled))
 
 
 class Inventor:
     """Changes rows of a training batch in place."""
 
-    def __init__(self, tokenizer: Tokenizer, schema: Schema, examples: ReadOnceExamples, share: float) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, schema: Schema, examples: ReadOnceExamples, share: float, unlabelled: float = 0.0
+    ) -> None:
         ids = sorted(tokenizer.vocabulary)
         texts = [tokenizer.spelling.texts([i])[0] for i in ids]
         uses = np.bincount(examples.per_token["token"], minlength=ids[-1] + 1)
@@ -56,6 +66,8 @@ class Inventor:
         self._words = _first_filled(np.flatnonzero(self._is_letters & is_start), every)
         self._own_words = _first_filled(self._words[uses[self._words] > 0], self._words)
         self._pieces = _first_filled(np.flatnonzero(self._is_letters & ~is_start), every)
+        shapes = examples.per_token["shape"]
+        self._has_capitals = (shapes & CAPITAL > 0).sum() > _FEW_CAPITALS * (shapes & BEGINS).sum()
         self._usual, rates = [], []
         for slot in schema.slots:
             counts = schema.counts.get(slot, {})
@@ -67,7 +79,8 @@ class Inventor:
             variety = (len(values) - _FEW_VALUES) / (_MANY_VALUES - _FEW_VALUES)
             rates.append(share * np.clip(variety, _LEAST_RATE, 1) * schema.takes_spans(slot))
         self._is_typed = np.array([slot in schema.types for slot in schema.slots])
-        self._rates = np.array(rates)
+        self._rates, self._unlabelled = np.array(rates), unlabelled
+        self._is_closed = np.array(list(map(schema.is_closed, schema.slots)))
 
     def __call__(self, row: Arrays, rng: np.random.Generator) -> None:
         """Replaces some of the values that a row's dialogues spell out."""
@@ -105,10 +118,10 @@ class Inventor:
                 if (key := tuple(before.tolist())) not in names:
                     names[key] = self._name(before, shape[start:end], usual, is_ordinary, rng)
                 after, edges = names[key]
-                capital = shape[start] & 4
+                capital, negated = shape[start] & CAPITAL, shape[start] & NEGATED
                 token[start:end] = after
                 shape[start:end] = np.where(
-                    edges == shape[start:end] & 3, shape[start:end], edges + capital * (edges & BEGINS)
+                    edges == shape[start:end] & 3, shape[start:end], edges + negated + capital * (edges & BEGINS)
                 )
                 is_changed[start:end] |= after != before
             is_catalogued = rng.random() < _CATALOGUED
@@ -122,9 +135,17 @@ class Inventor:
                     labels[(labels == old) & (dialogue_of == dialogue).reshape(-1, *[1] * (labels.ndim - 1))] = new
         changes = np.r_[0, np.cumsum(is_changed)]
         is_dropped |= ~is_kept & (changes[own[:, LAST] + 1] > changes[own[:, FIRST]])
+        if self._unlabelled:
+            # Such a slot lists no values unless it is closed, and nothing is known of how often they are meant.
+            is_new = (rng.random(len(slots)) < self._unlabelled)[own[:, SLOT]] & ~is_label
+            is_closed, is_typed = (kind[slots[own[:, SLOT]]] for kind in (self._is_closed, self._is_typed))
+            own[is_new, LABELLED:] = 2 * is_closed[is_new, None]
+            is_dropped |= is_new & ~is_closed & ~is_typed
         own[is_dropped, SLOT] = -1
-        if rng.random() < _LOWER_CASE:
-            shape &= ~4
+        if not self._has_capitals and rng.random() < _WITH_CAPITALS:
+            shape |= CAPITAL * (shape & BEGINS) * (rng.random(len(shape)) < rng.random()).astype(shape.dtype)
+        elif rng.random() < _LOWER_CASE:
+            shape &= ~CAPITAL
 
     def _name(
         self, tokens: np.ndarray, shapes: np.ndarray, usual: set[int], is_ordinary: bool, rng: np.random.Generator

@@ -23,6 +23,7 @@ from flax import nnx
 from assist_jax.batching.examples import Arrays, Role
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.dialogue import DONTCARE
+from assist_jax.corpus.value_types import KINDS
 from assist_jax.encoders.bert import BertShape
 from assist_jax.encoders.families import build_encoder
 from assist_jax.nn.dropout import Dropout
@@ -136,11 +137,12 @@ class ReadOnce(nnx.Module):
         self.final_norm, self.point_norm = (nnx.LayerNorm(size, epsilon=1e-5, rngs=rngs) for size in (width, hidden))
         self.gates, self.refer_keys = linear(width, 3 + 2 * SOURCES), linear(width, 2 * _KEY_WIDTH)
         self.project = linear(width, hidden)
+        self.slot_types = zeros(len(KINDS), hidden)
         self.label_signs, self.label_gates = zeros(_LABEL_SIGNS, width), zeros(width + _LABEL_SIGNS, VIEWS)
 
     def slot_losses(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> jax.Array:
         """Returns the cross-entropy against each kind of label, with shape [rows, turns, labels, slots]."""
-        tables, targets, previous = tables_of(batch, constants), batch["targets"], batch["previous"]
+        tables, targets, previous = self.tables(batch, constants, dropout), batch["targets"], batch["previous"]
         pieces, found = self.read(batch, tables, dropout)
         is_now, fading = self._reach(batch)
         now = Heard(*(jnp.einsum("rtu,ru...->rt...", is_now, x) for x in pieces))
@@ -176,6 +178,17 @@ class ReadOnce(nnx.Module):
         if "slots" not in batch:
             return losses
         return jnp.einsum("rtls,rsa->rtla", losses, jax.nn.one_hot(batch["slots"], len(constants["is_open"])))
+
+    def tables(self, batch: Arrays, constants: Arrays, dropout: Dropout) -> Arrays:
+        """Returns the `slot_table` of each row, or just one if all rows have all the slots.
+
+        A slot's type is added to its vector, which tells the network what to look for in a slot that it has never seen.
+        """
+        slots = batch["slots"] if "slots" in batch else jnp.arange(len(constants["is_open"]))[None]
+        tables: Arrays = jax.vmap(slot_table, (None, 0))(constants, slots)
+        return tables | {
+            "slot_vectors": dropout.slots(tables["slot_vectors"]) + _GAIN * self.slot_types(tables["types"])
+        }
 
     @jax.named_scope("slot_attention")
     def read(self, batch: Arrays, tables: Arrays, dropout: Dropout) -> tuple[Heard, Spans]:
@@ -271,13 +284,6 @@ class ReadOnce(nnx.Module):
         faded = jnp.exp(-jnp.exp(self.fading[...]) * jnp.maximum(distance - 1, 0)[..., None])
         is_now = (is_earlier & (distance == 0)).astype(jnp.float32)
         return is_now, jnp.where((is_earlier & (distance > 0))[..., None], faded, 0)
-
-
-def tables_of(batch: Arrays, constants: Arrays) -> Arrays:
-    """Returns the `slot_table` of each row, or just one if all rows have all the slots."""
-    slots = batch["slots"] if "slots" in batch else jnp.arange(len(constants["is_open"]))[None]
-    tables: Arrays = jax.vmap(slot_table, (None, 0))(constants, slots)
-    return tables
 
 
 def by_table(function: Callable[..., Any], tables: Arrays, *arrays: jax.Array) -> Any:

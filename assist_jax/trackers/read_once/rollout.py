@@ -28,7 +28,6 @@ from assist_jax.trackers.read_once.network import (
     ReadOnce,
     by_table,
     source_shares,
-    tables_of,
 )
 from assist_jax.trackers.read_once.spans import GROUPS, Offers
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
@@ -104,7 +103,7 @@ def rollout_step(architecture: "Architecture", dtype: Any, execution: Execution)
             return _by_row(own["real"], _by_row(own["is_last"], ended, old._replace(now=now)), memory), ranked
 
         with matmul_precision(dtype):
-            tables = tables_of(batch, constants)
+            tables = network.tables(batch, constants, NO_DROPOUT)
             heard, found = network.read(batch, tables, NO_DROPOUT)
             gathered = Gathered(heard, spans.best_offers(found, batch, _FEW))
             pieces = (gathered, {name: batch[name] for name in names if name in batch})

@@ -14,19 +14,21 @@ import numpy as np
 from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.corpus.dialogue import canonical_value
 from assist_jax.corpus.multiwoz_text import normalise_text
+from assist_jax.corpus.negation import negative_clauses
 from assist_jax.corpus.phrases import NUMBER, phrases_of
 from assist_jax.corpus.typos import mended
 from assist_jax.corpus.value_types import YES_NO, ValueType
-from assist_jax.corpus.words import ValueIndex, Words, words_of
+from assist_jax.corpus.words import ValueIndex, Words, other_forms, words_of
 from assist_jax.trackers.read_once.value_ids import rename_span, running_hashes, span_ids, value_id
 
 LONGEST_SPAN = 16
 """The most tokens that can be copied as one value. A listed value may have any number."""
 OPENING, SYSTEM, USER, CLOSING = 0, 3, 4, 5
 """The tokens' roles, as `batching.examples.Role` numbers them."""
-SHAPES = 16
-"""A token's shape is the sum of 1 if a word begins in it, 2 if one ends, and 4 or 8 for a capital or for a digit."""
-BEGINS, ENDS = 1, 2
+BEGINS, ENDS, CAPITAL, DIGIT, NEGATED, SHAPES = 1, 2, 4, 8, 16, 32
+"""A token's shape is a sum of these: a word begins or ends in it, has a capital or a digit, or is negated."""
+FEW_VALUES = 50
+"""A slot with so few candidates also has them marked in their `other_forms`."""
 _STOPS = frozenset(".!?\n\u3002\uff01\uff1f\u0964")
 _UNCOUNTED = (2, 2)
 """A listed value that no label has, as a catalogue's, counts as one that was said twice and labelled both times."""
@@ -90,7 +92,7 @@ class TurnReader:
     def __init__(
         self,
         tokenizer: Tokenizer,
-        candidates: Mapping[str, Iterable[str]],
+        candidates: Mapping[str, Collection[str]],
         counts: Counts,
         window: int,
         multiwoz_text: bool,
@@ -113,6 +115,9 @@ class TurnReader:
                 if slot not in self._types or self._types[slot].kind != YES_NO:
                     self._candidates.add(slot, value)
                 self._spellings.setdefault((slot, value_id(value)), value)
+            for value in values if len(values) <= FEW_VALUES and slot not in self._types else ():
+                for form in (form for form in other_forms(value) if not self._candidates.spelling(slot, form)):
+                    self._candidates.add(slot, value, form)
         markers = ((tokenizer.cls_id, OPENING), (tokenizer.sep_id, OPENING), (tokenizer.sep_id, CLOSING))
         self._markers = [np.array([[*marker, 0, 0, 0]], np.int32) for marker in markers]
 
@@ -140,7 +145,7 @@ class TurnReader:
                 if better != located[0]:
                     words = words_of((located := next(self._tokenizer.located([better])))[0])
             listed = self._listed(located[0], words, catalogues, wanted, types)
-            said[text, role] = self._utterance(*located, words, listed)
+            said[text, role] = self._utterance(role, *located, words, listed)
         joined = (self._joined(said[system, SYSTEM], said[user, USER]) for system, user in turns)
         return [turn._replace(catalogues=catalogues) for turn in joined]
 
@@ -209,10 +214,10 @@ class TurnReader:
         for index in catalogues:
             yield from ((*own, False) for own in index.find(words) if own[2] in slots)
         for phrase in phrases:
-            for slot in (slot for slot, own in types.items() if own.kind == phrase.kind):
+            for slot in [slot for slot, own in types.items() if own.kind == phrase.kind]:
                 value = types[slot].written(phrase, text)
-                if slot not in self._closed or self.candidate(slot, value_id(value)):
-                    yield phrase.start, phrase.end, slot, self.candidate(slot, value_id(value)) or value, True
+                if (listed := self.candidate(slot, value_id(value))) or slot not in self._closed:
+                    yield phrase.start, phrase.end, slot, listed or value, True
         for start, end, slot, value in self._candidates.find(words):
             # The `7` of `7 pm` is no number, and the `7 pm` of `quarter to 7 pm` is no time.
             is_part = slot in types and any(
@@ -223,6 +228,7 @@ class TurnReader:
 
     def _utterance(
         self,
+        role: int,
         text: str,
         ids: list[int],
         offsets: list[tuple[int, int]],
@@ -230,30 +236,36 @@ class TurnReader:
         listed: Iterable[tuple[int, int, str, str, bool]],
     ) -> _Utterance:
         starts, ends = [start for start, _ in offsets], [end for _, end in offsets]
-        rows = [[token, 0, 0, *offset] for token, offset in zip(ids, offsets, strict=True)]
+        shapes, spans_from, spans_to = [0] * len(ids), list(starts), list(ends)
 
         def tokens(start: int, end: int) -> tuple[int, int]:
             # A tokenizer may drop a character, and may spread one over several tokens.
-            last = max(0, bisect_left(starts, end) - 1)
-            return min(bisect_right(ends, start), last), last
+            last, first = bisect_left(starts, end, 1) - 1, bisect_right(ends, start)
+            return (first if first < last else last), last
 
-        for start, end in zip(words.starts, words.ends, strict=True) if rows else ():
-            first, last = (rows[number] for number in tokens(start, end))
-            if start >= 0 and not first[2] & BEGINS:
-                first[2] |= BEGINS + 4 * text[start].isupper() + 8 * text[end - 1].isdigit()
-                first[3] = start
-            last[2], last[4] = last[2] | ENDS, end
+        for start, end in zip(words.starts, words.ends, strict=True) if ids else ():
+            first, last = tokens(start, end)
+            if start >= 0 and not shapes[first] & BEGINS:
+                shapes[first] |= BEGINS + CAPITAL * text[start].isupper() + DIGIT * text[end - 1].isdigit()
+                spans_from[first] = start
+            shapes[last] |= ENDS
+            spans_to[last] = end
+        for start, end in negative_clauses(words.folded):
+            for number in range(bisect_left(starts, start), bisect_left(starts, end)):
+                shapes[number] |= NEGATED
         found: dict[tuple[int, int, str], Mention] = {}
-        for start, end, slot, value, is_candidate in listed if rows else ():
+        for start, end, slot, value, is_candidate in listed if ids else ():
             own = Mention(*tokens(start, end), self._columns[slot], value, is_candidate)
             earlier = found.setdefault((start, end, slot), own)
             if len(value) > len(earlier.value) and value.casefold() in words.folded and slot not in self._types:
                 found[start, end, slot] = own  # A closer twin.
-        return _Utterance(text, np.array(rows, np.int32).reshape(-1, 5), list(found.values()))
+        rows = np.array([ids, [role] * len(ids), shapes, spans_from, spans_to], np.int32).T
+        return _Utterance(text, rows, list(found.values()))
 
     def _joined(self, system: _Utterance, user: _Utterance) -> ReadTurn:
         split, shift, text = len(system.rows), len(system.text) + 1, f"{system.text}\n{user.text}"
-        rows = np.r_[np.add(system.rows, (0, SYSTEM, 0, 0, 0)), np.add(user.rows, (0, USER, 0, shift, shift))]
+        rows = np.concatenate([system.rows, user.rows])
+        rows[split:, 3:] += shift
         mentions = [*system.mentions, *(Mention(m.first + split, m.last + split, *m[2:]) for m in user.mentions)]
         opening, middle, closing = self._markers
         parts, pieces, placed = list[np.ndarray](), list[int](), list[Mention]()

@@ -24,7 +24,7 @@ const actions = {
   },
 
   decisionsAfter(id, changes) {
-    const after = new Map([...store.of(id).map((made) => [made.key, made]), ...changes]);
+    const after = new Map([...labels.shown(id).map((made) => [made.key, made]), ...changes]);
     return [...after.values()].filter((made) => made?.id === id);
   },
 
@@ -35,7 +35,7 @@ const actions = {
       return own.some(([, entry]) => !entry) || !labels.areAlike(dialogue, store.of(dialogue.id), this.decisionsAfter(dialogue.id, own));
     });
     const note = lapsed.length ? `, so ${lapsed.map(([{ id }]) => id).join(", ")} must be checked again` : "";
-    steps.take([...changes, ...lapsed.map(([{ key }]) => [key, undefined])], description + note);
+    steps.take([...labels.withDrafts(changes), ...lapsed.map(([{ key }]) => [key, undefined])], description + note);
   },
 
   clear() {
@@ -52,7 +52,8 @@ const actions = {
       return view.refresh();
     }
     const mark = () => {
-      steps.take([...open.map((suspect) => labels.rejecting(suspect)), labels.marking(dialogue)], `${dialogue.id} is checked`);
+      const changes = [...open.map((suspect) => labels.rejecting(suspect)), labels.marking(dialogue)];
+      steps.take(labels.withDrafts(changes), `${dialogue.id} is checked`);
       view.advance();
     };
     if (!open.length) return mark();

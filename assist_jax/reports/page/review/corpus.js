@@ -4,7 +4,7 @@ const keyOf = ({ id, turn, slot }) => JSON.stringify([id, turn, slot]);
 
 class Dialogue {
   constructor([id, fingerprint, textDigest, packed]) {
-    set(this, { id, fingerprint, textDigest, packed, key: JSON.stringify([id]), suspects: [], expected: 0 });
+    set(this, { id, fingerprint, textDigest, packed, key: JSON.stringify([id]), suspects: [], expected: 0, draft: null });
   }
 
   // The file holds only each turn's changes. The whole states are rebuilt when the dialogue is first needed.
@@ -58,6 +58,10 @@ for (const suspect of corpus.suspects) {
   corpus.suspectAt.set(suspect.key, suspect);
   dialogue.suspects.push(suspect);
   dialogue.expected += suspect.score;
+}
+// A dialogue that lacks labels has a draft: the changes of a tracker's states, as [slot, value] pairs for each turn.
+for (const [id, doubt, draft] of data.drafts) {
+  set(corpus.dialogues.get(id), { expected: doubt, draft });
 }
 for (const dialogue of corpus.dialogues.values()) {
   dialogue.suspects.sort((a, b) => a.turn - b.turn || (a.slot < b.slot ? -1 : 1));

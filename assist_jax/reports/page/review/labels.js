@@ -4,6 +4,22 @@
 // closes its suspect, and changes nothing. Where one decision lies over another, the one that begins later shows, so
 // dropping it brings back what was there before.
 const labels = {
+  // Returns a dialogue's decisions. Until it has one, those that give it its draft stand in.
+  shown(id) {
+    const made = store.of(id), dialogue = corpus.dialogues.get(id);
+    if (made.length || !dialogue?.draft || store.isChecked(dialogue)) return made;
+    return (dialogue.drafted ??= dialogue.draft.flatMap((changes, turn) =>
+      changes.map(([slot, value]) => ({ ...this.decision({ id, turn, slot }, value), key: keyOf({ id, turn, slot }) })),
+    ).filter((made, _, all) => made.value !== made.label || all.some((other) => other.slot === made.slot && other.turn < made.turn && other.last >= made.turn)));
+  },
+
+  // Returns `changes` after those that make decisions of the drafts which they touch.
+  withDrafts(changes) {
+    const ids = new Set(changes.map(([key]) => JSON.parse(key)[0]));
+    const drafted = [...ids].filter((id) => !store.of(id).length).flatMap((id) => this.shown(id));
+    return [...drafted.map((made) => [made.key, made]), ...changes];
+  },
+
   // Returns the decision that gives a cell its value, if any of a dialogue's `decisions` does.
   source({ turn, slot }, decisions) {
     const covering = decisions.filter((made) => made.slot === slot && made.last !== null && made.turn <= turn && turn <= made.last);
@@ -11,7 +27,7 @@ const labels = {
   },
 
   // Returns a slot's value at every turn.
-  course(dialogue, slot, decisions = store.of(dialogue.id)) {
+  course(dialogue, slot, decisions = this.shown(dialogue.id)) {
     return dialogue.turns.map((_, turn) => (this.source({ turn, slot }, decisions) ?? { value: dialogue.label(turn, slot) }).value);
   },
 
@@ -26,7 +42,7 @@ const labels = {
   },
 
   // Returns the turns in which a decision shows, or would show if it were made.
-  reach(decision, decisions = store.of(decision.id)) {
+  reach(decision, decisions = this.shown(decision.id)) {
     const { turn, last, slot } = decision, all = [decision, ...decisions.filter((made) => made.turn !== turn)];
     return last === null ? [] : turnsFrom(turn, last).filter((later) => this.source({ turn: later, slot }, all) === decision);
   },
@@ -46,7 +62,7 @@ const labels = {
 
   // Returns the slots that a dialogue's labels, suspects or decisions touch, in alphabetical order.
   slotsOf(dialogue) {
-    const named = [...dialogue.suspects, ...store.of(dialogue.id)].map(({ slot }) => slot);
+    const named = [...dialogue.suspects, ...this.shown(dialogue.id)].map(({ slot }) => slot);
     return [...new Set([...dialogue.pairs.map(([slot]) => slot), ...named])].sort();
   },
 

@@ -67,7 +67,7 @@ const list = {
     return [
       el("span.score", dialogue.expected.toFixed(1)),
       el("span.what", el("b", dialogue.id)),
-      el("span.outcome.hint", `${counted(dialogue.packed.length, "turn")}, ${counted(open, "open suspect")}`),
+      el("span.outcome.hint", `${counted(dialogue.packed.length, "turn")}, ${dialogue.draft ? "unlabelled" : counted(open, "open suspect")}`),
       store.isChecked(dialogue) && el("span.badge.accept", "checked"),
     ];
   },

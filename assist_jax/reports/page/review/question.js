@@ -23,6 +23,7 @@ const question = {
 
   claim(cell, suspect) {
     if (cell.slot === null) return [el("span.hint", "Choose a label to change it, or press e to fill any slot of this turn.")];
+    if (view.dialogue.draft) return ["This dialogue lacks labels, and starts from a tracker's states. They count once you mark it as checked."];
     const parts = ["Labelled ", valueTag(view.dialogue.label(cell.turn, cell.slot), suspect ? ".old" : "")];
     if (!suspect) return parts;
     const isNew = !corpus.has(suspect.slot, suspect.suggestion);

@@ -34,7 +34,7 @@ const turns = {
 
   label(cell, course) {
     const { turn, slot } = cell, key = keyOf(cell), made = store.get(key), suspect = corpus.suspectAt.get(key);
-    const label = view.dialogue.label(turn, slot), value = course[turn];
+    const value = course[turn], label = view.dialogue.draft ? value : view.dialogue.label(turn, slot);
     const isNews = Boolean(value !== (course[turn - 1] ?? null) || made || suspect);
     const isChosen = slot === view.cell.slot && (value !== null || turn === view.cell.turn);
     if (!isNews && value === label && !isChosen && !(view.wholeStates && value !== null)) return [];
@@ -43,7 +43,7 @@ const turns = {
       value !== label && el("s", words(label)),
       valueTag(value, value === label ? ".written" : ".written.new"),
       Boolean(suspect && !made) && el("span.doubt", `${words(suspect.suggestion)}? ${suspect.score.toFixed(2)}`),
-      Boolean(made && made.value === label) && el("span.badge.reject", "kept"),
+      Boolean(made && made.value === made.label && !view.dialogue.draft) && el("span.badge.reject", "kept"),
     ]);
     return [node];
   },

@@ -1,6 +1,6 @@
 // Where the reviewer is: the filters, the chosen row and the chosen cell. The browser's history keeps all three.
 const view = {
-  filters: { show: "all", slot: "", order: "score", search: "" },
+  filters: { show: data.drafts.length && !data.suspects.length ? "unchecked" : "all", slot: "", order: "score", search: "" },
   rows: [],
   // The chosen row's key, and its index or the place that it had if it has left the list.
   rowKey: null,

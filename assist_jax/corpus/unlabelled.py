@@ -1,0 +1,120 @@
+"""Which turns of a user's noisy set are unlabelled, where its layout does not say so by itself.
+
+In JSON a turn without a state is unlabelled. A blank row of a sheet could also be a turn that fills no slot, and a chat
+log may have no states but the arguments of its tool calls.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from assist_jax.corpus.dialogue import Dialogue, State
+from assist_jax.corpus.gaps import has_gaps
+from assist_jax.corpus.json_stream import DECODER
+from assist_jax.corpus.options import TableOptions
+from assist_jax.corpus.records import Malformed, labelled_turn
+from assist_jax.corpus.state_forms import nested_pairs
+from assist_jax.errors import UserError, some
+
+if TYPE_CHECKING:
+    from assist_jax.corpus.collection import Part
+
+_FEWEST, _BLANK_SHARE, _LAST_ONLY_SHARE = 5, 0.15, 0.5
+"""A sheet is in doubt if so many dialogues, and these shares of all, are blank throughout or before their last row."""
+_ARGUMENTS = ("arguments", "args", "input", "parameters")
+_DEEPEST = 5
+
+
+def with_gaps(part: "Part", options: TableOptions, known_slots: Collection[str] = ()) -> "Part":
+    """Returns a noisy set in which unlabelled turns have no state, and tool calls have become labels.
+
+    Args:
+        part: The dialogues as they were read.
+        options: The flags that say how files are read.
+        known_slots: The slots of the clean set. If there are any, a tool's other arguments are left out.
+    """
+    notes, dialogues = part.notes, part.dialogues
+    if notes.has_slot_columns and _are_blanks_unlabelled(part, options):
+        dialogues = [d if d.id in notes.marked_empty else _without_blanks(d) for d in dialogues]
+    if notes.tool_arguments:
+        dialogues = [_with_arguments(dialogue, part, options, known_slots) for dialogue in dialogues]
+    for dialogue in filter(has_gaps, dialogues):
+        if any(turn.state is not None for turn in dialogue.turns):
+            notes.add("dialogue(s) are labelled in part", dialogue.id, routine=True)
+        else:
+            notes.add("dialogue(s) have no labels (--columns=state=KEY reads them under another name)", dialogue.id)
+    return replace(part, dialogues=dialogues)
+
+
+def arguments_in(item: Any) -> State:
+    """Returns the arguments of the tool calls in a message of any chat API, as a state. There may be none."""
+    with suppress(Malformed, RecursionError):
+        calls = [dict(nested_pairs(call)) for call in _calls(item, 0)]
+        flat = {slot: _joined(value) for call in calls for slot, value in call.items()}
+        return labelled_turn("", "", flat).state or {}
+    return {}
+
+
+def _calls(item: Any, depth: int) -> Iterator[dict[str, Any]]:
+    item = _decoded(item)
+    if isinstance(item, dict) and isinstance(item.get("name"), str):
+        found = next((own for key in _ARGUMENTS if isinstance(own := _decoded(item.get(key)), dict)), None)
+        if found is not None:
+            yield found
+            return
+    if depth < _DEEPEST and isinstance(item, dict | list):
+        for inner in item.values() if isinstance(item, dict) else item:
+            yield from _calls(inner, depth + 1)
+
+
+def _decoded(item: Any) -> Any:
+    """Returns what a text holds if it is a JSON object, which is how most APIs log arguments."""
+    with suppress(json.JSONDecodeError):
+        return DECODER.decode(item) if isinstance(item, str) and item.lstrip().startswith("{") else item
+    return None
+
+
+def _joined(value: Any) -> Any:
+    """Returns a list of values as the one label that holds them all."""
+    return "|".join(str(own) for own in value if not isinstance(own, dict | list)) if isinstance(value, list) else value
+
+
+def _with_arguments(dialogue: Dialogue, part: "Part", options: TableOptions, known_slots: Collection[str]) -> Dialogue:
+    """Labels each turn that a tool call follows with the arguments of all calls so far, unless it has other labels."""
+    if any(turn.state is not None for turn in dialogue.turns):
+        return dialogue
+    turns, state = list(dialogue.turns), State()
+    for number, arguments in part.notes.tool_arguments.get(dialogue.id, {}).items():
+        wanted = {slot: value for slot, value in arguments.items() if slot not in options.ignored}
+        for slot in sorted(wanted.keys() - known_slots) if known_slots else ():
+            part.notes.add("argument(s) of tool calls left out, as no clean dialogue fills a slot of that name", slot)
+            del wanted[slot]
+        if wanted:
+            part.notes.add("turn(s) labelled with the arguments of tool calls", dialogue.id, routine=True)
+            turns[number] = replace(turns[number], state=(state := state | wanted))
+    return replace(dialogue, turns=tuple(turns))
+
+
+def _are_blanks_unlabelled(part: "Part", options: TableOptions) -> bool:
+    if options.blank_rows or not part.notes.fields.keys() & {"slots", "state"}:
+        return options.blank_rows != "empty"
+    dialogues = [dialogue for dialogue in part.dialogues if dialogue.id not in part.notes.marked_empty]
+    blank = [dialogue.id for dialogue in dialogues if dialogue.turns and not any(dialogue.states)]
+    last_only = [d.id for d in dialogues if len(d.turns) > 2 and d.states[-1] and not any(d.states[:-1])]
+    for ids, share, what in (
+        (blank, _BLANK_SHARE, "every row"),
+        (last_only, _LAST_ONLY_SHARE, "all rows but the last"),
+    ):
+        if len(ids) >= max(_FEWEST, share * len(part.dialogues)):
+            raise UserError(
+                f"{part.name}: in {len(ids)} of {len(part.dialogues)} dialogues the slots are blank in {what} "
+                f"({some(ids, 3)}); pass --blank_rows=unlabelled if nobody has labelled those rows, "
+                "or --blank_rows=empty if they really fill no slot"
+            )
+    return False
+
+
+def _without_blanks(dialogue: Dialogue) -> Dialogue:
+    return replace(dialogue, turns=tuple(replace(turn, state=turn.state or None) for turn in dialogue.turns))
