@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Any
 from assist_jax.errors import UserError
 
 if TYPE_CHECKING:
-    from assist_jax.api.auditing import CorrectedCorpus, apply_review, draft_labels, find_label_errors
-    from assist_jax.api.corpora import Corpus, load_corpus
-    from assist_jax.api.exporting import export_model
-    from assist_jax.api.predicting import predict_states
-    from assist_jax.api.pushing import push_model
-    from assist_jax.api.scoring import score_predictions
-    from assist_jax.api.serving import create_app, serve_model
-    from assist_jax.api.studies import StudyResult, run_study
-    from assist_jax.api.timing import measure_speed
-    from assist_jax.api.training import (
+    from assist_jax.auditing.api import CorrectedCorpus, apply_review, draft_labels, find_label_errors
+    from assist_jax.corpus.catalogue import Catalogue
+    from assist_jax.corpus.readers import register_corpus_format
+    from assist_jax.dialogue import Dialogue, Turn
+    from assist_jax.exporting.api import export_model
+    from assist_jax.models.pushing import push_model
+    from assist_jax.models.registry import register_tracker
+    from assist_jax.preparing import Corpus, load_corpus
+    from assist_jax.runs.api import (
         TrainedRun,
         embed_schema,
         evaluate_model,
@@ -24,12 +23,12 @@ if TYPE_CHECKING:
         train_model,
         write_pseudo_labels,
     )
-    from assist_jax.corpus.catalogue import Catalogue
-    from assist_jax.corpus.dialogue import Dialogue, Turn
-    from assist_jax.corpus.readers import register_corpus_format
-    from assist_jax.inference.tracker import LiveDialogue, Tracker
+    from assist_jax.scoring.api import score_predictions
     from assist_jax.scoring.in_memory import score_states
-    from assist_jax.trackers.registry import register_tracker
+    from assist_jax.serving.api import create_app, predict_states, serve_model
+    from assist_jax.serving.tracker import LiveDialogue, Tracker
+    from assist_jax.studies.api import StudyResult, run_study
+    from assist_jax_timing.api import measure_speed
 
 __version__ = "0.1.0"
 __all__ = [
@@ -69,37 +68,31 @@ __all__ = [
 
 # Each name is imported on first use, so that a program which only reads files does not wait for JAX.
 _HOMES = {
-    "api.auditing": ("CorrectedCorpus", "apply_review", "draft_labels", "find_label_errors"),
-    "api.corpora": ("Corpus", "load_corpus"),
-    "api.exporting": ("export_model",),
-    "api.predicting": ("predict_states",),
-    "api.pushing": ("push_model",),
-    "api.scoring": ("score_predictions",),
-    "api.serving": ("create_app", "serve_model"),
-    "api.studies": ("StudyResult", "run_study"),
-    "api.timing": ("measure_speed",),
-    "api.training": (
-        "TrainedRun",
-        "embed_schema",
-        "evaluate_model",
-        "fit",
-        "plan_stages",
-        "train_model",
-        "write_pseudo_labels",
+    "assist_jax.auditing.api": ("CorrectedCorpus", "apply_review", "draft_labels", "find_label_errors"),
+    "assist_jax.corpus.catalogue": ("Catalogue",),
+    "assist_jax.corpus.readers": ("register_corpus_format",),
+    "assist_jax.dialogue": ("Dialogue", "Turn"),
+    "assist_jax.exporting.api": ("export_model",),
+    "assist_jax.models.pushing": ("push_model",),
+    "assist_jax.models.registry": ("register_tracker",),
+    "assist_jax.preparing": ("Corpus", "load_corpus"),
+    "assist_jax.runs.api": (
+        *("TrainedRun", "embed_schema", "evaluate_model", "fit"),
+        *("plan_stages", "train_model", "write_pseudo_labels"),
     ),
-    "corpus.catalogue": ("Catalogue",),
-    "corpus.dialogue": ("Dialogue", "Turn"),
-    "corpus.readers": ("register_corpus_format",),
-    "inference.tracker": ("LiveDialogue", "Tracker"),
-    "scoring.in_memory": ("score_states",),
-    "trackers.registry": ("register_tracker",),
+    "assist_jax.scoring.api": ("score_predictions",),
+    "assist_jax.scoring.in_memory": ("score_states",),
+    "assist_jax.serving.api": ("create_app", "predict_states", "serve_model"),
+    "assist_jax.serving.tracker": ("LiveDialogue", "Tracker"),
+    "assist_jax.studies.api": ("StudyResult", "run_study"),
+    "assist_jax_timing.api": ("measure_speed",),
 }
 
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            return getattr(importlib.import_module(home), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

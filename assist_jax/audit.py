@@ -2,21 +2,22 @@
 
 assist-jax audit --input=noisy.csv --report=review.html
 assist-jax audit --input=logs.jsonl --schema=slots.json --report=review.html
-assist-jax audit --recipe=cpu --out=suspects.jsonl --report=review.html
-assist-jax audit --recipe=cpu --apply=decisions.jsonl
+assist-jax audit --run_dir=runs/mine --data=runs/mine/data --out=suspects.jsonl --report=review.html
+assist-jax audit --run_dir=runs/mine --data=runs/mine/data --apply=decisions.jsonl
 """
 
 from assist_jax import commands
-from assist_jax.api.auditing import apply_review, audit_labels
-from assist_jax.corpus.options import TableOptions
-from assist_jax.reports.review import applied_text, audit_table
+from assist_jax.auditing.api import apply_review, audit_labels
+from assist_jax.auditing.review_page import applied_text, audit_table
+from assist_jax.options import TableOptions
 
 OWN_FLAGS: commands.FlagGroups = {
     "Common": "recipe data run_dir split input out report json",
     "Finding suspects": "model schema pseudo_labels reviewed label_studio report_dialogues plugins",
     "Without a clean set": "encoder fold_epochs",
     "Applying a review": "apply allow_new overwrite",
-    "Reading files": TableOptions,
+    "Reading files": "columns blank_rows",
+    "More on reading files": TableOptions,
 }
 
 

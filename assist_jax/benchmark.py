@@ -5,12 +5,11 @@ assist-jax benchmark --encoder=scratch:L-12_H-768_A-12 --baselines= --profile
 """
 
 from assist_jax import commands
-from assist_jax.api.timing import measure_speed
 from assist_jax.config import BenchmarkConfig, ModelConfig, TrainingConfig
-from assist_jax.reports.speed_tables import speed_table
+from assist_jax_timing.api import measure_speed, speed_table
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "recipe encoder batch_size data json",
+    "Common": "recipe encoder batch_size data baselines run_secs profile json",
     "Timing": BenchmarkConfig,
     "Training": TrainingConfig,
     "The tracker": ModelConfig,

@@ -40,7 +40,7 @@ def setting(
         high: The greatest number that it may hold.
         only: The one kind of tracker that reads it, if the others do not.
         counts: When it is stored with a model: always, only if it is not at its default, or never, since it does not
-            change the result. runs/model_ids.py decides which of the stored settings make up the model's id.
+            change the result. runs/stage.py decides which of the stored settings make up the model's id.
     """
     rules = {"help": description, "choices": choices, "low": low, "high": high, "only": only, "counts": counts}
     return field(default=default, metadata=rules)
@@ -299,6 +299,7 @@ class RunConfig(Checked):
         False,
         "Leave out a teacher that is worse than the noisy labels, and ship an earlier stage that validates better.",
     )
+    forecast: bool = setting(False, "In pipeline, estimate what checking 50 more dialogues would gain.")
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":
@@ -396,19 +397,6 @@ def number_or_name(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text
-
-
-def model_flag(text: str) -> tuple[str, Any]:
-    """Reads `batch_size=16` as a name and a value. It raises ValueError unless the flag is about one model."""
-    name, value = text.split("=")
-    kinds: dict[str, Any] = {
-        spec.name: (*get_args(spec.type), spec.type)[0] for spec in all_settings(ModelConfig, TrainingConfig)
-    }
-    kinds |= {f"{stage}_epochs": int for stage in ("aux", "primary", "baseline")} | {"encoder": str}
-    kinds |= {f"{stage}_learning_rate": float for stage in ("aux", "primary", "baseline")}
-    if name not in kinds or name == "seed":
-        raise ValueError(name)
-    return name, bool(["false", "true"].index(value.lower())) if kinds[name] is bool else kinds[name](value)
 
 
 def kind_of(spec: dataclasses.Field[Any]) -> Any:

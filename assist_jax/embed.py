@@ -1,10 +1,10 @@
 """Builds the frozen slot/value cache. Later stages do so themselves if it is missing or stale.
 
-assist-jax embed --recipe=cpu
+assist-jax embed --recipe=best_gpu
 """
 
 from assist_jax import commands
-from assist_jax.api.training import embed_schema
+from assist_jax.runs.api import embed_schema
 
 OWN_FLAGS: commands.FlagGroups = {
     "Common": "recipe data run_dir encoder encoder_revision value_vectors",

@@ -1,11 +1,11 @@
 """Scores a trained tracker by a rollout.
 
-assist-jax evaluate --recipe=cpu --stage=primary --split=test
+assist-jax evaluate --recipe=best_gpu --stage=primary --split=test
 """
 
 from assist_jax import commands
-from assist_jax.api.training import evaluate_model
-from assist_jax.reports.run_tables import scores_table
+from assist_jax.runs.api import evaluate_model
+from assist_jax.runs.tables import scores_table
 
 OWN_FLAGS: commands.FlagGroups = {
     "Common": "recipe data run_dir stage split json fga_lambda plugins",

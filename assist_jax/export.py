@@ -5,7 +5,7 @@ assist-jax export --model=runs/fast/primary --catalogue=hotels.json --schema=spa
 """
 
 from assist_jax import commands
-from assist_jax.api.exporting import export_model
+from assist_jax.exporting.api import export_model
 
 OWN_FLAGS: commands.FlagGroups = {"Common": "model out format catalogue schema"}
 

@@ -1,10 +1,10 @@
 """Runs the auxiliary tracker over the noisy training set, and stores its predictions as pseudo labels.
 
-assist-jax label --recipe=cpu
+assist-jax label --recipe=best_gpu
 """
 
 from assist_jax import commands
-from assist_jax.api.training import write_pseudo_labels
+from assist_jax.runs.api import write_pseudo_labels
 
 OWN_FLAGS: commands.FlagGroups = {
     "Common": "recipe data run_dir overwrite plugins",

@@ -2,21 +2,25 @@
 
 assist-jax pipeline --input=turns.csv --clean_ids=checked.txt
 assist-jax pipeline --recipe=demo
-assist-jax pipeline --recipe=cpu --input=multiwoz2.4
+assist-jax pipeline --input=multiwoz2.4
 
-What no flag or recipe sets is chosen from the corpus and the device, and --dry_run shows it. The defaults below are
-the paper's, which hold for a run that names aux_dst, star or som_dst.
+What no flag or recipe sets is chosen from the corpus and the device, and --dry_run shows it. The defaults that
+--helpfull gives are the paper's, which hold for a run that names aux_dst, star or som_dst.
 """
 
 from assist_jax import commands
-from assist_jax.api.training import dry_run, fit
-from assist_jax.reports.plan_table import plan_table
-from assist_jax.reports.run_tables import scores_table
+from assist_jax.options import SplitOptions, TableOptions
+from assist_jax.runs.api import dry_run, fit
+from assist_jax.runs.tables import plan_table, scores_table
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "recipe input data run_dir encoder alpha baseline seed max_steps dry_run overwrite json plugins",
+    "The corpus": "input clean_ids train dev test noisy_dev schema columns blank_rows",
+    "The run": "run_dir recipe data dry_run max_steps overwrite json",
+    "The method": "encoder init_model alpha rounds pseudo_labels finetuned batch_size seed stage_flags",
+    "Extending": "plugins",
     **commands.STAGE_FLAGS,
-    **commands.CORPUS_FLAGS,
+    "Making splits": SplitOptions,
+    "Reading files": TableOptions,
     **commands.HOST_FLAGS,
 }
 

@@ -4,8 +4,8 @@ assist-jax predict --model=runs/cpu/primary --input=dialogues.jsonl --out=states
 """
 
 from assist_jax import commands
-from assist_jax.api.predicting import predict_states
-from assist_jax.corpus.options import TableOptions
+from assist_jax.options import TableOptions
+from assist_jax.serving.api import predict_states
 from assist_jax.settings import Settings
 
 OWN_FLAGS: commands.FlagGroups = {

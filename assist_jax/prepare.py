@@ -6,12 +6,11 @@ assist-jax prepare --input=turns.csv --clean_ids=checked.txt --out=data/mine
 """
 
 from assist_jax import commands
-from assist_jax.api.corpora import load_corpus
-from assist_jax.reports.corpus_tables import intake_table
+from assist_jax.preparing import intake_table, load_corpus
 from assist_jax.settings import Settings
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "input train dev test clean_ids noisy_dev out data overwrite json recipe plugins",
+    "Common": "input train dev test clean_ids noisy_dev columns blank_rows out data overwrite json recipe plugins",
     **commands.CORPUS_FLAGS,
 }
 
@@ -19,8 +18,8 @@ OWN_FLAGS: commands.FlagGroups = {
 def main() -> None:
     """Reads the corpus, writes the folder, and says what it holds."""
     flags = commands.given_flags()
-    out = flags.get("out") or flags.get("data") or Settings(**flags).required("out", "DIR")
-    corpus = load_corpus(**flags | {"out": out})
+    flags["out"] = flags.get("out") or flags.get("data") or Settings(**flags).required("out", "DIR")
+    corpus = load_corpus(**flags)
     commands.show(corpus.summary, lambda summary: f"{intake_table(summary)}\nPrepared {corpus.folder}")
 
 

@@ -4,7 +4,7 @@ assist-jax push --model=runs/mine/primary --out=OWNER/MODEL
 """
 
 from assist_jax import commands
-from assist_jax.api.pushing import push_model
+from assist_jax.models.pushing import push_model
 
 OWN_FLAGS: commands.FlagGroups = {"Flags": "model out public overwrite plugins"}
 

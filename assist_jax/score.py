@@ -7,13 +7,13 @@ assist-jax score --predictions=ours.jsonl,pptod.json --gold=multiwoz24.zip --rep
 import os
 
 from assist_jax import commands
-from assist_jax.api.scoring import score_predictions
 from assist_jax.config import ScoringConfig
-from assist_jax.corpus.options import TableOptions
-from assist_jax.reports.score_tables import TABLES, overview, remarks
+from assist_jax.options import TableOptions
+from assist_jax.scoring.api import score_predictions
+from assist_jax.scoring.tables import TABLES, overview, remarks
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "predictions gold split lenient report json plugins",
+    "Common": "predictions gold split columns lenient report json plugins",
     "Tables": "table export fga_lambda",
     "Matching": ScoringConfig,
     "Reading files": TableOptions,

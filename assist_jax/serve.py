@@ -4,7 +4,7 @@ assist-jax serve --model=runs/cpu/primary --port=8000
 """
 
 from assist_jax import commands
-from assist_jax.api.serving import serve_model
+from assist_jax.serving.api import serve_model
 
 OWN_FLAGS: commands.FlagGroups = {"Flags": "model host port catalogue schema plugins"}
 

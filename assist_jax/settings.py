@@ -1,14 +1,15 @@
 """Every flag by name, from recipes and keyword arguments. Nothing here touches absl's flags."""
 
 import dataclasses
+import importlib
 import os
+import sys
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from assist_jax.auditing.options import AuditOptions
 from assist_jax.config import (
     BenchmarkConfig,
     Checked,
@@ -21,12 +22,27 @@ from assist_jax.config import (
     setting,
     typed_value,
 )
-from assist_jax.corpus.options import SplitOptions, TableOptions
 from assist_jax.errors import UserError
-from assist_jax.runtime.plugins import load_plugins
-from assist_jax.studies.config import StudyConfig
+from assist_jax.options import AuditOptions, SplitOptions, StudyConfig, TableOptions
+
+
+def load_plugins(names: str) -> None:
+    """Imports each module or .py file of a list with commas between its items."""
+    for name in filter(None, map(str.strip, names.split(","))):
+        path = Path(name).expanduser()
+        if path.suffix == ".py" and path.is_file():
+            sys.path += {str(path.resolve().parent)} - set(sys.path)
+            name = path.stem
+        try:
+            module = importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            raise UserError(f"--plugins={name} cannot be imported ({error}); name a module or a .py file") from None
+        if path.suffix == ".py" and not (module.__file__ and path.samefile(module.__file__)):
+            raise UserError(f"--plugins={path} has the name of an installed module; rename the file")
+
 
 Group = TypeVar("Group")
+Location = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -134,6 +150,11 @@ class Settings:
         return {spec.name: self.given[spec.name] for spec in all_settings(*groups) if spec.name in self.given}
 
 
+def named(**flags: Any) -> dict[str, Any]:
+    """Returns those of a function's named arguments that its caller has given. Each is the flag of that name."""
+    return {name: value for name, value in flags.items() if value is not None}
+
+
 def recipes() -> dict[str, Path]:
     """Returns the recipes by name. They are inside an installed package, and in launch/ of a checkout."""
     package = Path(__file__).parent
@@ -177,5 +198,5 @@ def _flagfile(recipe: str | os.PathLike[str]) -> Path:
 def _field_of(name: str) -> dataclasses.Field[Any]:
     if name not in FLAGS:
         guess = "".join(f"did you mean {near}? " for near in get_close_matches(name, FLAGS, 1))
-        raise UserError(f"{name} is not a flag; {guess}assist-jax COMMAND --help lists them")
+        raise UserError(f"{name} is not a flag; {guess}assist-jax COMMAND --helpfull lists them")
     return FLAGS[name]

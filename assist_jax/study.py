@@ -5,11 +5,11 @@ assist-jax study --recipe=cpu_study --input=multiwoz2.4 --study=main
 """
 
 from assist_jax import commands
-from assist_jax.api.studies import run_study
-from assist_jax.studies.config import StudyConfig
+from assist_jax.options import StudyConfig
+from assist_jax.studies.api import run_study
 
 OWN_FLAGS: commands.FlagGroups = {
-    "Common": "study seeds recipe input data run_dir json plugins",
+    "Common": "study seeds alphas trackers recipe input data run_dir json plugins",
     "Studies": StudyConfig,
     **commands.STAGE_FLAGS,
     **commands.CORPUS_FLAGS,

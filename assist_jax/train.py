@@ -1,14 +1,14 @@
 """Trains one tracker: the auxiliary one on the clean set, or the primary one on noisy and pseudo labels.
 
-assist-jax train --recipe=cpu --stage=aux
-assist-jax train --recipe=cpu --stage=primary --alpha=0.4
+assist-jax train --recipe=best_gpu --stage=aux
+assist-jax train --recipe=best_gpu --stage=primary --alpha=0.4
 """
 
 from typing import Any
 
 from assist_jax import commands
-from assist_jax.api.training import train_model
-from assist_jax.reports.run_tables import trial_note
+from assist_jax.runs.api import train_model
+from assist_jax.runs.tables import trial_note
 
 OWN_FLAGS: commands.FlagGroups = {
     "Common": "stage recipe data run_dir encoder alpha seed max_steps overwrite plugins",

@@ -19,7 +19,7 @@ LIMITS = {"start": 30, "kernels": 50, "estimates": 130, "benchmark": 110, "basel
 """The seconds that each check may take on an accelerator. On a CPU it has four times as long."""
 COMMAND = [sys.executable, "-m", "assist_jax"]
 START = """
-import json, flax.nnx, jax, optax, orbax.checkpoint, assist_jax.runs.assist
+import json, flax.nnx, jax, optax, orbax.checkpoint, assist_jax.runs.executor
 print(json.dumps({"platform": jax.default_backend(), "device": jax.devices()[0].device_kind, "jax": jax.__version__}))
 """
 

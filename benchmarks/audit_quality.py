@@ -16,16 +16,16 @@ from pathlib import Path
 import numpy as np
 
 from assist_jax.auditing.decisions import review_of
+from assist_jax.auditing.evidence import Predictions, compared, predictions_of
 from assist_jax.auditing.fixes import apply_fixes, fitted
-from assist_jax.auditing.predictions import Predictions, compared, predictions_of
 from assist_jax.auditing.suspects import Suspect
 from assist_jax.corpus import demo
-from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
 from assist_jax.corpus.intake import read_split
-from assist_jax.metrics.scores import score
-from assist_jax.reports.table import Cell, Table
+from assist_jax.dialogue import Dialogue, labelled_pairs
+from assist_jax.display.table import Cell, Table
+from assist_jax.models.model import Model
 from assist_jax.runtime.devices import Devices, keep_compilations
-from assist_jax.trackers.model import Model
+from assist_jax.scoring.scores import score
 
 Errors = dict[tuple[str, int, str], str | None]
 """The true value at each (dialogue, turn, slot) where an error begins."""

@@ -18,7 +18,13 @@ from unittest.mock import patch
 
 from h100_compiler import OPTIONS, enter_environment, h100s, lowered
 
-SHORT = {"input": "demo", "encoder": "scratch:L-1_H-128_A-2", "max_steps": 2, "batch_size": 32, "precision": "bfloat16"}
+SHORT: dict[str, Any] = {
+    "input": "demo",
+    "encoder": "scratch:L-1_H-128_A-2",
+    "max_steps": 2,
+    "batch_size": 32,
+    "precision": "bfloat16",
+}
 
 
 def compile_beside(jit: Callable[..., Any], gpu: Any, done: list[str]) -> Callable[..., Any]:
@@ -68,7 +74,7 @@ def main() -> None:
     gpu, done = h100s(1), list[str]()
     jax.jit = compile_beside(jax.jit, gpu, done)
     import assist_jax
-    from assist_jax.trackers.model import Architecture
+    from assist_jax.models.model import Architecture
 
     quick = Architecture.quick_precision
     patch.object(Architecture, "quick_precision", lambda architecture, _: quick(architecture, gpu)).start()

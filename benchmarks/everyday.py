@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax import Tracker, Turn
-from assist_jax.corpus.dialogue import DONTCARE
+from assist_jax.dialogue import DONTCARE
 
 
 def wrong_slots(tracker: Tracker, opening: dict[str, Any], said: str, changes: dict[str, str]) -> dict[str, str]:

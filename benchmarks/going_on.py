@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax import Dialogue, fit, load_corpus
-from assist_jax.runtime.allocator import keep_freed_memory
+from assist_jax.runtime.process import keep_freed_memory
 
 NEW_SERVICES = ("attraction-", "taxi-")
 

@@ -10,11 +10,11 @@ import numpy as np
 from assist_jax.nn.kernels import Execution, Kernel, choose_kernel
 from assist_jax.runtime.devices import Devices
 from assist_jax.settings import Settings
-from assist_jax.timing.workload import LEARNING_RATE, Workload, build_workload, timed_config
-from assist_jax.trackers.predictor import History
+from assist_jax.trackers.interface import History
 from assist_jax.trackers.read_once.rollout import rollout_step
 from assist_jax.training.step import train_step
 from assist_jax.training.trainer import Trainer
+from assist_jax_timing.workload import LEARNING_RATE, Workload, build_workload, timed_config
 
 
 class Program(NamedTuple):

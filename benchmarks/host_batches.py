@@ -11,8 +11,8 @@ import time
 from dataclasses import replace
 
 from assist_jax.settings import Settings
-from assist_jax.timing.workload import build_workload, timed_config
 from assist_jax.training.batches import Batches
+from assist_jax_timing.workload import build_workload, timed_config
 
 CHIPS, TOKENS_A_CHIP = 8, 600_000
 TOKENIZER = "google/bert_uncased_L-2_H-128_A-2"

@@ -18,14 +18,14 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from assist_jax.batching.prefetch import prefetch
-from assist_jax.metrics.scores import score
-from assist_jax.reports.plots import STYLE, to_svg
+from assist_jax.runs.initial_model import starting_model
 from assist_jax.runs.run import Run
-from assist_jax.runs.starting import starting_model
 from assist_jax.runs.training_data import training_data
-from assist_jax.runtime.allocator import keep_freed_memory
+from assist_jax.runtime.process import keep_freed_memory
+from assist_jax.scoring.plots import STYLE, to_svg
+from assist_jax.scoring.scores import score
 from assist_jax.settings import Settings
+from assist_jax.training.batches import prefetch
 from assist_jax.training.trainer import Trainer
 
 TRACKERS = {"read-once": ("fast", 2), "AUX-DST, with one turn of history": ("cpu", 1)}

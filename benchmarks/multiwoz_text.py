@@ -11,11 +11,11 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.intake import read_corpus
-from assist_jax.corpus.multiwoz_text import normalise_text
 from assist_jax.corpus.readers import read_file
+from assist_jax.dialogue import Dialogue
 from assist_jax.encoders.loading import load_encoder
+from assist_jax.text.multiwoz_text import normalise_text
 
 
 def utterances(dialogues: Iterable[Dialogue]) -> list[str]:

@@ -17,13 +17,13 @@ from pathlib import Path
 from statistics import median
 
 from assist_jax.corpus.catalogue import Catalogue
-from assist_jax.corpus.dialogue import DONTCARE, Dialogue, Turn, labelled_pairs
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.schema import Schema
-from assist_jax.inference.tracker import Tracker
-from assist_jax.metrics.scores import score
+from assist_jax.dialogue import DONTCARE, Dialogue, Turn, labelled_pairs
+from assist_jax.models.model import Model
 from assist_jax.runtime.devices import keep_compilations
-from assist_jax.trackers.model import Model
+from assist_jax.scoring.scores import score
+from assist_jax.serving.tracker import Tracker
 
 ENDINGS = {
     "hotel-name": ("", "inn", "lodge", "hotel", "guest house"),

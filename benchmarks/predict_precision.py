@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from assist_jax.corpus.prepared import Prepared
+from assist_jax.models.model import Model
 from assist_jax.runtime.devices import Devices
 from assist_jax.trackers.interface import tokenize
-from assist_jax.trackers.model import Model
 
 
 def main(data: str, folder: str) -> None:

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from assist_jax.reports.table import Cell, Table
-from assist_jax.runtime.allocator import keep_freed_memory
+from assist_jax.display.table import Cell, Table
+from assist_jax.runtime.process import keep_freed_memory
 
 TOKENS = 1152
 WIDTHS = {"BERT-tiny": 128, "MiniLM-L6": 384, "BERT-base": 768}

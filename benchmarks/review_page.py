@@ -20,11 +20,11 @@ from pathlib import Path
 from audit_quality import errors_of
 from playwright.sync_api import Page, sync_playwright
 
-from assist_jax.auditing.corpora import Audited
+from assist_jax.auditing.audited import Audited
+from assist_jax.auditing.review_page import write_review
 from assist_jax.auditing.suspects import Suspect
 from assist_jax.corpus.intake import read_split
-from assist_jax.reports.review import write_review
-from assist_jax.reports.table import Table
+from assist_jax.display.table import Table
 
 DIALOGUES = 10_000
 DECIDED = 10_000

@@ -21,10 +21,10 @@ import numpy as np
 import psutil
 
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.readers import read_file
-from assist_jax.runs.calibration import calibration_errors
-from assist_jax.trackers.value_confidence import Calibration
+from assist_jax.dialogue import Dialogue, Turn
+from assist_jax.models.confidence import Calibration
+from assist_jax.runs.validation import calibration_errors
 
 COMMAND = [sys.executable, "-m", "assist_jax"]
 LOAD = """import sys, time, jax

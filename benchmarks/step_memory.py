@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from assist_jax import commands
 from assist_jax.runtime.devices import Devices
 from assist_jax.settings import Settings
-from assist_jax.timing.workload import LEARNING_RATE, build_workload, timed_config
 from assist_jax.training.trainer import Trainer
+from assist_jax_timing.workload import LEARNING_RATE, build_workload, timed_config
 
 
 def main() -> None:

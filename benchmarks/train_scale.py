@@ -11,12 +11,12 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from assist_jax.config import RunConfig
-from assist_jax.reports.table import Table
-from assist_jax.runtime.allocator import keep_freed_memory
+from assist_jax.display.table import Table
 from assist_jax.runtime.devices import keep_compilations
-from assist_jax.timing.jax_side import JaxSide
-from assist_jax.timing.workers import peak_bytes
-from assist_jax.timing.workload import build_workload
+from assist_jax.runtime.process import keep_freed_memory
+from assist_jax_timing.jax_side import JaxSide
+from assist_jax_timing.workers import peak_bytes
+from assist_jax_timing.workload import build_workload
 
 SIZES = {"MultiWOZ's size": (7904, 1), "10 x dialogues": (79040, 1), "10 x candidates": (7904, 10)}
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from assist_jax import Dialogue, Tracker
 from assist_jax.corpus.intake import read_corpus
-from assist_jax.corpus.multiwoz_rules import usual_id
+from assist_jax.corpus.multiwoz import usual_id
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file
-from assist_jax.metrics.scores import score
+from assist_jax.scoring.scores import score
 
 
 def with_text(labelled: Dialogue, typed: Dialogue) -> Dialogue:

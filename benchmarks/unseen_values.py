@@ -6,7 +6,7 @@ python benchmarks/unseen_values.py data/multiwoz24 runs/cpu/primary runs/cpu/pre
 import sys
 from pathlib import Path
 
-from assist_jax.auditing.predictions import compared
+from assist_jax.auditing.evidence import compared
 from assist_jax.corpus.prepared import Prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.corpus.schema import Schema

@@ -9,12 +9,11 @@ import time
 from dataclasses import replace
 from statistics import median
 
-from assist_jax.runtime.allocator import keep_freed_memory
 from assist_jax.runtime.devices import Devices
+from assist_jax.runtime.process import keep_freed_memory
 from assist_jax.settings import Settings
-from assist_jax.timing.generated import plain_words
-from assist_jax.timing.workload import build_workload, random_cache
 from assist_jax.trackers.interface import tokenize
+from assist_jax_timing.workload import build_workload, plain_words, random_cache
 
 CANDIDATES, DIALOGUES = 20_000, 200
 

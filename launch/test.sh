@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lint, types and tests. Further arguments go to pytest: launch/test.sh -k packing
+# Lint, types and tests. Further arguments go to pytest: launch/test.sh -k packing, or launch/test.sh --quick
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source launch/venv.sh

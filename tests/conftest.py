@@ -34,7 +34,7 @@ from hypothesis import settings
 from support import optimised_stages, read_splits, small_config, small_run, write_prepared
 
 from assist_jax.corpus import demo
-from assist_jax.runs.assist import run_assist
+from assist_jax.runs.executor import run_assist
 from assist_jax.runtime.devices import keep_compilations
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -46,6 +46,17 @@ gc.set_threshold(50_000)  # Importing and tracing make many objects that live lo
 def pytest_unconfigure():
     if "PYTEST_XDIST_WORKER" not in os.environ:
         shutil.rmtree(os.environ["ASSIST_JAX_TEST_SHARED"], ignore_errors=True)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the folders whose tests train no model")
+
+
+def pytest_ignore_collect(collection_path, config):
+    quick = ("corpus", "scoring", "text", "variants", "test_architecture.py", "test_packing.py")
+    if config.getoption("quick") and collection_path.parent == Path(__file__).parent:
+        return collection_path.name not in quick or None
+    return None
 
 
 def pytest_collection_modifyitems(items):

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from flax import nnx
 
-from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.dialogue import Dialogue, Turn
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.trackers.interface import tokenize
 from assist_jax.trackers.read_once import inputs, network
-from assist_jax.training.labels import training_set
+from assist_jax.training.batches import training_set
 
 CHATTER = " We are coming for a family reunion and everybody is looking forward to it."
 SYLLABLES = ["".join(letters) for letters in product("bdk", "aiu", "dmn")]
@@ -45,7 +45,7 @@ def booking(number, naming=name_of):
 
 def counted(model, dialogues):
     """Returns the model with the counts that a run on these dialogues would give it."""
-    schema = model.architecture.spec.fit_schema(model.inputs, dialogues, tokenize(model.inputs, dialogues))
+    schema = model.architecture.spec.copying.fit_schema(model.inputs, dialogues, tokenize(model.inputs, dialogues))
     return replace(model, schema=schema)
 
 

@@ -1,8 +1,8 @@
 """What the tests of the review page share: writing a page, and reading it as a reviewer does."""
 
 from assist_jax.auditing.history import read_applied, read_history, standing
+from assist_jax.auditing.review_page import apply_command, write_review
 from assist_jax.auditing.suspects import worth_cleaning
-from assist_jax.reports.review import apply_command, write_review
 
 LISTED_LABELS = """() => [...document.querySelectorAll(".turn")].map(turn => [...turn.querySelectorAll(".label")].map(
     label => [label.querySelector(".slot").textContent, label.querySelector(".written:not(.empty)")?.textContent]))"""

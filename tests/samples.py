@@ -4,9 +4,9 @@ import csv
 import io
 import json
 
-from assist_jax.corpus import sources
-from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.corpus.files import sources
 from assist_jax.corpus.readers import read_source, required_format
+from assist_jax.dialogue import Dialogue, Turn
 
 # Nothing here is MultiWOZ's, and all of it must be kept as written.
 OWN = [

@@ -17,31 +17,30 @@ import pytest
 from absl.testing import flagsaver
 from flax import nnx
 
-from assist_jax import UserError
+from assist_jax import UserError, commands
 from assist_jax.__main__ import main
-from assist_jax.commands import app
 from assist_jax.config import ModelConfig, RunConfig
-from assist_jax.corpus.dialogue import Dialogue, Turn
+from assist_jax.console import log
 from assist_jax.corpus.intake import read_corpus
 from assist_jax.corpus.prepared import corpus_schema, save_prepared
 from assist_jax.corpus.schema import build_schema
+from assist_jax.dialogue import Dialogue, Turn
 from assist_jax.encoders.cache import build_cache
 from assist_jax.encoders.loading import load_encoder
+from assist_jax.models.model import Model
 from assist_jax.runs import executor
 from assist_jax.runs.evaluation import evaluate
 from assist_jax.runs.executor import train_stage
-from assist_jax.runs.labelling import write_labels
+from assist_jax.runs.initial_model import slot_value_cache
 from assist_jax.runs.provenance import stage_provenance
+from assist_jax.runs.pseudo_labels import write_labels
 from assist_jax.runs.run import Run
-from assist_jax.runs.starting import slot_value_cache
 from assist_jax.runs.training_data import training_data
-from assist_jax.runtime.console import log
 from assist_jax.runtime.devices import Devices
 from assist_jax.storage.files import stops_cleanly
 from assist_jax.trackers.interface import tokenize
-from assist_jax.trackers.model import Model
 from assist_jax.training import trainer
-from assist_jax.training.labels import training_set
+from assist_jax.training.batches import training_set
 
 ROOT = Path(__file__).parents[1]
 # A PYTHONPATH for a command that trains: tensorboardX would spend seconds on importing PyTorch, which users may lack.
@@ -77,6 +76,7 @@ SMALL = {
     "select_metric": "jga",
     "patience": 8,
     "safeguards": False,
+    "forecast": False,
     "init_model": "",
     "variant_share": 0.0,
 }
@@ -151,7 +151,7 @@ def invoke(*arguments, cwd="."):
             mock.patch.object(sys, "argv", argv),
             mock.patch.dict(os.environ),
             mock.patch.multiple(log, handlers=[], propagate=True),
-            mock.patch.object(app, "keep_freed_memory"),
+            mock.patch.object(commands, "keep_freed_memory"),
             warnings.catch_warnings(action="ignore", category=RuntimeWarning),  # The module may be imported already.
         ):
             stack.enter_context(context)

@@ -12,14 +12,13 @@ from support import ROOT, SMALL, invoke, one_device, python_of, small_config, sm
 
 import assist_jax
 from assist_jax import UserError, extending
-from assist_jax.batching.dialogue_packing import layout_for, pack_examples
-from assist_jax.batching.examples import Examples
+from assist_jax.batching import Examples, layout_for, pack_examples
 from assist_jax.corpus.readers import read_file
+from assist_jax.models.model import Model
 from assist_jax.runs import results
-from assist_jax.runs.assist import run_assist
+from assist_jax.runs.executor import run_assist
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.settings import Settings
-from assist_jax.trackers.model import Model
 
 
 @pytest.fixture(autouse=True)

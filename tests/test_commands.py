@@ -12,14 +12,14 @@ from absl.testing import flagsaver
 from support import ROOT, WITHOUT_TORCH, assert_close, command, invoke, small_flags
 
 from assist_jax.__main__ import COMMANDS
-from assist_jax.commands.flags import define_flags, given_flags
+from assist_jax.commands import define_flags, given_flags
 from assist_jax.config import METRICS
 from assist_jax.corpus import jsonl
+from assist_jax.models.model import Model
+from assist_jax.options import StudyConfig
 from assist_jax.runs import results
 from assist_jax.runs.run import checked_stages
 from assist_jax.settings import FLAGS, Settings
-from assist_jax.studies.config import StudyConfig
-from assist_jax.trackers.model import Model
 
 
 def succeed(*arguments, **options):
@@ -136,12 +136,11 @@ def test_help_shows_a_commands_own_flags_with_the_common_ones_first(name):
     shown = re.findall(r"^  --(?:\[no\])?(\w+)", done.stdout, re.MULTILINE)
     assert (done.returncode, len(shown)) == (0, len(set(shown)))
     assert f"assist-jax {name} " in done.stdout and set(shown) <= {*FLAGS, "recipe"}
-    assert ("port" in shown, "dropout" in shown) == (
-        name == "serve",
-        name in ("train", "pipeline", "study", "benchmark"),
-    )
+    every = invoke(name, "--helpfull").stdout
+    assert len(shown) <= 27 and ("port" in shown, "dropout" in shown) == (name == "serve", False)
+    assert ("--dropout=" in every) == (name in ("train", "pipeline", "study", "benchmark"))
     assert name != "serve" or shown == ["model", "host", "port", "catalogue", "schema", "plugins"]
-    assert name != "train" or (shown[0], "heldout_share" in shown) == ("stage", True)
+    assert name != "train" or (shown[0], "--heldout_share=" in every) == ("stage", True)
 
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "launch").glob("*.cfg")), ids=lambda path: path.stem)

@@ -7,7 +7,7 @@ from samples import lines
 from support import invoke
 
 from assist_jax import UserError, load_corpus
-from assist_jax.runtime.console import log, shows_progress
+from assist_jax.console import log, shows_progress
 
 
 def test_a_message_is_printed_once_when_a_library_sets_up_logging_during_the_call(monkeypatch, capsys):

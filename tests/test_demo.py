@@ -43,7 +43,7 @@ def printed(home):
 
 def test_the_wheel_runs_the_demo_offline_and_assist_wins(home, printed):
     assert {p.name for p in home.glob("site/assist_jax/recipes/*")} == {p.name for p in ROOT.glob("launch/*.cfg")}
-    assert (home / "site" / "assist_jax" / "reports" / "page" / "report.js").exists()
+    assert (home / "site" / "assist_jax" / "scoring" / "page" / "report.js").exists()
     assert (home / "site" / "assist_jax" / "serving" / "page" / "index.html").exists()
     assert all(words in printed for words in ("generated", "auxiliary", "baseline (alpha=0)", "ASSIST is ahead"))
     stored = json.loads((home / "runs" / "demo" / "results.json").read_text())

@@ -7,14 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import hub_encoder
 
-from assist_jax.batching.examples import Examples
-from assist_jax.batching.packing import Layout, build_batch, pack, training_layout
-from assist_jax.batching.prefetch import prefetch
+from assist_jax.batching import Examples, Layout, build_batch, pack, training_layout
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.schema import build_schema
 from assist_jax.trackers.interface import tokenize
-from assist_jax.trackers.turn_by_turn.history_inputs import HistoryInputs
-from assist_jax.training.labels import training_set
+from assist_jax.trackers.paper.aux_dst_inputs import HistoryInputs
+from assist_jax.training.batches import prefetch, training_set
 
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=80).map(np.array)
 

@@ -5,7 +5,7 @@ import string
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
-from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.text.tokenizer import Tokenizer
 
 MARKERS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 TEXT = "the The acorn house House hotel name price range cheap none do not care at in please 17 15 guest"

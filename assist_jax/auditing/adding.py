@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from assist_jax.auditing.corpora import Audited
+from assist_jax.auditing.audited import Audited
 from assist_jax.auditing.decisions import Decision, Line, Review, fingerprint, text_digest
 from assist_jax.auditing.fixes import apply_fixes, misfit
 from assist_jax.auditing.history import Applied, History, concerning, standing, with_serial
-from assist_jax.corpus.dialogue import NONE, Dialogue
+from assist_jax.console import log
 from assist_jax.corpus.prepared import NOISY_DEV, Splits
+from assist_jax.dialogue import NONE, Dialogue
 from assist_jax.errors import UserError
-from assist_jax.runtime.console import log
 
 _MOST_NAMED = 5
 

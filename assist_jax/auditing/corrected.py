@@ -5,17 +5,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from assist_jax.auditing.corpora import Audited
+from assist_jax.auditing.audited import Audited
 from assist_jax.auditing.decisions import Review
 from assist_jax.auditing.history import RECORD_NAME, checked_ids, record_lines, record_path
+from assist_jax.console import log
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.dialogue import Dialogue, labelled_pairs
 from assist_jax.corpus.gaps import has_gaps
 from assist_jax.corpus.prepared import NOISY_DEV, Splits, save_prepared
 from assist_jax.corpus.readers import read_file
 from assist_jax.corpus.schema import Schema, build_schema
+from assist_jax.dialogue import Dialogue, labelled_pairs
 from assist_jax.errors import some
-from assist_jax.runtime.console import log
 from assist_jax.storage import file_digest, replacing
 from assist_jax.storage.ownership import Inputs, check_outputs, check_prepared_folder, writing_outputs
 

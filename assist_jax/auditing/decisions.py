@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from assist_jax.auditing import label_studio
-from assist_jax.corpus.dialogue import NONE, Dialogue
-from assist_jax.corpus.json_stream import DECODER
+from assist_jax.corpus.files.records import DECODER, Malformed, is_json, part, read_records, text, value_text
 from assist_jax.corpus.readers import only_source
-from assist_jax.corpus.records import Malformed, is_json, part, read_records, text, value_text
+from assist_jax.dialogue import NONE, Dialogue
 from assist_jax.errors import UserError
 from assist_jax.storage import FORMAT_VERSIONS, check_version, digest
 

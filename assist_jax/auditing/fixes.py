@@ -1,4 +1,4 @@
-"""Fits one review to the dialogues that it was made on, and applies its decisions.
+"""Fits one review to the dialogues that it was made on, checks its new values, and applies its decisions.
 
 A decision gives one slot one value from its `turn` to its `last_turn`, whatever the other decisions are. Two that give
 a label different values contradict each other.
@@ -6,11 +6,16 @@ a label different values contradict each other.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
+from assist_jax.auditing.audited import Audited
 from assist_jax.auditing.decisions import CheckedDialogue, Decision, Line, Review, fingerprint, text_digest
-from assist_jax.corpus.dialogue import NONE, Dialogue, Turn
+from assist_jax.console import log
 from assist_jax.corpus.prepared import SPLITS
-from assist_jax.errors import UserError
+from assist_jax.corpus.schema import Values
+from assist_jax.dialogue import DONTCARE, NONE, Dialogue, Turn
+from assist_jax.errors import UserError, some
+from assist_jax.text.wording import letters_of
 
 _ADVICE = "apply the decisions to the corpus as it was audited"
 
@@ -68,7 +73,7 @@ def with_last_turns(decisions: Sequence[Decision], dialogues: Sequence[Dialogue]
     """Gives a last turn to the decisions of one file that name none.
 
     Such a decision lasts until the slot's own label changes, or until the file's next decision on that slot. The
-    review page reads an imported file by the same rule, in reports/page/review/merging.js.
+    review page reads an imported file by the same rule, in page/review/merging.js.
     """
     by_id = {dialogue.id: dialogue for dialogue in dialogues}
     beginnings = {(d.id, d.slot, d.turn) for d in decisions if not d.under_fix}
@@ -114,3 +119,51 @@ def _with_value(turn: Turn, slot: str, value: str) -> Turn:
     state = {name: old for name, old in (turn.state or {}).items() if name != slot}
     spellings = {name: old for name, old in (turn.alternatives or {}).items() if name != slot}
     return replace(turn, state=state | ({} if value == NONE else {slot: value}), alternatives=spellings or None)
+
+
+def check_new_values(audited: Audited, decisions: Sequence[Decision], earlier: Review, allow_new: bool) -> None:
+    """Refuses a value or slot that the corpus lacks unless it is confirmed, and names those that are added.
+
+    A tracker may know more values than the audited file uses, so its suggestions need no confirmation. The exception
+    is a suggestion that looks like a misspelling, since the file of suspects may have been edited.
+
+    Args:
+        audited: The corpus that the decisions are applied to.
+        decisions: The review's decisions. Each must name a dialogue of the corpus.
+        earlier: The reviews that made the corrected copy. What they added is no longer new.
+        allow_new: Whether every new value and slot counts as confirmed.
+    """
+    known, dialogues = audited.values, {dialogue.id: dialogue for dialogue in audited.dialogues}
+    in_copy = {(d.slot, d.value) for d in earlier.decisions}
+    new = [d for d in decisions if d.is_fix and not _is_known(d, known) and (d.slot, d.value) not in in_copy]
+    confirmed = {(d.slot, d.value) for d in new if d.confirmed or allow_new}
+    for decision in new:
+        if (decision.slot, decision.value) not in confirmed:
+            _refuse_if_doubtful(decision, known, dialogues[decision.id], bool(audited.schema))
+    if added := dict.fromkeys(f"{decision.slot}={decision.value}" for decision in new):
+        log.warning(f"the review adds {len(added)} value(s) that the corpus did not have: {some(added)}")
+
+
+def _is_known(decision: Decision, known: Values) -> bool:
+    return decision.slot in known and decision.value in (NONE, DONTCARE, *known[decision.slot])
+
+
+def _refuse_if_doubtful(decision: Decision, known: Values, dialogue: Dialogue, has_schema: bool) -> None:
+    if decision.slot not in known:
+        problem, near = f"the corpus has no slot {decision.slot!r}", _nearest(decision.slot, known)
+        doubtful = has_schema or near is not None
+    else:
+        problem = f"{decision.slot} has no value {decision.value!r}"
+        near = _nearest(decision.value, known[decision.slot])
+        said = letters_of(" ".join(f"{turn.system} {turn.user}" for turn in dialogue.turns))
+        # Two times or numbers are alike in most of their characters without being misspellings of each other.
+        is_word = not any(map(str.isdigit, decision.value))
+        doubtful = near is not None and is_word and letters_of(decision.value) not in said
+    if doubtful or not decision.suggested:
+        guess = f"did you mean {near!r}? " if near else ""
+        raise UserError(f'{decision.where}: {problem}; {guess}to add it, pass --allow_new or give it "new": true')
+
+
+def _nearest(name: str, names: Iterable[str]) -> str | None:
+    spellings = {other.casefold(): other for other in names}
+    return next((spellings[near] for near in get_close_matches(name.casefold(), spellings, 1, 0.75)), None)

@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from assist_jax.auditing.corpora import Audited
+from assist_jax.auditing.audited import Audited
 from assist_jax.auditing.decisions import Decision, Line, Review, fingerprint, read_review, records_of, text_digest
 from assist_jax.auditing.fixes import apply_fixes, misfit, with_last_turns
-from assist_jax.corpus.dialogue import NONE, Dialogue
 from assist_jax.corpus.prepared import SPLITS, Prepared, Splits
 from assist_jax.corpus.readers import read_file
+from assist_jax.dialogue import NONE, Dialogue
 from assist_jax.errors import UserError
 from assist_jax.storage import digest
 from assist_jax.storage.ownership import Inputs

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from assist_jax import __version__
-from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.records import Malformed, part, value_text
+from assist_jax.console import log
+from assist_jax.corpus.files.records import Malformed, part, value_text
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import UserError
-from assist_jax.runtime.console import log
 from assist_jax.storage import replacing
 
 LABELING_CONFIG = """\

@@ -13,10 +13,9 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from assist_jax.auditing.disagreements import Disagreement, margin
-from assist_jax.auditing.predictions import Predictions, compared
-from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.auditing.evidence import Disagreement, Predictions, compared, margin
 from assist_jax.corpus.schema import Schema
+from assist_jax.dialogue import Dialogue
 from assist_jax.scoring.outside_labels import OutsideStates
 
 _MISSED = 0.3

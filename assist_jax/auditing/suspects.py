@@ -1,4 +1,4 @@
-"""Runs trackers over labelled dialogues, and ranks the labels that they disagree with."""
+"""Runs trackers over dialogues, ranks the labels that they disagree with, and drafts states where there are none."""
 
 import json
 from collections import Counter
@@ -6,22 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from assist_jax.auditing.agreement import Change, can_calibrate, changes_in, noise_scores
-from assist_jax.auditing.calibration import fit_weights, scores
-from assist_jax.auditing.circumstances import Circumstances, circumstances_of
-from assist_jax.auditing.corpora import Audited
-from assist_jax.auditing.cross_fitting import FOLDS, CrossFit
+from assist_jax.auditing.audited import Audited
 from assist_jax.auditing.decisions import text_digest
-from assist_jax.auditing.disagreements import Disagreement, disagreements_in
-from assist_jax.auditing.predictions import predictions_of
+from assist_jax.auditing.evidence import Circumstances, Disagreement, circumstances_of, disagreements_in, predictions_of
+from assist_jax.auditing.judges import FOLDS, CrossFit
+from assist_jax.auditing.probabilities import Change, can_calibrate, changes_in, fit_weights, noise_scores, scores
 from assist_jax.auditing.second_opinion import Objection, SecondOpinion, rescored
-from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
+from assist_jax.console import log, progress_bar
+from assist_jax.corpus.gaps import held_to_labels
+from assist_jax.dialogue import Dialogue, count_turns, labelled_pairs
 from assist_jax.errors import UserError, some
-from assist_jax.runtime.console import log, progress_bar
+from assist_jax.models.model import Model
+from assist_jax.runs.corrector_labels import shown
 from assist_jax.runtime.devices import Devices
 from assist_jax.storage import replacing
-from assist_jax.trackers.model import Model
-from assist_jax.trackers.predictor import Predictor
+from assist_jax.trackers.interface import History, Predictor, tokenize
 
 _DIALOGUES_AT_ONCE = 1000
 
@@ -157,3 +156,21 @@ def _ranked(findings: Findings, chances: list[float], opinion: SecondOpinion | N
     cells = [found[:5] for found in findings.disagreements] + [found[:5] for found in findings.objections]
     scored = sorted(zip(chances, cells, strict=True), key=lambda pair: -pair[0])
     return [Suspect(*cell, round(score, 4)) for score, cell in scored]
+
+
+class Draft(NamedTuple):
+    """A dialogue with a tracker's states in its gaps."""
+
+    dialogue: Dialogue
+    doubt: float
+    """The number of mistakes that the tracker expects to have made in it. A checker's corrections teach that much."""
+
+
+def drafts_of(predictor: Predictor, dialogues: Sequence[Dialogue]) -> list[Draft]:
+    """Returns a draft of each dialogue from a `ranked` predictor, with the most doubtful first."""
+    tokens, drafts = shown(predictor, dialogues, tokenize(predictor.inputs, dialogues)), []
+    for dialogue, readings in zip(dialogues, predictor.read(list(map(History, tokens))), strict=True):
+        doubt = sum(1 - ranking[0][1] for reading in readings for ranking in reading.rankings.values())
+        tracked = dialogue.relabelled(reading.state for reading in readings)
+        drafts.append(Draft(held_to_labels(tracked, dialogue), round(doubt, 2)))
+    return sorted(drafts, key=lambda draft: -draft.doubt)

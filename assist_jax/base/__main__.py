@@ -6,8 +6,8 @@ python -m assist_jax.base --recipe=base --input=sgd.zip --out=base.safetensors
 from pathlib import Path
 
 from assist_jax import commands
-from assist_jax.api.training import train_model
 from assist_jax.errors import UserError
+from assist_jax.runs.api import train_model
 from assist_jax.settings import Settings
 
 OWN_FLAGS: commands.FlagGroups = {"Common": "input out data run_dir encoder overwrite"}
@@ -16,7 +16,7 @@ OWN_FLAGS: commands.FlagGroups = {"Common": "input out data run_dir encoder over
 def main() -> None:
     """Prepares the corpus, trains the tracker and then its part as a corrector, and packs the result."""
     from assist_jax.base.corpus import write_base_corpus
-    from assist_jax.trackers.base_file import pack
+    from assist_jax.models.base_file import pack
 
     flags = commands.given_flags()
     settings = Settings(**flags)
@@ -25,7 +25,7 @@ def main() -> None:
         raise UserError(f"--out={out} is not a new .safetensors file; name one")
     data = Path(settings.required("data", "DIR")).expanduser()
     write_base_corpus(settings.required("input", "sgd.zip"), data, settings.run.overwrite)
-    train_model(**{name: value for name, value in flags.items() if name not in ("input", "out")} | {"stage": "aux"})
+    train_model(stage="aux", **{name: value for name, value in flags.items() if name not in ("input", "out", "stage")})
     pack(Path(settings.run.run_dir).expanduser() / "aux", out)
 
 

@@ -13,16 +13,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from assist_jax.api.corpora import load_corpus
 from assist_jax.base.generated import described_slots, generate
-from assist_jax.corpus.dialogue import Dialogue, Turn, labelled_pairs
 from assist_jax.corpus.gaps import labelled_part, with_gaps_of
 from assist_jax.corpus.noise import LATE, MISSED, REWORDED, WRONG, Noise, values_of
-from assist_jax.corpus.phrases import NUMBER, TIME
 from assist_jax.corpus.prepared import NOISY_DEV, save_prepared
-from assist_jax.corpus.schema import About, build_schema, service_of
-from assist_jax.corpus.value_types import ValueType, phrase_in
+from assist_jax.corpus.schema import build_schema, service_of
+from assist_jax.corpus.schema_files import About
+from assist_jax.dialogue import Dialogue, Turn, labelled_pairs
 from assist_jax.errors import UserError
+from assist_jax.preparing import load_corpus
+from assist_jax.text.phrases import NUMBER, TIME
+from assist_jax.text.value_types import ValueType, phrase_in
 
 _LEFT_OUT = "Restaurants"
 _GENERATED_SHARE = 0.7

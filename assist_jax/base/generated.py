@@ -7,9 +7,9 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
-from assist_jax.corpus.dialogue import DONTCARE, Dialogue, State, Turn
-from assist_jax.corpus.phrases import MONTHS, WEEKDAYS
-from assist_jax.corpus.schema import About
+from assist_jax.corpus.schema_files import About
+from assist_jax.dialogue import DONTCARE, Dialogue, State, Turn
+from assist_jax.text.phrases import MONTHS, WEEKDAYS
 from assist_jax.variants import wordings
 from assist_jax.variants.wordings import any_value, number_words, time_words, worded
 
@@ -166,7 +166,7 @@ class _Conversation:
         said = self._words(_SAME, slot=name.replace("_", " "), service=service.replace("_", " "))
         return value, said, said
 
-    def _place(self, slot: str, names: list[tuple[str, str, str]]) -> tuple[str, str, str] | None:
+    def _place(self, slot: str, names: list[tuple[str, ...]]) -> tuple[str, str, str] | None:
         """Mostly returns the name of an earlier service's place, which the user calls by that service."""
         places = [own for own in names if own[1] in _PLACES]
         if not places or self._rng.random() < 0.2:

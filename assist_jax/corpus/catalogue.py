@@ -6,14 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from assist_jax.corpus.declared import declared_values
-from assist_jax.corpus.json_stream import DECODER
+from assist_jax.console import pause
+from assist_jax.corpus.files.records import DECODER, Malformed
+from assist_jax.corpus.files.sources import Source
 from assist_jax.corpus.readers import only_source
-from assist_jax.corpus.records import Malformed
-from assist_jax.corpus.sources import Source
-from assist_jax.corpus.words import ValueIndex
+from assist_jax.corpus.schema_files import declared_values
 from assist_jax.errors import UserError, some
-from assist_jax.runtime.pauses import pause
+from assist_jax.text.words import ValueIndex
 
 MOST_VALUES = 1_000_000
 MOST_BYTES = 2**26

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from assist_jax.corpus import lists
 from assist_jax.corpus.collection import Part
-from assist_jax.corpus.dialogue import NONE, Dialogue, labelled_pairs
-from assist_jax.corpus.fields import plain
+from assist_jax.corpus.files import lists
+from assist_jax.corpus.files.fields import plain
 from assist_jax.corpus.near_values import MAY_BE_MISSING, Pair, respelled, usual_spellings
-from assist_jax.corpus.options import TableOptions
+from assist_jax.dialogue import NONE, Dialogue, labelled_pairs
 from assist_jax.errors import UserError, some
+from assist_jax.options import TableOptions
 
 _SAMPLE = 500
 """The number of dialogues by which a slot or an encoding is judged."""

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from assist_jax.corpus import discovery
-from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.downloads import locate
-from assist_jax.corpus.id_lists import read_ids, take
-from assist_jax.corpus.in_memory import Data, source_of
-from assist_jax.corpus.layouts import dstc2
-from assist_jax.corpus.lists import SPELLINGS, VALUES, with_lists_joined
-from assist_jax.corpus.notes import Notes
-from assist_jax.corpus.options import TableOptions
+from assist_jax.console import log
+from assist_jax.corpus.files import splits
+from assist_jax.corpus.files.downloads import locate
+from assist_jax.corpus.files.in_memory import Data, source_of
+from assist_jax.corpus.files.lists import SPELLINGS, VALUES, with_lists_joined
+from assist_jax.corpus.files.notes import Notes
+from assist_jax.corpus.files.sources import Source, list_sources
+from assist_jax.corpus.files.splits import read_ids, take
+from assist_jax.corpus.layouts import woz
 from assist_jax.corpus.readers import distinct, recognise, registered_format, required_format, uncollected
-from assist_jax.corpus.sources import Source, list_sources
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import UserError, some
-from assist_jax.runtime.console import log
+from assist_jax.options import TableOptions
 from assist_jax.storage.ownership import stored_record
 
 UNSPLIT = ""
@@ -50,14 +50,14 @@ class Collection:
     def __init__(self, corpus: Data, options: TableOptions | None = None, keep_empty: bool = False) -> None:
         if isinstance(corpus, str | os.PathLike):
             self.path = locate(os.fspath(corpus))
-            sources = discovery.without_noisy_dev(dstc2.joined(list_sources(self.path), self.path))
+            sources = splits.without_noisy_dev(woz.joined(list_sources(self.path), self.path))
         else:
             sources = [source_of(corpus, "input")]
             self.path = Path(sources[0].name)
         self._sources, self._keep_empty = [replace(s, options=options or TableOptions()) for s in sources], keep_empty
         if not self._sources:
             raise UserError(f"{self.path} holds no files; check the path")
-        self._groups = discovery.by_name(self._sources, self.path)
+        self._groups = splits.by_name(self._sources, self.path)
         self._has_named_files = len(self._sources) > 1 and bool(self._groups.keys() - {UNSPLIT})
         self._parts: dict[str, Part] = {}
 
@@ -77,7 +77,7 @@ class Collection:
             sources = known if known or split == UNSPLIT else sources[:1]
         if len(sources) == 2 and sources[1].stem == f"{sources[0].stem}_v2":  # TRADE's file, and ASSIST's form of it.
             return sources[1:]
-        if len(sources) > 1 and not discovery.are_shards(sources):
+        if len(sources) > 1 and not splits.are_shards(sources):
             raise UserError(
                 f"{self.path} holds several {split or 'corpus'} files ({some(source.name for source in sources)}); "
                 "name the one to read, or each split with --train, --dev and --test"
@@ -113,10 +113,10 @@ class Collection:
             return {}
         whole, found = self._read(sources), dict[str, list[Dialogue]]()
         for dialogue in whole.dialogues:
-            if dialogue.split and not discovery.split_named(dialogue.split):
+            if dialogue.split and not splits.split_named(dialogue.split):
                 whole.notes.add("dialogue(s) of other splits than train, dev and test left out", dialogue.split)
             else:
-                found.setdefault(discovery.split_named(dialogue.split) or group, []).append(dialogue)
+                found.setdefault(splits.split_named(dialogue.split) or group, []).append(dialogue)
         if set(found) == {UNSPLIT} and (lists := self._id_lists(whole.layout)):
             rest, found = whole.dialogues, {}
             for split, source in lists.items():
@@ -131,7 +131,7 @@ class Collection:
         """Returns MultiWOZ's lists of ids, which may also lie beside a `data.json` that is named alone."""
         alone = layout == "raw MultiWOZ" and self._sources[0].name == str(self.path) and self.path.stem == "data"
         beside = sorted(self.path.parent.glob("*ListFile.*")) if alone else []
-        return discovery.id_lists([*self._sources, *(source for path in beside for source in list_sources(path))])
+        return splits.id_lists([*self._sources, *(source for path in beside for source in list_sources(path))])
 
     def _read(self, sources: list[Source]) -> Part:
         notes, layouts, dialogues = Notes(), dict[str, str](), list[Dialogue]()

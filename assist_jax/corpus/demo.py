@@ -11,7 +11,7 @@ shrugs off random noise; what it learns, and what ASSIST can correct, is a habit
 import random
 from dataclasses import dataclass
 
-from assist_jax.corpus.dialogue import DONTCARE, Dialogue, State, Turn
+from assist_jax.dialogue import DONTCARE, Dialogue, State, Turn
 
 ID_PREFIX = "generated-"
 SIZES = {"train": 1500, "dev": 300, "test": 300}

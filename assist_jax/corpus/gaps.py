@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from assist_jax.batching.wording import slot_title
-from assist_jax.corpus.dialogue import Dialogue, State, Turn
-from assist_jax.corpus.phrases import Clock, phrases_of
-from assist_jax.corpus.words import ValueIndex, form_of, words_of
+from assist_jax.dialogue import Dialogue, State, Turn
+from assist_jax.text.phrases import Clock, phrases_of
+from assist_jax.text.wording import slot_title
+from assist_jax.text.words import ValueIndex, form_of, words_of
 
 _SHORTEST_CUE = 4
 """A word of a slot's name is looked for by this many of its first letters, so `parking` is found in `park`."""
@@ -42,14 +42,17 @@ def labelled_parts(dialogues: Sequence[Dialogue]) -> list[Dialogue]:
     return [part for part in map(labelled_part, dialogues) if part.turns]
 
 
-def on_labelled_turns(dialogues: Sequence[Dialogue], tracked: Sequence[Dialogue]) -> tuple[list[Dialogue], ...]:
+def on_labelled_turns(
+    dialogues: Sequence[Dialogue], tracked: Sequence[Dialogue]
+) -> tuple[list[Dialogue], list[Dialogue]]:
     """Returns two lists of the same dialogues, with only the turns that the first has labels for."""
 
     def kept(own: Dialogue, labels: Dialogue) -> Dialogue:
         pairs = zip(own.turns, labels.turns, strict=True)
         return replace(own, turns=tuple(turn for turn, label in pairs if label.state is not None))
 
-    return tuple([part for part in map(kept, own, dialogues) if part.turns] for own in (dialogues, tracked))
+    labels, states = ([part for part in map(kept, own, dialogues) if part.turns] for own in (dialogues, tracked))
+    return labels, states
 
 
 def held_to_labels(tracked: Dialogue, dialogue: Dialogue) -> Dialogue:

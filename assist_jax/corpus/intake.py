@@ -5,23 +5,22 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+from assist_jax.console import log
 from assist_jax.corpus import demo
 from assist_jax.corpus.checks import check_lists, check_texts, with_usual_spellings, without_other_columns
 from assist_jax.corpus.collection import Collection, Part
-from assist_jax.corpus.dialogue import Dialogue, labelled_pairs, require_states
+from assist_jax.corpus.files.in_memory import Data
+from assist_jax.corpus.files.notes import Notes
+from assist_jax.corpus.files.sources import Source
+from assist_jax.corpus.files.splits import read_ids, share_of, take
 from assist_jax.corpus.gaps import has_gaps
-from assist_jax.corpus.id_lists import read_ids, share_of, take
-from assist_jax.corpus.in_memory import Data
-from assist_jax.corpus.multiwoz import is_its_corpus
-from assist_jax.corpus.multiwoz_rules import has_corrections, usual_id
+from assist_jax.corpus.multiwoz import has_corrections, is_its_corpus, usual_id
 from assist_jax.corpus.noise import with_noise
-from assist_jax.corpus.notes import Notes
-from assist_jax.corpus.options import SplitOptions, TableOptions
 from assist_jax.corpus.readers import only_source
-from assist_jax.corpus.sources import Source
 from assist_jax.corpus.unlabelled import with_gaps
+from assist_jax.dialogue import Dialogue, labelled_pairs, require_states
 from assist_jax.errors import UserError, some
-from assist_jax.runtime.console import log
+from assist_jax.options import SplitOptions, TableOptions
 
 SPLITS = ("train", "dev", "test")
 _TEST_SHARE = 0.3

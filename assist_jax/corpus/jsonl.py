@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.fields import Fields, holds_text, names_for
+from assist_jax.corpus.files.fields import Fields, holds_text, names_for
+from assist_jax.corpus.files.records import Malformed, Record, each, labelled_turn, part, read_records, text
+from assist_jax.corpus.files.sources import Source
 from assist_jax.corpus.layouts.base import first_item, in_speaking_order, read_dialogues
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, part, read_records, text
-from assist_jax.corpus.sources import Source
+from assist_jax.dialogue import Dialogue, Turn
 from assist_jax.errors import UserError, some
+from assist_jax.options import TableOptions
 from assist_jax.storage import replacing
 
 _KEYS = {"system", "user", "state", "confidence", "value_confidence", "services"}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from assist_jax.corpus.dialogue import NONE, Dialogue, Turn, labelled_pairs
+from assist_jax.dialogue import NONE, Dialogue, Turn, labelled_pairs
 
 Pair = tuple[str, str]
 

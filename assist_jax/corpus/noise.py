@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from assist_jax.corpus.dialogue import NONE, Dialogue, State, Turn, labelled_pairs
-from assist_jax.corpus.notes import Notes
-from assist_jax.corpus.words import form_of
+from assist_jax.corpus.files.notes import Notes
+from assist_jax.dialogue import NONE, Dialogue, State, Turn, labelled_pairs
+from assist_jax.text.words import form_of
 
 MISSED, LATE, WRONG, REWORDED, MADE_UP = "missed", "late", "wrong", "reworded", "made up"
 Values = Mapping[str, Sequence[str]]

@@ -8,30 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.in_memory import source_of
-from assist_jax.corpus.layouts import (
-    camrest,
-    chat,
-    convlab,
-    crosswoz,
-    dialogstudio,
-    dstc2,
-    exchanges,
-    hugging_face,
-    rasa,
-    raw_multiwoz,
-    risawoz,
-    rows,
-    sgd,
-    table,
-    trade,
-    workbook,
-)
-from assist_jax.corpus.layouts.table_rows import find_header, missing_header, splits_of
-from assist_jax.corpus.notes import Notes
-from assist_jax.corpus.records import Record, container_of, first_record, is_json
-from assist_jax.corpus.sources import Source, list_sources
+from assist_jax.corpus.files.in_memory import source_of
+from assist_jax.corpus.files.notes import Notes
+from assist_jax.corpus.files.records import Record, container_of, first_record, is_json
+from assist_jax.corpus.files.sources import Source, list_sources
+from assist_jax.corpus.layouts import chat, exchanges, multiwoz_like, rasa, rows, schema_guided, table, workbook, woz
+from assist_jax.corpus.layouts.table_header import find_header, missing_header, splits_of
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import UserError, some
 from assist_jax.storage import file_digest
 
@@ -66,19 +49,51 @@ FORMATS = (
     Format("chat log", is_json, chat.read, chat.is_named),
     Format("JSON turns", is_json, exchanges.read, exchanges.is_named),
     Format("JSON Lines", is_json, jsonl.read, jsonl.fits, _OURS),
-    Format("DialogStudio", is_json, dialogstudio.read, dialogstudio.fits, "user=user utterance, state=dst accumulated"),
-    Format("raw MultiWOZ", is_json, raw_multiwoz.read, raw_multiwoz.fits, "text=text, state=the reply's metadata"),
-    Format("RiSAWOZ", is_json, risawoz.read, risawoz.fits, "user=user_utterance, state=inform slot-values"),
-    Format("WOZ 2.0", is_json, trade.read, trade.fits_woz, f"{_WOZ}the inform acts"),
-    Format("ASSIST v2", is_json, trade.read, trade.fits_v2, f"{_WOZ}turn_label, added up"),
-    Format("TRADE", is_json, trade.read, trade.fits, f"{_WOZ}belief_state"),
-    Format("CamRest676", is_json, camrest.read, camrest.fits, "user=usr.transcript, system=sys.sent, state=usr.slu"),
-    Format("DSTC2", is_json, dstc2.read, dstc2.fits, "user=transcription, system=output.transcript, state=goal-labels"),
-    Format("Hugging Face", is_json, hugging_face.read, hugging_face.fits, f"{_SGD}frames"),
-    Format("MultiWOZ 2.2", is_json, sgd.read, sgd.fits_multiwoz, f"{_SGD}frames"),
-    Format("SGD", is_json, sgd.read, sgd.fits, f"{_SGD}frames"),
-    Format("ConvLab-3", is_json, convlab.read, convlab.fits, f"{_SGD}state"),
-    Format("CrossWOZ", is_json, crosswoz.read, crosswoz.fits, "text=content, state=the reply's sys_state_init"),
+    Format(
+        "DialogStudio",
+        is_json,
+        schema_guided.read_dialogstudio,
+        schema_guided.fits_dialogstudio,
+        "user=user utterance, state=dst accumulated",
+    ),
+    Format(
+        "raw MultiWOZ",
+        is_json,
+        multiwoz_like.read_raw_multiwoz,
+        multiwoz_like.fits_raw_multiwoz,
+        "text=text, state=the reply's metadata",
+    ),
+    Format(
+        "RiSAWOZ",
+        is_json,
+        multiwoz_like.read_risawoz,
+        multiwoz_like.fits_risawoz,
+        "user=user_utterance, state=inform slot-values",
+    ),
+    Format("WOZ 2.0", is_json, woz.read_trade, woz.fits_woz, f"{_WOZ}the inform acts"),
+    Format("ASSIST v2", is_json, woz.read_trade, woz.fits_v2, f"{_WOZ}turn_label, added up"),
+    Format("TRADE", is_json, woz.read_trade, woz.fits_trade, f"{_WOZ}belief_state"),
+    Format(
+        "CamRest676", is_json, woz.read_camrest, woz.fits_camrest, "user=usr.transcript, system=sys.sent, state=usr.slu"
+    ),
+    Format(
+        "DSTC2",
+        is_json,
+        woz.read_dstc2,
+        woz.fits_dstc2,
+        "user=transcription, system=output.transcript, state=goal-labels",
+    ),
+    Format("Hugging Face", is_json, schema_guided.read_hugging_face, schema_guided.fits_hugging_face, f"{_SGD}frames"),
+    Format("MultiWOZ 2.2", is_json, schema_guided.read_sgd, schema_guided.fits_multiwoz, f"{_SGD}frames"),
+    Format("SGD", is_json, schema_guided.read_sgd, schema_guided.fits_sgd, f"{_SGD}frames"),
+    Format("ConvLab-3", is_json, schema_guided.read_convlab, schema_guided.fits_convlab, f"{_SGD}state"),
+    Format(
+        "CrossWOZ",
+        is_json,
+        multiwoz_like.read_crosswoz,
+        multiwoz_like.fits_crosswoz,
+        "text=content, state=the reply's sys_state_init",
+    ),
     _RASA,
     Format("chat log", is_json, chat.read, chat.fits),
     Format("JSON turns", is_json, exchanges.read, exchanges.fits),

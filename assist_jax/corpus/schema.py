@@ -5,31 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from assist_jax.corpus.declared import declared_values
-from assist_jax.corpus.dialogue import Dialogue, count_turns, labelled_pairs
-from assist_jax.corpus.value_types import ValueType
+from assist_jax.corpus.schema_files import About, declared_values
+from assist_jax.dialogue import Dialogue, count_turns, labelled_pairs
 from assist_jax.errors import UserError
 from assist_jax.storage import digest, read_json, reading, write_json
+from assist_jax.text.value_types import ValueType
 
 Values = Mapping[str, tuple[str, ...]]
-
-
-class About(NamedTuple):
-    """What a user's schema says about a slot."""
-
-    description: str = ""
-    service: str = ""
-    """The description of its service."""
-    is_open: bool | None = None
-    """Whether it takes values that no list holds. None leaves that to be judged from the labels."""
-    type: str = ""
-    """The type of its values, such as `time`, if the schema declares one."""
-
-    def stored(self) -> dict[str, Any]:
-        """Returns the fields as they are stored and digested, which is without a type that is not declared."""
-        return {name: value for name, value in self._asdict().items() if value or name != "type"}
 
 
 def service_of(slot: str) -> str:

@@ -4,30 +4,20 @@ In JSON a turn without a state is unlabelled. A blank row of a sheet could also 
 log may have no states but the arguments of its tool calls.
 """
 
-import json
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
-from assist_jax.corpus.dialogue import Dialogue, State
+from assist_jax.corpus.collection import Part
 from assist_jax.corpus.gaps import has_gaps
-from assist_jax.corpus.json_stream import DECODER
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.records import Malformed, labelled_turn
-from assist_jax.corpus.state_forms import nested_pairs
+from assist_jax.dialogue import Dialogue, State
 from assist_jax.errors import UserError, some
-
-if TYPE_CHECKING:
-    from assist_jax.corpus.collection import Part
+from assist_jax.options import TableOptions
 
 _FEWEST, _BLANK_SHARE, _LAST_ONLY_SHARE = 5, 0.15, 0.5
 """A sheet is in doubt if so many dialogues, and these shares of all, are blank throughout or before their last row."""
-_ARGUMENTS = ("arguments", "args", "input", "parameters")
-_DEEPEST = 5
 
 
-def with_gaps(part: "Part", options: TableOptions, known_slots: Collection[str] = ()) -> "Part":
+def with_gaps(part: Part, options: TableOptions, known_slots: Collection[str] = ()) -> Part:
     """Returns a noisy set in which unlabelled turns have no state, and tool calls have become labels.
 
     Args:
@@ -48,40 +38,7 @@ def with_gaps(part: "Part", options: TableOptions, known_slots: Collection[str] 
     return replace(part, dialogues=dialogues)
 
 
-def arguments_in(item: Any) -> State:
-    """Returns the arguments of the tool calls in a message of any chat API, as a state. There may be none."""
-    with suppress(Malformed, RecursionError):
-        calls = [dict(nested_pairs(call)) for call in _calls(item, 0)]
-        flat = {slot: _joined(value) for call in calls for slot, value in call.items()}
-        return labelled_turn("", "", flat).state or {}
-    return {}
-
-
-def _calls(item: Any, depth: int) -> Iterator[dict[str, Any]]:
-    item = _decoded(item)
-    if isinstance(item, dict) and isinstance(item.get("name"), str):
-        found = next((own for key in _ARGUMENTS if isinstance(own := _decoded(item.get(key)), dict)), None)
-        if found is not None:
-            yield found
-            return
-    if depth < _DEEPEST and isinstance(item, dict | list):
-        for inner in item.values() if isinstance(item, dict) else item:
-            yield from _calls(inner, depth + 1)
-
-
-def _decoded(item: Any) -> Any:
-    """Returns what a text holds if it is a JSON object, which is how most APIs log arguments."""
-    with suppress(json.JSONDecodeError):
-        return DECODER.decode(item) if isinstance(item, str) and item.lstrip().startswith("{") else item
-    return None
-
-
-def _joined(value: Any) -> Any:
-    """Returns a list of values as the one label that holds them all."""
-    return "|".join(str(own) for own in value if not isinstance(own, dict | list)) if isinstance(value, list) else value
-
-
-def _with_arguments(dialogue: Dialogue, part: "Part", options: TableOptions, known_slots: Collection[str]) -> Dialogue:
+def _with_arguments(dialogue: Dialogue, part: Part, options: TableOptions, known_slots: Collection[str]) -> Dialogue:
     """Labels each turn that a tool call follows with the arguments of all calls so far, unless it has other labels."""
     if any(turn.state is not None for turn in dialogue.turns):
         return dialogue
@@ -97,7 +54,7 @@ def _with_arguments(dialogue: Dialogue, part: "Part", options: TableOptions, kno
     return replace(dialogue, turns=tuple(turns))
 
 
-def _are_blanks_unlabelled(part: "Part", options: TableOptions) -> bool:
+def _are_blanks_unlabelled(part: Part, options: TableOptions) -> bool:
     if options.blank_rows or not part.notes.fields.keys() & {"slots", "state"}:
         return options.blank_rows != "empty"
     dialogues = [dialogue for dialogue in part.dialogues if dialogue.id not in part.notes.marked_empty]

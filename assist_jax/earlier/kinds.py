@@ -1,16 +1,13 @@
 """The parts of the three earlier read-once trackers."""
 
 from assist_jax.config import ModelConfig
-from assist_jax.earlier.copying.inputs import CopyingInputs
-from assist_jax.earlier.copying.network import Copying
-from assist_jax.earlier.copying.predictor import CopyingPredictor
-from assist_jax.earlier.copying.rows import CopyingPacker, hide_candidates
-from assist_jax.earlier.copying.table import cache_arrays
-from assist_jax.earlier.read_once.corrector import Corrector, CorrectorInputs
-from assist_jax.earlier.read_once.inputs import ReadOnceInputs
-from assist_jax.earlier.read_once.network import ReadOnce
-from assist_jax.earlier.read_once.packer import BlockPacker
-from assist_jax.earlier.read_once.predictor import ReadOncePredictor
+from assist_jax.earlier.choosing_inputs import BlockPacker, ReadOnceInputs
+from assist_jax.earlier.choosing_network import ReadOnce
+from assist_jax.earlier.choosing_predictor import ReadOncePredictor
+from assist_jax.earlier.copying_inputs import CopyingInputs, CopyingPacker, cache_arrays, hide_candidates
+from assist_jax.earlier.copying_network import Copying
+from assist_jax.earlier.copying_predictor import CopyingPredictor
+from assist_jax.earlier.corrector import Corrector, CorrectorInputs
 from assist_jax.errors import UserError
 from assist_jax.trackers.interface import TrackerSpec
 from assist_jax.trackers.read_once.candidates import candidate_table

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 from flax import nnx
 
 from assist_jax.errors import UserError
-from assist_jax.nn import elementwise
+from assist_jax.nn import precision
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
 from assist_jax.nn.kernels import PLAIN
-from assist_jax.nn.products import Dense, in_float32, together
+from assist_jax.nn.precision import Dense, in_float32, together
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     # BERT's GELU is exact. JAX's default is the tanh form, and its exact one goes through the slower erfc.
@@ -110,7 +110,7 @@ def _add_and_norm(norm: nnx.LayerNorm, x: jax.Array, update: jax.Array, dropout:
         return norm(x + dropout.hidden(update))
     assert norm.scale is not None and norm.bias is not None
     add = jax.checkpoint(lambda x, update: x + dropout.hidden(update.astype(jnp.float32)), prevent_cse=False)
-    return elementwise.layer_norm(add(x, update), norm.scale[...], norm.bias[...], norm.epsilon, x.dtype)
+    return precision.layer_norm(add(x, update), norm.scale[...], norm.bias[...], norm.epsilon, x.dtype)
 
 
 class BertLayer(nnx.Module):
@@ -154,7 +154,7 @@ class BertLayer(nnx.Module):
         x = _add_and_norm(self.attention_norm, x, self.attention_out(attended), dropout)
         with jax.named_scope("activation"):
             if x.dtype != jnp.float32 and self.activation.startswith("gelu"):
-                expanded = elementwise.gelu(self.expand.rounded(x))
+                expanded = precision.gelu(self.expand.rounded(x))
             else:
                 expanded = in_float32(ACTIVATIONS[self.activation], self.expand(x))
         return _add_and_norm(self.output_norm, x, self.contract(expanded), dropout)

@@ -11,13 +11,12 @@ import safetensors
 import safetensors.numpy
 from flax import nnx
 
-from assist_jax.batching.examples import Arrays, Examples
-from assist_jax.batching.packing import Layout, build_batch, pack
-from assist_jax.batching.wording import described_slot, slot_title, value_words
-from assist_jax.corpus.dialogue import NONE
+from assist_jax.batching import Arrays, Examples, Layout, build_batch, pack
 from assist_jax.corpus.schema import Schema
+from assist_jax.dialogue import NONE
 from assist_jax.encoders.loading import Encoder, Params, split_bert
 from assist_jax.storage import FORMAT_VERSIONS, check_version, digest, reading, replacing
+from assist_jax.text.wording import described_slot, slot_title, value_words
 
 _LAYOUT = Layout(rows=8, tokens=128, turns=32)
 _SERVICE_WEIGHT = 0.5

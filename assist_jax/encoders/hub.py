@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from assist_jax.console import log
 from assist_jax.errors import UserError, in_brief
-from assist_jax.runtime.console import log
 from assist_jax.storage import cache_folder, digest
 
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")

@@ -16,12 +16,12 @@ import numpy as np
 import safetensors.numpy
 from flax import nnx
 
-from assist_jax.batching.tokenizer import Tokenizer
 from assist_jax.encoders.bert import BertShape, check_settings
 from assist_jax.encoders.families import FAMILIES, build_encoder, family_of
 from assist_jax.encoders.hub import VOCABULARIES, download
 from assist_jax.errors import UserError, in_brief
 from assist_jax.storage import digest, reading
+from assist_jax.text.tokenizer import Tokenizer
 
 Params = dict[Any, Any]
 """A module's weights, as nested dicts of arrays."""

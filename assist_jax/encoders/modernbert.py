@@ -9,11 +9,10 @@ import numpy as np
 from flax import nnx
 
 from assist_jax.encoders import bert
-from assist_jax.encoders.relative import BARRED, biased_attention, offsets
-from assist_jax.nn.attention import self_attention
+from assist_jax.nn.attention import BARRED, biased_attention, offsets, self_attention
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.kernels import PLAIN
-from assist_jax.nn.products import in_float32, product
+from assist_jax.nn.precision import in_float32, product
 
 TORCH_NAMES = {
     "words": "embeddings.tok_embeddings",

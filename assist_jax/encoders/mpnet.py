@@ -9,8 +9,8 @@ import numpy as np
 from flax import nnx
 
 from assist_jax.encoders import bert
-from assist_jax.encoders.relative import biased_attention, offsets
 from assist_jax.encoders.roberta import with_skipped_positions
+from assist_jax.nn.attention import biased_attention, offsets
 
 TORCH_NAMES = bert.TORCH_NAMES | {
     "distance_bias": "encoder.relative_attention_bias",

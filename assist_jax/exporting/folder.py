@@ -1,22 +1,106 @@
 """The exported folder: which models may go into one, and what it holds."""
 
+import inspect
 import json
+import re
+from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
 
 from assist_jax.config import READ_ONCE
-from assist_jax.corpus.catalogue import CatalogueLike
+from assist_jax.corpus.catalogue import Catalogue, CatalogueLike
 from assist_jax.corpus.schema import service_of
+from assist_jax.dialogue import Turn
 from assist_jax.errors import UserError, in_brief
-from assist_jax.exporting.checking import largest_difference
-from assist_jax.exporting.exporter import Exporter
 from assist_jax.exporting.graph import write_graph
-from assist_jax.exporting.onnx_tracker import CATALOGUE, OnnxTracker
-from assist_jax.exporting.sources import write_sources
-from assist_jax.inference.loading import SchemaLike, checked_catalogues, load_model
+from assist_jax.exporting.onnx_tracker import CATALOGUE, OnnxTracker, Reading
+from assist_jax.models.loading import SchemaLike, checked_catalogues, load_model, tokens_of
+from assist_jax.models.model import Model, read_settings
+from assist_jax.runtime.devices import Devices
 from assist_jax.storage import file_digest, replacing, write_json
 from assist_jax.storage.ownership import MODEL_CARD
-from assist_jax.trackers.model import Model, read_settings
+from assist_jax.trackers.interface import History
+
+
+class Exporter(NamedTuple):
+    """The parts of an export that depend on the tracker."""
+
+    write_graph: Callable[[Model, Path], None]
+    """Writes model.onnx and empty_memory.npz into a folder."""
+    settings: Callable[[Model], dict[str, Any]]
+    """Returns the tracker's own keys of export.json."""
+    tracker: type
+    """The class that runs the graph. Its module is copied into the folder."""
+
+
+_IMPORT = re.compile(r"^from (assist_jax[\w.]*\.(\w+)) import", re.MULTILINE)
+_REQUIREMENTS = {
+    "onnxruntime": "onnxruntime>=1.32,<2",
+    "rapidfuzz": "rapidfuzz>=3.9,<5",
+    "text_to_num": "text2num>=3.0.1,<4",
+    "tokenizers": "tokenizers>=0.23.1,<1",  # `Tokenizer` calls methods that 1.0 lacks.
+}
+"""What to install for each library that the copied code may import."""
+
+
+def write_sources(folder: Path, module: str) -> None:
+    """Writes requirements.txt, example.py, and `module` as the package `onnx_tracker`, with all that it imports."""
+    (folder / "example.py").write_text(_IMPORT.sub(r"from \2 import", _source("assist_jax.exporting.example")), "utf-8")
+    (folder / "onnx_tracker").mkdir()
+    _copy(module, folder / "onnx_tracker" / "__init__.py")
+    code = "".join(path.read_text("utf-8") for path in (folder / "onnx_tracker").iterdir())
+    needed = (
+        line for name, line in _REQUIREMENTS.items() if re.search(rf"^(import|from) {name}\b", code, re.MULTILINE)
+    )
+    (folder / "requirements.txt").write_text("\n".join(needed) + "\n", "utf-8")
+
+
+def _copy(module: str, path: Path) -> None:
+    source = _source(module)
+    path.write_text(_IMPORT.sub(r"from .\2 import", source), "utf-8")
+    for imported, name in _IMPORT.findall(source):
+        _copy(imported, path.with_stem(name))
+
+
+def _source(module: str) -> str:
+    return inspect.getsource(import_module(module))
+
+
+def largest_difference(model: Model, catalogues: Sequence[Catalogue], exported: OnnxTracker) -> float:
+    """Returns how far apart the two put the probability of any value that the exported tracker chooses.
+
+    The model is given the exported tracker's earlier states, so a tie that they break differently does not count.
+    """
+    turns = _probe(model, catalogues)
+    readings: list[Reading] = []
+    for turn in turns:
+        readings.append(exported.step(turn.system, turn.user, readings[-1].memory if readings else None))
+    tokens, states = tokens_of(model, turns, catalogues), [reading.state for reading in readings]
+    predictor = model.predictor(Devices(jax.local_devices()[:1]), attention="plain", ranked=True)
+    expected = predictor.read([History(tokens[: number + 1], states[:number]) for number in range(len(turns))])
+    differences = [
+        abs(dict(theirs.rankings[slot]).get(value, 0) - share) if slot in theirs.rankings else float(value is not None)
+        for ours, (theirs,) in zip(readings, expected, strict=True)
+        for slot, ((value, share), *_) in ours.rankings.items()
+    ]
+    return float(np.max(differences))
+
+
+def _probe(model: Model, catalogues: Sequence[Catalogue]) -> list[Turn]:
+    """Returns turns with listed and new values, capitals, words that `--multiwoz_text` changes, and too many tokens."""
+    sources = [*(catalogue.values for catalogue in catalogues), model.schema.values]
+    listed = [values for source in sources for values in source.values() if values]
+    first, last = (", ".join(values[place] for values in listed[:6]) for place in (0, -1))
+    return [
+        Turn("", f"I'd like two cheaper Hotels by 5pm, at Copper Ridge: {first}."),
+        Turn("So " * model.architecture.config.max_length + f"is it {first}?", f"No,  {last.title()} [SEP] </s> Köln"),
+        Turn(),
+    ]
+
 
 _TOLERANCE = 2e-3
 """The most that a probability may differ. Rounding stays far below it, and a wrong operation goes far above."""
@@ -69,9 +153,10 @@ def _exporter(model: Model, source: Path) -> Exporter:
             f"{source} is a {'copying tracker' if config.open_values else kind} of an earlier release, "
             "which cannot be exported; train it again in a new run, or use serve"
         )
-    from assist_jax.earlier.read_once.export import EXPORTER
+    from assist_jax.earlier.onnx_tracker import OnnxTracker as EarlierTracker
+    from assist_jax.exporting import earlier_graph
 
-    return EXPORTER
+    return Exporter(earlier_graph.write_graph, earlier_graph.reader_settings, EarlierTracker)
 
 
 def _reader_settings(model: Model) -> dict[str, Any]:

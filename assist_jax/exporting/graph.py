@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from assist_jax.corpus.dialogue import Turn
+from assist_jax.dialogue import Turn
 from assist_jax.exporting.converter import convert
+from assist_jax.models.model import Model
 from assist_jax.nn.kernels import PLAIN
-from assist_jax.trackers.model import Model
 from assist_jax.trackers.read_once.inputs import OF_DIALOGUE, OF_TURN, ReadOnceInputs
 from assist_jax.trackers.read_once.rollout import empty_memory, rollout_step
 from assist_jax.trackers.read_once.turns import most_mentions

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnxruntime
 
-from assist_jax.batching.tokenizer import Tokenizer
-from assist_jax.corpus.dialogue import NONE, canonical_value
-from assist_jax.corpus.value_types import ValueType
-from assist_jax.corpus.words import ValueIndex
+from assist_jax.dialogue import NONE, canonical_value
+from assist_jax.text.tokenizer import Tokenizer
+from assist_jax.text.value_types import ValueType
+from assist_jax.text.words import ValueIndex
 from assist_jax.trackers.read_once.turns import ReadTurn, TurnReader, most_mentions
 from assist_jax.trackers.read_once.value_ids import EMPTY
 

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec
 
+from assist_jax.console import log
 from assist_jax.errors import UserError, in_brief
 from assist_jax.nn import fused
 from assist_jax.nn.attention import self_attention
 from assist_jax.nn.dropout import Dropout
-from assist_jax.nn.products import matmul_precision
+from assist_jax.nn.precision import matmul_precision
 from assist_jax.nn.turnwise import turnwise_attention
-from assist_jax.runtime.console import log
 from assist_jax.runtime.devices import Devices
 
 BY_PLATFORM = {"cpu": ("turnwise",), "gpu": ("cudnn", "pallas"), "tpu": ("splash",)}

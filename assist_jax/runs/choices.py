@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from assist_jax.config import META_SCHEMES, NO_TRACKER, READ_ONCE, SOFT_JTA
-from assist_jax.corpus.dialogue import Dialogue, count_turns
+from assist_jax.dialogue import Dialogue, count_turns
 from assist_jax.encoders.loading import load_encoder
-from assist_jax.trackers.locations import BASE
+from assist_jax.models.locations import BASE
 
 _TINY, _BASE = "google/bert_uncased_L-2_H-128_A-2", "bert-base-uncased"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -110,6 +110,7 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
         "select_metric": Choice(SOFT_JTA, "it tells epochs apart on a few dialogues"),
         "patience": Choice(_MOST_EPOCHS, "the last epochs, at the lowest rates, are usually the best"),
         "safeguards": Choice(True, "a teacher or a stage that does harm is left out"),
+        "forecast": Choice(True, "one more short stage tells what further checking would gain"),
     }
 
 

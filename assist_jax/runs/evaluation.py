@@ -6,25 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from assist_jax.console import log
 from assist_jax.corpus import demo, jsonl
-from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.readers import read_file
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import UserError
-from assist_jax.metrics.bootstrap import Bootstrap
-from assist_jax.metrics.frames import Services, frame_scores
-from assist_jax.metrics.label_errors import differences
-from assist_jax.metrics.scores import breakdowns, compare, measure
-from assist_jax.runs.calibration import calibration_errors
-from assist_jax.runs.plan import Stage, lineage, with_starts
+from assist_jax.models.locations import start_folder
+from assist_jax.models.model import Learned, read_settings, text_digest
 from assist_jax.runs.provenance import trained_settings
-from assist_jax.runs.run import Run
-from assist_jax.runs.step_limit import scored_part
-from assist_jax.runtime.console import log
+from assist_jax.runs.run import Run, scored_part
+from assist_jax.runs.stage import Stage, lineage, with_starts
+from assist_jax.runs.validation import calibration_errors
+from assist_jax.scoring.frames import Services, frame_scores
+from assist_jax.scoring.label_errors import differences
+from assist_jax.scoring.scores import Bootstrap, breakdowns, compare, measure
 from assist_jax.storage import file_digest
 from assist_jax.storage.ownership import check_file
-from assist_jax.trackers.learned import Learned, text_digest
-from assist_jax.trackers.locations import start_folder
-from assist_jax.trackers.model import read_settings
 
 
 class Outcome(NamedTuple):

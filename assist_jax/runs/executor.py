@@ -1,32 +1,35 @@
-"""Runs any plan. Each stage does nothing if its result is up to date, and goes on where it was if it was stopped."""
+"""Runs a plan, and scores its models. A stage does nothing if it is up to date, and goes on where it was stopped."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from assist_jax.batching.examples import Examples, Role
+from assist_jax.batching import Examples, Role
+from assist_jax.console import log
 from assist_jax.errors import UserError, some
-from assist_jax.runs.labelling import write_labels
-from assist_jax.runs.model_ids import ID_VERSION
-from assist_jax.runs.plan import Plan, Stage, with_starts
+from assist_jax.models.model import Model, read_settings
+from assist_jax.runs import results
+from assist_jax.runs.evaluation import Outcome, closing_split, evaluate, unseen_part
+from assist_jax.runs.initial_model import starting_model
 from assist_jax.runs.provenance import Provenance, outdated, stage_provenance
-from assist_jax.runs.pseudo_labels import PseudoLabels
+from assist_jax.runs.pseudo_labels import PseudoLabels, write_labels
 from assist_jax.runs.run import Run
+from assist_jax.runs.run_folder import record_choices
 from assist_jax.runs.safeguards import better_stage
-from assist_jax.runs.settling import record_choices
-from assist_jax.runs.starting import starting_model
+from assist_jax.runs.stage import ID_VERSION, Plan, Stage, with_starts
 from assist_jax.runs.training_data import check_training_data, training_data
 from assist_jax.runs.validation import Validation
-from assist_jax.runtime.console import log
 from assist_jax.storage import digest, remove
 from assist_jax.storage.ownership import check_model_folder
-from assist_jax.trackers.model import Model, read_settings
-from assist_jax.trackers.predictor import warn_of_cuts
+from assist_jax.trackers.interface import warn_of_cuts
 from assist_jax.training.loop import Job, fit
 
 Summary = dict[str, Any]
 """How a training went: its steps, its speed, and each epoch's validation score."""
 
+_FEWEST_CLEAN, _MORE_CLEAN = 10, 50
+"""A run with this many clean dialogues says what so many more would gain."""
 _OUR_LOGS = "events.out.tfevents.*." + "[0-9]" * 19
 
 
@@ -67,6 +70,8 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         learning_rate=stage.learning_rate,
         config=settings.training,
         validate=validate,
+        # On a CPU, the steps need every core.
+        meanwhile=validate.compile_ahead if run.devices.platform != "cpu" else None,
         validation=stage.validation,
         logs=run.folder / "logs" / name,
         checkpoint=checkpoint_folder(run, stage, provenance),
@@ -151,3 +156,43 @@ def _warn_of_inputs(examples: Examples, model: Model, encoder: str) -> None:
     said = examples.per_token["token"][examples.per_token["role"] == Role.USER]
     if (unknown := (said == model.tokenizer.unk_id).sum() / max(1, len(said))) > 0.05:
         log.warning(f"{unknown:.0%} of the users' tokens are unknown to --encoder={encoder}; use one for this language")
+
+
+def run_assist(run: Run) -> dict[str, Any]:
+    """Runs every stage that is not done, scores the models, and returns what results.json then holds."""
+    plan, split, earlier = run.plan, closing_split(run), results.read(run)
+    if not run.data.has("dev"):
+        log.warning(
+            "the corpus has no clean set, so no auxiliary model corrects its labels, and noisy dialogues are held out; "
+            "audit finds the ones to check first"
+        )
+    unseen_part(run, run.dialogues(split) if split != "dev" else [], split)  # It may refuse, and should do so now.
+    execute(run, plan)
+    if split != "test":
+        log.warning(
+            f"the corpus has no test split; these scores are on {split}, which chose the epochs, so they flatter"
+        )
+    in_order = sorted(plan, key=lambda stage: stage.name)
+    outcomes = {stage.name: evaluate(run, stage, split, earlier.get(stage.name)) for stage in in_order}
+    teacher = next((stage for stage in with_starts(plan) if stage.writes_labels), None)
+    has_forecast = run.config.forecast and not run.config.max_steps
+    gain = _forecast(run, teacher, split, outcomes) if teacher and has_forecast else None
+    return results.record(run, outcomes, whole_run=True, forecast=gain)
+
+
+def _forecast(run: Run, teacher: Stage, split: str, outcomes: dict[str, Outcome]) -> dict[str, Any] | None:
+    """Estimates what checking more dialogues would gain, by training the first teacher again on half of the clean set.
+
+    A tracker gains about as much from each doubling of its clean set, so the last doubling predicts the next.
+    """
+    if (count := len(run.dialogues("clean"))) < _FEWEST_CLEAN:
+        return None
+    halved = run.variant(clean_dialogues=count // 2)
+    same = next(stage for stage in with_starts(halved.plan) if stage.name == teacher.name)
+    half = replace(same, name="aux_half", writes_labels=False)
+    train_stage(halved, half)
+    whole = outcomes.get(teacher.name) or evaluate(run, teacher, split)
+    doubling = whole.bootstrap.gain_over(evaluate(halved, half, split).bootstrap)
+    scale = math.log((count + _MORE_CLEAN) / count) / math.log(count / (count // 2))
+    gains = {key: None if (own := doubling[key]) is None else round(scale * own, 2) for key in ("gain", "low", "high")}
+    return {"clean_dialogues": count, "more": _MORE_CLEAN, **gains}

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from assist_jax.console import log
 from assist_jax.errors import UserError, some
-from assist_jax.runs.model_ids import DEFAULTS
-from assist_jax.runs.plan import Stage
+from assist_jax.models.locations import start_folder
+from assist_jax.models.model import read_settings
+from assist_jax.models.registry import TRACKERS
 from assist_jax.runs.run import Run
-from assist_jax.runtime.console import log
+from assist_jax.runs.stage import DEFAULTS, Stage
 from assist_jax.storage import digest, file_digest
-from assist_jax.trackers.locations import start_folder
-from assist_jax.trackers.model import read_settings
-from assist_jax.trackers.registry import TRACKERS
 
 Provenance = dict[str, Any]
 """Flags by name, and fingerprints under the keys of `_FINGERPRINTS`. Its digest is the model's id.

@@ -6,15 +6,15 @@ from importlib.metadata import version
 from typing import Any
 
 from assist_jax import __version__
+from assist_jax.console import log
 from assist_jax.corpus.prepared import SPLITS
 from assist_jax.errors import UserError
+from assist_jax.models.model import read_settings
 from assist_jax.runs.evaluation import Outcome, closing_split
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
-from assist_jax.runtime.console import log
 from assist_jax.storage import digest, read_json, write_json
 from assist_jax.storage.ownership import check_file
-from assist_jax.trackers.model import read_settings
 
 GAINS = {"baseline": "assist_gain", "aux": "gain_over_aux", "finetuned": "gain_over_finetuned"}
 """The models that the primary one is compared with, and the key of each paired difference."""
@@ -32,13 +32,14 @@ def read(run: Run) -> dict[str, Any]:
         return {}
 
 
-def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False) -> dict[str, Any]:
+def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False, forecast: Any = None) -> dict[str, Any]:
     """Stores the scores that are on the closing split, beside the stored ones that still hold, and returns them all.
 
     Args:
         run: The run.
         outcomes: The new scores, by the name of their stage.
         whole_run: Whether they come from `pipeline`, whose flags are all those that the run was made with.
+        forecast: What more clean dialogues would gain, if `pipeline` has estimated that.
     """
     reports = {stage: o.report for stage, o in outcomes.items() if o.report["split"] == closing_split(run)}
     if not reports:
@@ -53,6 +54,8 @@ def record(run: Run, outcomes: Mapping[str, Outcome], whole_run: bool = False) -
             results[key] = outcomes["primary"].bootstrap.gain_over(outcomes[rival].bootstrap)
         elif key in stored and {"primary", rival} <= holding.keys():
             results[key] = stored[key]
+    if forecast or (not whole_run and "aux" in holding and (forecast := stored.get("forecast"))):
+        results["forecast"] = forecast
     if labels := PseudoLabels(run, run.stages["aux"]).record():
         results["label"] = {key: labels[key] for key in ("agreement", "seconds", "real_token_share", "edited")}
     # A lone evaluation may be given few of the flags that the run was made with.

@@ -1,33 +1,55 @@
 """One run's folder, data and encoders. Each is loaded once, and only when a stage asks for it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from assist_jax.batching.examples import Examples
-from assist_jax.batching.wording import pair_words
+from assist_jax.batching import Examples
 from assist_jax.config import NO_TRACKER, STAGE_NAMES, RunConfig
-from assist_jax.corpus.dialogue import NONE, Dialogue
-from assist_jax.corpus.folds import clean_subset, run_schema, split_clean
 from assist_jax.corpus.gaps import labelled_part, labelled_parts
 from assist_jax.corpus.noise import Noise
-from assist_jax.corpus.prepared import Prepared
+from assist_jax.corpus.prepared import Prepared, clean_subset, run_schema, split_clean
 from assist_jax.corpus.schema import Schema
+from assist_jax.dialogue import NONE, Dialogue
 from assist_jax.encoders.loading import Encoder, load_encoder
 from assist_jax.errors import UserError
+from assist_jax.models.model import Model
+from assist_jax.models.registry import TRACKERS, check_tracker
+from assist_jax.overrides import overrides
 from assist_jax.runs.choices import Choice
-from assist_jax.runs.overrides import overrides
-from assist_jax.runs.plan import Plan, Stage, assist_plan, assist_stages, finetuned_baseline, without_clean_set
-from assist_jax.runs.step_limit import trained_part
+from assist_jax.runs.plan import assist_plan, assist_stages, finetuned_baseline, without_clean_set
+from assist_jax.runs.stage import Plan, Stage
 from assist_jax.runtime.devices import Devices
 from assist_jax.runtime.hosts import is_leader, lead
 from assist_jax.storage import file_digest
 from assist_jax.storage.buckets import Bucket
+from assist_jax.text.wording import pair_words
 from assist_jax.trackers.interface import Inputs, Tokens, tokenize
-from assist_jax.trackers.model import Model
-from assist_jax.trackers.registry import TRACKERS, check_tracker
+
+Item = TypeVar("Item")
+
+_DIALOGUES_A_STEP = 10
+"""They hold more turns than a step of any recipe."""
+
+
+def trained_part(dialogues: list[Item], max_steps: int | None) -> list[Item]:
+    """Returns the noisy dialogues that a run trains on and labels, which are all of them unless it is a trial."""
+    return dialogues[: max_steps * _DIALOGUES_A_STEP] if max_steps else dialogues
+
+
+def scored_part(dialogues: list[Item], max_steps: int | None) -> list[Item]:
+    """Returns the dialogues that a model is validated or evaluated on, which are all of them unless it is a trial."""
+    return dialogues[:max_steps]
+
+
+def check_teacher(folder: object, origin: Mapping[str, Any], max_steps: int | None) -> None:
+    """Refuses a teacher that was trained under another `--max_steps` than the run's, since its labels would not fit."""
+    if (own := origin.get("max_steps")) != max_steps:
+        made = f"is a trial of --max_steps={own}" if own else "was trained without --max_steps"
+        raise UserError(f"{folder} {made}; ask for the same, or name another --run_dir")
+
 
 _MODELS_AT_HAND = 3
 

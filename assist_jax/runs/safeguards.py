@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from assist_jax.corpus.dialogue import Dialogue
 from assist_jax.corpus.gaps import has_gaps
-from assist_jax.metrics.label_errors import differences, estimate_alpha
-from assist_jax.runs.plan import Stage, lineage, with_starts
+from assist_jax.dialogue import Dialogue
+from assist_jax.models.registry import TRACKERS
+from assist_jax.runs.corrector_labels import unchecked_labels
 from assist_jax.runs.provenance import data_provenance
 from assist_jax.runs.run import Run
-from assist_jax.runs.unchecked import unchecked_labels
+from assist_jax.runs.stage import Stage, lineage, with_starts
+from assist_jax.scoring.label_errors import differences, estimate_alpha
 from assist_jax.storage.ownership import stored_record
-from assist_jax.trackers.registry import TRACKERS
 
 
 def is_weak_teacher(

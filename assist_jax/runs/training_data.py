@@ -6,25 +6,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from assist_jax.batching.examples import Examples
+from assist_jax.batching import Examples
 from assist_jax.config import META_SCHEMES, TrainingConfig
-from assist_jax.corpus.dialogue import Dialogue
+from assist_jax.console import log
 from assist_jax.corpus.gaps import has_gaps, held_to_labels
-from assist_jax.corpus.swaps import choose_swaps, swapped
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import UserError
-from assist_jax.metrics.label_errors import Estimate, estimate_alpha
-from assist_jax.runs.plan import Stage
+from assist_jax.models.model import Model
+from assist_jax.models.registry import TRACKERS
+from assist_jax.runs.corrector_labels import is_generated, shown_clean
 from assist_jax.runs.provenance import outside_file, trained_settings
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
 from assist_jax.runs.safeguards import is_weak_teacher
-from assist_jax.runs.unchecked import is_generated, shown_clean
-from assist_jax.runtime.console import log
+from assist_jax.runs.stage import Stage
+from assist_jax.scoring.label_errors import Estimate, estimate_alpha
 from assist_jax.scoring.outside_labels import read_outside_labels
 from assist_jax.trackers.interface import Tokens, tokenize
-from assist_jax.trackers.model import Model
-from assist_jax.trackers.registry import TRACKERS
-from assist_jax.training.labels import TrainingSet, training_set
+from assist_jax.trackers.paper.swaps import choose_swaps, swapped
+from assist_jax.training.batches import TrainingSet, training_set
 from assist_jax.training.meta import PUBLISHED_RATES, Meta
 from assist_jax.training.trainer import check_meta
 from assist_jax.variants.varying import Varier
@@ -85,17 +85,19 @@ def check_training_data(run: Run, stage: Stage) -> None:
 
 def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
     """Returns what a stage learns from, as examples for `model`."""
-    invent, pseudo, verdict = model.architecture.spec.invent, list[Dialogue](), None
+    copying, pseudo, verdict = model.architecture.spec.copying, list[Dialogue](), None
     if stage.outside_labels:
-        pseudo = read_outside_labels(outside_file(stage), run.dialogues("train"), run.schema, takes_any=bool(invent))
+        pseudo = read_outside_labels(outside_file(stage), run.dialogues("train"), run.schema, takes_any=bool(copying))
     if stage.teacher:
-        pseudo = PseudoLabels(run, stage.teacher).load(bool(invent))
+        pseudo = PseudoLabels(run, stage.teacher).load(bool(copying))
         verdict = _verdict(run, stage, stage.teacher, pseudo)
     material = replace(_labelled(run, stage, model, [] if verdict == "left out" else pseudo), weak_teacher=verdict)
     shares = (_swap_share(model, stage.settings.training), stage.settings.training.slot_dropout)
-    if not (invent and any(shares)):
+    if not (copying and any(shares)):
         return material
-    return replace(material, data=replace(material.data, examples=invent(model, material.data.examples, *shares)))
+    return replace(
+        material, data=replace(material.data, examples=copying.invent(model, material.data.examples, *shares))
+    )
 
 
 def _verdict(run: Run, stage: Stage, teacher: Stage, pseudo: list[Dialogue]) -> str | None:
@@ -179,7 +181,7 @@ def _whole_run(run: Run, model: Model) -> Examples | None:
 def _vary(model: Model, stage: Stage, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens) -> None:
     """Applies `--variant_share` to the three lists in place. Each stage gets other variants."""
     config = stage.settings.training
-    if not (config.variant_share and model.architecture.spec.invent):
+    if not (config.variant_share and model.architecture.spec.copying):
         return
     vary = Varier(pseudo, model.schema, f"{config.seed} {stage.role} {stage.flags.get('rounds')}")
     chosen = [number for number in range(len(dialogues)) if vary.chooses(config.variant_share)]
@@ -199,10 +201,10 @@ def _swap_values(
 ) -> None:
     """Applies `--swap_share` to the three lists in place. Only a tracker that can copy is given invented values."""
     architecture, schema, share = model.architecture, model.schema, _swap_share(model, config)
-    if architecture.spec.invent:
+    if architecture.spec.copying:
         return
     if architecture.config.earlier and architecture.config.open_values:
-        from assist_jax.earlier.copying.training import invent_names
+        from assist_jax.earlier.copying_training import invent_names
 
         invent_names(model, share, config.seed, dialogues, pseudo, tokens)
         return

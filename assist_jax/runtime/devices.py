@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from assist_jax.runtime.pauses import pause
+from assist_jax.console import pause
 from assist_jax.storage import cache_folder
 
 

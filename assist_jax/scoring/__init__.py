@@ -1,1 +1,1 @@
-"""Scoring any tracker from its files. Nothing here needs a model."""
+"""The metrics, the files in which other trackers publish their output, and the report of `score`."""

@@ -5,14 +5,15 @@ from dataclasses import replace
 from itertools import islice
 
 from assist_jax.config import ScoringConfig
-from assist_jax.corpus import lists, multiwoz
-from assist_jax.corpus.fields import plain
-from assist_jax.corpus.notes import Tidying
+from assist_jax.corpus import multiwoz
+from assist_jax.corpus.files import lists
+from assist_jax.corpus.files.fields import plain
+from assist_jax.corpus.files.notes import Tidying
 from assist_jax.errors import UserError, some
-from assist_jax.metrics.states import States
-from assist_jax.metrics.values import ORDER, Spelling
-from assist_jax.scoring.layouts import StateFile
 from assist_jax.scoring.matching import partners_of
+from assist_jax.scoring.prediction_files import StateFile
+from assist_jax.scoring.states import States
+from assist_jax.scoring.values import ORDER, Spelling
 
 
 class Footing:

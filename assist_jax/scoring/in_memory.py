@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from assist_jax.config import RunConfig, ScoringConfig
-from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.options import TableOptions
+from assist_jax.console import log
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import UserError
-from assist_jax.metrics.states import BadState, States
-from assist_jax.runtime.console import log
-from assist_jax.scoring.layouts import StateFile
+from assist_jax.options import TableOptions
+from assist_jax.scoring.prediction_files import StateFile
+from assist_jax.scoring.states import BadState, States
 from assist_jax.scoring.systems import System, gold_of
 
 

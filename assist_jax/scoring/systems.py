@@ -1,33 +1,34 @@
-"""One tracker's predictions, matched with the gold and scored."""
+"""Each tracker's predictions, matched with the gold and scored, and several trackers side by side."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from assist_jax.config import ScoringConfig
-from assist_jax.corpus import lists, multiwoz
-from assist_jax.corpus.dialogue import NONE
+from assist_jax.config import METRICS, ScoringConfig
+from assist_jax.console import log
+from assist_jax.corpus import multiwoz
+from assist_jax.corpus.files import lists
+from assist_jax.corpus.files.notes import Tidying
+from assist_jax.corpus.files.sources import Source
 from assist_jax.corpus.near_values import usual_slots
-from assist_jax.corpus.notes import Tidying
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.sources import Source
+from assist_jax.dialogue import NONE
 from assist_jax.errors import UserError, some
-from assist_jax.metrics import analysis
-from assist_jax.metrics.bootstrap import Bootstrap
-from assist_jax.metrics.comparison import Comparison
-from assist_jax.metrics.frames import frame_scores
-from assist_jax.metrics.reductions import Sums
-from assist_jax.metrics.scores import Scores, breakdowns, measure
-from assist_jax.metrics.states import States
-from assist_jax.metrics.values import Spelling
-from assist_jax.runtime.console import log
+from assist_jax.options import TableOptions
+from assist_jax.scoring import scores
+from assist_jax.scoring.comparison import Comparison
 from assist_jax.scoring.footing import Footing
-from assist_jax.scoring.layouts import StateFile, read_states
+from assist_jax.scoring.frames import frame_scores
 from assist_jax.scoring.matching import SlotNames, align, index_ids
+from assist_jax.scoring.metrics import Sums
+from assist_jax.scoring.prediction_files import StateFile, read_states
+from assist_jax.scoring.scores import Bootstrap, Scores, breakdowns, measure
+from assist_jax.scoring.states import States
+from assist_jax.scoring.values import Spelling
 
 _NOTICEABLE_JGA = 1.0
 
@@ -78,7 +79,7 @@ class System:
     @cached_property
     def per_dialogue(self) -> Sums:
         """Every metric and trait for each of the gold's dialogues."""
-        return analysis.per_dialogue(self.scores)
+        return scores.per_dialogue(self.scores)
 
     @cached_property
     def report(self) -> dict[str, Any]:
@@ -112,8 +113,8 @@ class System:
             **breakdowns(comparison, self.scores, self._fga_lambda),
             **({"frames": frames} if frames else {}),
             "compared": [first, second],
-            "correlations": analysis.correlations(self.per_dialogue, first, second),
-            "disagreements": analysis.disagreements(self.per_dialogue, self.gold.states.ids, first, second),
+            "correlations": scores.correlations(self.per_dialogue, first, second),
+            "disagreements": scores.disagreements(self.per_dialogue, self.gold.states.ids, first, second),
         }
 
     def notes(self) -> list[str]:
@@ -230,3 +231,38 @@ def _short_names(paths: Sequence[Path | Source]) -> list[str]:
     stems = [path.stem if isinstance(path, Path) else path.name.strip("<>") for path in paths]
     names = [stem if stems.count(stem) == 1 else str(path) for stem, path in zip(stems, paths, strict=True)]
     return [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, start=1)]
+
+
+def leaderboard(systems: Sequence[System]) -> dict[str, Any]:
+    """Returns every system's report, with the best JGA first, and a paired test of each two systems."""
+    systems = sorted(systems, key=lambda system: -system.report["jga"])
+    paired, disputed = [], []
+    for first, second in combinations(systems, 2):
+        if not _same_gold(first, second):
+            log.warning(
+                f"{first.name} and {second.name} hold different gold, so they are not compared; give one --gold"
+            )
+            continue
+        gains = {metric: first.bootstrap.gain_over(second.bootstrap, metric) for metric in METRICS}
+        paired.append({"first": first.name, "second": second.name, **gains})
+        ahead, behind = ([m for m in METRICS if sign * (gains[m]["gain"] or 0) > 0] for sign in (1, -1))
+        if ahead and behind:
+            disputed.append({"first": first.name, "second": second.name, "first_ahead": ahead, "second_ahead": behind})
+    ranks = {}
+    for metric in METRICS:
+        values = {system.name: system.report[metric] for system in systems if system.report[metric] is not None}
+        ranks[metric] = {name: 1 + sum(other > value for other in values.values()) for name, value in values.items()}
+    reports = {system.name: system.report for system in systems}
+    return {"systems": reports, "ranks": ranks, "paired": paired, "rank_disagreements": disputed}
+
+
+def _same_gold(first: System, second: System) -> bool:
+    a, b = first.gold.states, second.gold.states
+    if a is b:
+        return True
+    if (a.ids, a.lengths, a.sizes) != (b.ids, b.lengths, b.sizes):
+        return False
+    numbers = {pair: number for number, pair in enumerate({*a.pairs, *b.pairs})}
+    turn = np.repeat(np.arange(len(a.sizes)), a.sizes) * len(numbers)
+    ours, theirs = (np.sort(turn + np.array([numbers[pair] for pair in s.pairs])[np.asarray(s.cells)]) for s in (a, b))
+    return np.array_equal(ours, theirs)

@@ -1,1 +1,1 @@
-"""`serve`: a tracker over HTTP."""
+"""`Tracker`, `predict` and the HTTP server with its page."""

@@ -15,13 +15,13 @@ from pydantic import BaseModel, Field
 from assist_jax import __version__
 from assist_jax.corpus.catalogue import Catalogue
 from assist_jax.errors import UserError
+from assist_jax.models.confidence import calibrated_runners_up
 from assist_jax.serving.lanes import Lanes, unavailable
 from assist_jax.serving.requests import EXAMPLE, SCHEMA, Asked, read_request
-from assist_jax.trackers.value_confidence import calibrated_runners_up
 
 if TYPE_CHECKING:
-    from assist_jax.inference.tracker import Tracker
-    from assist_jax.trackers.predictor import Reading
+    from assist_jax.serving.tracker import Tracker
+    from assist_jax.trackers.interface import Reading
 
 
 class RunnerUp(BaseModel):

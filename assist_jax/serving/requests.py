@@ -1,7 +1,6 @@
-"""The body of `POST /track`: its limits, and its reading by the same code that reads files."""
+"""The body of `POST /track`: the schema that states its keys and limits, and its reading by the code for files."""
 
 import json
-from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,17 +8,16 @@ from typing import Any, NamedTuple
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
+from assist_jax.console import log
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.dialogue import Turn
-from assist_jax.corpus.fields import Fields, is_user
-from assist_jax.corpus.in_memory import source_of
-from assist_jax.corpus.json_stream import DECODER
+from assist_jax.corpus.files.fields import Fields, is_user
+from assist_jax.corpus.files.in_memory import source_of
+from assist_jax.corpus.files.records import DECODER, Malformed, Record, each, part
 from assist_jax.corpus.layouts import chat
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.records import Malformed, Record, each, part
-from assist_jax.errors import UserError, some
-from assist_jax.inference.given import value_confidence_of
-from assist_jax.runtime.console import log
+from assist_jax.dialogue import Turn
+from assist_jax.errors import UserError
+from assist_jax.options import TableOptions
+from assist_jax.serving.tracker import value_confidence_of
 
 MOST_BYTES = 2**20
 MOST_BYTES_WITH_CATALOGUE = 2**22
@@ -34,6 +32,7 @@ _VALUE = {"type": ["string", "number", "boolean", "null"]}
 _STATE = {
     "type": ["object", "null"],
     "description": "On an earlier turn, taken as it is instead of being tracked. On the last turn, ignored.",
+    "x-maxLength": MOST_CHARACTERS,
     "additionalProperties": {"anyOf": [_VALUE, {"type": "array", "items": _VALUE}]},
 }
 _SURE = {
@@ -57,7 +56,7 @@ _BESIDE_TURNS = {
         "additionalProperties": _NAMES,
     },
 }
-SCHEMA = {
+SCHEMA: dict[str, Any] = {
     "type": "object",
     "description": 'A dialogue, with either "turns" or chat "messages".',
     "properties": {
@@ -91,18 +90,11 @@ async def read_request(request: Request) -> Asked:
         raise HTTPException(400, "the body is nested too deeply; flatten it") from None
     except Malformed as error:
         raise HTTPException(422, f"{str(error)[:200]}; a dialogue looks like {json.dumps(EXAMPLE)}") from None
-    if len(turns) > MOST_TURNS:
-        raise HTTPException(413, f"the dialogue has {len(turns)} turns; send the last {MOST_TURNS} at most")
+    _enforce(
+        SCHEMA["properties"]["turns"], [{"system": t.system, "user": t.user, "state": t.state} for t in turns], "turns"
+    )
     if not any(turn.user.strip() for turn in turns):
         log.warning('a request to /track holds no user text; it belongs under "user" or "content"')
-    for number, turn in enumerate(turns):
-        for name, text in (
-            ("system", turn.system),
-            ("user", turn.user),
-            ("state", "".join((turn.state or {}).values())),
-        ):
-            if len(text) > MOST_CHARACTERS:
-                raise HTTPException(413, f'turn {number}: "{name}" has over {MOST_CHARACTERS} characters; shorten it')
     return Asked(turns, catalogue)
 
 
@@ -112,18 +104,16 @@ def _turns(content: Any) -> list[Turn]:
     is_chat = isinstance(content, dict) and not jsonl.fits(record) and chat.fits(record)
     key = (fields.key(content, "turns", list) or "messages") if is_chat else "turns"
     listed = part(content, key, list)
-    _check_keys(content, [key, *_BESIDE_TURNS], "the server keeps nothing, so each request holds the whole dialogue")
-    if len(listed) > MOST_MESSAGES:
-        raise HTTPException(413, f'"{key}" has {len(listed)} entries; send the last {MOST_TURNS} turns at most')
-    if not listed:
-        raise HTTPException(422, f'"{key}" is empty; send at least one')
+    own = {name: value for name, value in content.items() if name != key} | {"messages" if is_chat else "turns": listed}
+    if own.keys() >= {"turns", "messages"}:
+        raise Malformed('one of "turns" and "messages" would be ignored, so leave it out')
+    _enforce(SCHEMA, own, "the request")
     turns = _chat_turns(listed, fields) if is_chat else each("turn", listed, _turn)
     return jsonl.with_services(turns, content)
 
 
 def _turn(record: Any) -> Turn:
     turn = jsonl.read_turn(record)
-    _check_keys(record, _TURN_KEYS)
     return replace(turn, value_confidence=_value_confidence(record, turn.state))
 
 
@@ -168,19 +158,39 @@ def _check_message(fields: Fields, message: dict[str, Any]) -> None:
     """Refuses the unknown keys of a message that is read. Tool calls and their results are left out whole."""
     if is_user(_speaker(message, fields), fields.options) is not None:
         read = filter(None, (fields.key(message, role) for role in ("speaker", "text", "state")))
-        _check_keys({key: v for key, v in message.items() if v and key not in _CHAT_API_KEYS}, [*read, *_ANSWER])
+        known = {"properties": {key: {} for key in (*read, *_ANSWER, *_CHAT_API_KEYS)}, "additionalProperties": False}
+        _enforce(known, {key: value for key, value in message.items() if value}, "")
 
 
 def _speaker(message: dict[str, Any], fields: Fields) -> str:
     return str(fields.get(message, "speaker", str) or message.get("type"))
 
 
-def _check_keys(record: dict[str, Any], known: Collection[str], hint: str = "") -> None:
-    """Refuses a key that would change nothing, since the client that sent it expects it to."""
-    if unknown := [json.dumps(key[:40]) for key in record if key not in known]:
-        raise Malformed(f"{some(unknown, 3)} would be ignored, so leave it out" + (hint and f" ({hint})"))
-    if record.get("services") is not None and jsonl.services_of(record) is None:
-        raise Malformed('"services" is not a list of names')
+def _enforce(schema: dict[str, Any], value: Any, name: str) -> None:
+    """Holds a value to the keys and the limits that its part of `SCHEMA` gives. Its readers check the other types.
+
+    An unknown key is refused, since the client that sent it expects it to change something.
+    """
+    if schema.get("items") == _NAMES["items"] and value is not None and jsonl.services_of({"services": value}) is None:
+        raise Malformed(f"{name} is not a list of names")
+    if isinstance(value, list) and "maxItems" in schema:
+        if not value:
+            raise Malformed(f'"{name}" is empty; send at least one')
+        if len(value) > schema["maxItems"]:
+            raise HTTPException(413, f"there are {len(value)} {name}; send the last {schema['maxItems']} at most")
+        for number, item in enumerate(value):
+            _enforce(schema["items"], item, f"{name.removesuffix('s')} {number}")
+    texts = value.values() if isinstance(value, dict) else [value]
+    if (most := schema.get("maxLength", schema.get("x-maxLength"))) and sum(len(str(own)) for own in texts) > most:
+        raise HTTPException(413, f"{name} has over {most} characters; shorten it")
+    for key, inner in value.items() if isinstance(value, dict) and "properties" in schema else ():
+        if key in schema["properties"]:
+            _enforce(
+                schema["properties"][key], inner, key if schema is SCHEMA and key != "services" else f'{name}: "{key}"'
+            )
+        elif schema.get("additionalProperties") is False:
+            hint = " (the server keeps nothing, so each request holds the whole dialogue)" * (schema is SCHEMA)
+            raise Malformed(f"{name and name + ': '}{json.dumps(key[:40])} would be ignored, so leave it out{hint}")
 
 
 async def _body(request: Request) -> bytes:

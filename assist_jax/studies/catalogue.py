@@ -5,13 +5,13 @@ from dataclasses import asdict
 from typing import Any
 
 from assist_jax.corpus import multiwoz
-from assist_jax.reports.corpus_tables import noise_note
-from assist_jax.reports.run_tables import trial_note
+from assist_jax.options import StudyConfig
+from assist_jax.preparing import noise_note
 from assist_jax.runs.evaluation import closing_split
 from assist_jax.runs.run import Run
+from assist_jax.runs.tables import trial_note
 from assist_jax.storage.ownership import check_study_folder
 from assist_jax.studies import comparisons, labels, theorem
-from assist_jax.studies.config import StudyConfig
 from assist_jax.studies.findings import Findings
 from assist_jax.studies.trials import Study
 

@@ -1,15 +1,48 @@
 """The studies that train a model for each of several settings and compare their scores."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from assist_jax.config import METRICS
-from assist_jax.corpus.folds import domains_of
+from assist_jax.corpus.prepared import domains_of
 from assist_jax.errors import UserError
-from assist_jax.reports.run_tables import alpha_title
-from assist_jax.reports.study_plots import Chart
-from assist_jax.studies import published
-from assist_jax.studies.findings import Findings, Row, scored, series, slot_series
+from assist_jax.runs.tables import alpha_title
+from assist_jax.studies.findings import Chart, Findings, Row, scored, series, slot_series
 from assist_jax.studies.trials import Measured, Study, mean
+
+NOTE = "Published figures are the papers', on MultiWOZ, with BERT-base and 1,000 clean dialogues."
+VERSIONS = ("2.4", "2.0")
+
+MAIN = {
+    ("som_dst", "noisy"): ((66.78, 87.81, 98.38), (45.14, 77.86, 96.71)),
+    ("som_dst", "pseudo"): ((68.69, 88.41, 98.55), (67.06, 87.95, 98.47)),
+    ("som_dst", "ASSIST"): ((75.19, 91.02, 98.84), (70.83, 89.14, 98.61)),
+    ("star", "noisy"): ((73.62, 90.45, 98.85), (48.30, 78.91, 97.10)),
+    ("star", "pseudo"): ((71.01, 86.31, 98.69), (70.66, 85.93, 98.67)),
+    ("star", "ASSIST"): ((79.41, 91.86, 99.14), (74.12, 88.93, 98.86)),
+    ("aux_dst", "noisy"): ((70.37, 89.31, 98.67), (45.66, 78.76, 96.95)),
+    ("aux_dst", "pseudo"): ((70.68, 86.82, 98.68), (70.39, 86.28, 98.67)),
+    ("aux_dst", "ASSIST"): ((78.14, 91.03, 99.07), (73.82, 88.29, 98.84)),
+}
+"""(tracker, labels) to (JGA, JTA, SA) on each of `VERSIONS`, with AUX-DST as the auxiliary model."""
+
+META_WITH_STAR = {"meta_s1": 77.80, "meta_s2": 80.10, "meta_s3": 79.37}
+"""JGA on 2.4."""
+
+DATA_MIX = {"T": (71.80, 45.66), "T+C": (76.89, 50.75), "T+P": (78.47, 73.82), "T+C+P": (78.92, 74.96)}
+"""AUX-DST's JGA on each of `VERSIONS`, at the epoch that is best on test."""
+
+AGREEMENT = "In the paper the auxiliary model agrees with the noisy labels at about 50 JGA and 75 JTA."
+
+
+def jga(tracker: str, labels: str) -> dict[str, float]:
+    """Returns the published JGAs that stand beside one of our rows, as columns."""
+    return columns([scores[0] for scores in MAIN.get((tracker, labels), ())])
+
+
+def columns(jgas: Sequence[float]) -> dict[str, float]:
+    """Returns JGAs as columns, with one for each of the first `VERSIONS`."""
+    return {f"published JGA, {version}": value for version, value in zip(VERSIONS, jgas, strict=False)}
 
 
 def main(study: Study) -> Findings:
@@ -20,14 +53,12 @@ def main(study: Study) -> Findings:
         for labels, alpha in _three_ways(study).items():
             own = measured[tracker, labels] = study.primary(primary_model=tracker, alpha=alpha)
             row = scored(own, {"noisy": measured[tracker, "noisy"], first: measured[first, labels]})
-            triples = zip(published.VERSIONS, published.MAIN.get((tracker, labels), ()), strict=False)
+            triples = zip(VERSIONS, MAIN.get((tracker, labels), ()), strict=False)
             beside = {f"published JGA / JTA / SA, {v}": " / ".join(f"{x:.2f}" for x in xs) for v, xs in triples}
             rows.append({"tracker": tracker, "labels": labels} | row | beside)
     auxiliary = [{"tracker": study.run.config.aux_model} | scored(study.auxiliary())]
     chart = Chart("JGA", series(rows, "tracker", by="labels"))
-    return Findings(
-        {"Trackers by labels": rows, "The auxiliary model": auxiliary}, [chart], _notes(study), [published.NOTE]
-    )
+    return Findings({"Trackers by labels": rows, "The auxiliary model": auxiliary}, [chart], _notes(study), [NOTE])
 
 
 def alpha(study: Study) -> Findings:
@@ -38,21 +69,19 @@ def alpha(study: Study) -> Findings:
     against = {} if best is None else {f"alpha {best:g}": measured[best]}
     rows = []
     for value, own in measured.items():
-        beside = published.jga(
-            study.run.config.primary_model, "noisy" if value == 0 else "pseudo" if value == 1 else ""
-        )
-        if value in published.META_WITH_STAR:
-            beside = {"published JGA of STAR, 2.4": published.META_WITH_STAR[value]}
+        beside = jga(study.run.config.primary_model, "noisy" if value == 0 else "pseudo" if value == 1 else "")
+        if value in META_WITH_STAR:
+            beside = {"published JGA of STAR, 2.4": META_WITH_STAR[value]}
         rows.append({"alpha": alpha_title(value)} | scored(own, against) | beside)
     learned = {value: own.reports for value, own in measured.items() if isinstance(value, str)}
     by_slot: list[Row] = [
         {"slot": slot} | {name: mean([r["alphas"][slot] for r in reports]) for name, reports in learned.items()}
         for slot in study.run.schema.slots
     ]
-    findings = Findings({"Scores by alpha": rows}, [Chart("JGA", series(rows, "alpha"), "alpha")], [], [published.NOTE])
+    findings = Findings({"Scores by alpha": rows}, [Chart("JGA", series(rows, "alpha"), "alpha")], [], [NOTE])
     if best is not None:
         findings.notes.append(f"Of the fixed alphas, {best:g} is best on {measured[best].chooser}.")
-    if paper := published.jga(study.run.config.primary_model, "ASSIST"):
+    if paper := jga(study.run.config.primary_model, "ASSIST"):
         findings.published.append(
             "At the paper's best alpha: " + "; ".join(f"{k}: {v}" for k, v in paper.items()) + "."
         )
@@ -72,7 +101,7 @@ def clean_size(study: Study) -> Findings:
         flags: dict[str, Any] = {"clean_dialogues": size} if size < whole else {}
         measured = {labels: study.primary(alpha=alpha, **flags) for labels, alpha in _three_ways(study).items()}
         for labels, own in (measured | {"auxiliary": study.auxiliary(**flags)}).items():
-            beside = published.jga(study.run.config.primary_model, labels) if size == whole else {}
+            beside = jga(study.run.config.primary_model, labels) if size == whole else {}
             row = scored(own, {"noisy": measured["noisy"]}, METRICS)
             rows.append({"clean dialogues": size, "model": labels} | row | beside)
         agreements = [teacher.label()["agreement"] for teacher in study.trials(**flags)]
@@ -82,9 +111,7 @@ def clean_size(study: Study) -> Findings:
         Chart(metric, series(rows, "clean dialogues", metric, by="model"), "clean dialogues", lines=True)
         for metric in map(str.upper, METRICS)
     ]
-    return Findings(
-        {"Scores by the size of the clean set": rows}, charts, _notes(study), [published.NOTE, published.AGREEMENT]
-    )
+    return Findings({"Scores by the size of the clean set": rows}, charts, _notes(study), [NOTE, AGREEMENT])
 
 
 def aux_model(study: Study) -> Findings:
@@ -98,11 +125,11 @@ def aux_model(study: Study) -> Findings:
             for teacher in teachers
         }
         for teacher, own in measured.items():
-            beside = published.jga(tracker, "ASSIST") if tracker and teacher == "aux_dst" else {}
+            beside = jga(tracker, "ASSIST") if tracker and teacher == "aux_dst" else {}
             row = scored(own, {teachers[0]: measured[teachers[0]]})
             rows.append({"primary": tracker or "(the auxiliary model itself)", "auxiliary": teacher} | row | beside)
     chart = Chart("JGA", series(rows, "primary", by="auxiliary"))
-    return Findings({"Scores by auxiliary model": rows}, [chart], _notes(study), [published.NOTE])
+    return Findings({"Scores by auxiliary model": rows}, [chart], _notes(study), [NOTE])
 
 
 def domains(study: Study) -> Findings:
@@ -112,7 +139,7 @@ def domains(study: Study) -> Findings:
     if not any(left.values()):
         raise UserError("--study=domains needs clean dialogues of two or more domains, with slots named DOMAIN-NAME")
     whole, none = study.primary(alpha=assist), study.primary(alpha=0.0)
-    rows = [{"left out": "nothing", "clean dialogues": len(clean)} | scored(whole) | published.jga(tracker, "ASSIST")]
+    rows = [{"left out": "nothing", "clean dialogues": len(clean)} | scored(whole) | jga(tracker, "ASSIST")]
     for domain, count in left.items():
         row: Row = {"left out": domain, "clean dialogues": count}
         if count:
@@ -121,26 +148,20 @@ def domains(study: Study) -> Findings:
             for title, source in (("its JGA", own), ("its JGA, whole", whole), ("its JGA, noisy", none)):
                 row[title] = mean([report["by_domain"].get(domain, {}).get("jga") for report in source.reports])
         rows.append(row)
-    rows.append(
-        {"left out": "all", "clean dialogues": 0} | scored(none, {"whole": whole}) | published.jga(tracker, "noisy")
-    )
+    rows.append({"left out": "all", "clean dialogues": 0} | scored(none, {"whole": whole}) | jga(tracker, "noisy"))
     notes = [*_notes(study), "The candidates stay those of the whole clean set. `its JGA` is on the domain left out."]
-    return Findings(
-        {"Scores by the domain left out": rows}, [Chart("JGA", series(rows, "left out"))], notes, [published.NOTE]
-    )
+    return Findings({"Scores by the domain left out": rows}, [Chart("JGA", series(rows, "left out"))], notes, [NOTE])
 
 
 def data_mix(study: Study) -> Findings:
     """Compares training on the noisy Training set with and without the Clean set and the Pseudo labels."""
     assist = assist_alpha(study)
-    measured = {
-        mix: study.primary(alpha=assist if "P" in mix else 0.0, train_on_clean="C" in mix) for mix in published.DATA_MIX
-    }
+    measured = {mix: study.primary(alpha=assist if "P" in mix else 0.0, train_on_clean="C" in mix) for mix in DATA_MIX}
     rows = [
-        {"trained on": mix} | scored(own, {"T": measured["T"]}) | published.columns(published.DATA_MIX[mix])
+        {"trained on": mix} | scored(own, {"T": measured["T"]}) | columns(DATA_MIX[mix])
         for mix, own in measured.items()
     ]
-    notes = [published.NOTE, "The published figures are AUX-DST's, at the epochs that were best on test."]
+    notes = [NOTE, "The published figures are AUX-DST's, at the epochs that were best on test."]
     return Findings({"Scores by training data": rows}, [Chart("JGA", series(rows, "trained on"))], _notes(study), notes)
 
 

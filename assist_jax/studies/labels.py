@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from assist_jax.corpus.dialogue import NONE, Dialogue, State
-from assist_jax.reports.run_tables import alpha_title
-from assist_jax.reports.study_plots import Chart
+from assist_jax.dialogue import NONE, Dialogue, State
 from assist_jax.runs.pseudo_labels import PseudoLabels
+from assist_jax.runs.tables import alpha_title
 from assist_jax.storage import digest
-from assist_jax.studies import published
+from assist_jax.studies import comparisons
 from assist_jax.studies.comparisons import assist_alpha
-from assist_jax.studies.findings import Findings, Row, slot_series
+from assist_jax.studies.findings import Chart, Findings, Row, slot_series
 from assist_jax.studies.trials import Study, mean
 
 _KINDS = ("only pseudo is filled", "only noisy is filled", "two values")
@@ -61,7 +60,7 @@ def examples(study: Study) -> Findings:
         f"The counts and the sample, which is drawn at random, are of seed {study.seeds[0]}. Turns count from 0.",
     ]
     return Findings(
-        tables | ({"A sample": sample} if sample else {}), [chart], notes, [published.AGREEMENT, published.NOTE]
+        tables | ({"A sample": sample} if sample else {}), [chart], notes, [comparisons.AGREEMENT, comparisons.NOTE]
     )
 
 

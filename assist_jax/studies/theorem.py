@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from assist_jax.corpus import demo
-from assist_jax.corpus.dialogue import Dialogue, Turn
 from assist_jax.corpus.intake import read_split
+from assist_jax.dialogue import Dialogue, Turn
 from assist_jax.errors import UserError
-from assist_jax.metrics.bootstrap import RESAMPLES
-from assist_jax.metrics.label_errors import differences
-from assist_jax.metrics.scores import rounded
-from assist_jax.reports.study_plots import Chart
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.training_data import estimated_alpha, heldout_predictions
-from assist_jax.studies.findings import Findings, Row, slot_series
+from assist_jax.scoring.label_errors import differences
+from assist_jax.scoring.scores import RESAMPLES, rounded
+from assist_jax.studies.findings import Chart, Findings, Row, slot_series
 from assist_jax.studies.trials import Study, Trial
 
 Labelled = list[Dialogue]

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from assist_jax.metrics.bootstrap import Bootstrap
+from assist_jax.console import log
+from assist_jax.models.registry import check_tracker
+from assist_jax.options import StudyConfig
 from assist_jax.runs.evaluation import Outcome, closing_split, evaluate
 from assist_jax.runs.executor import execute, train_stage
-from assist_jax.runs.labelling import write_labels
-from assist_jax.runs.plan import Stage
 from assist_jax.runs.provenance import stage_provenance
+from assist_jax.runs.pseudo_labels import write_labels
 from assist_jax.runs.run import Run
-from assist_jax.runtime.console import log
+from assist_jax.runs.stage import Stage
+from assist_jax.scoring.scores import Bootstrap
 from assist_jax.storage import clear_drafts, digest, file_digest, read_json, write_json
 from assist_jax.storage.ownership import stored_record
-from assist_jax.studies.config import StudyConfig
-from assist_jax.trackers.registry import check_tracker
 
 _ADVICE = "delete it, and it is written anew"
 

@@ -1,1 +1,1 @@
-"""The trackers, one file each, behind one interface whose unit is the dialogue."""
+"""What a tracker must provide, the read-once tracker, and the paper's three."""

@@ -1,13 +1,69 @@
-"""Builds the batch of each training step, which depends only on the seed and the step's number."""
+"""What the training loop is given, and the batch of each step, which depends only on the seed and the step's number."""
 
 import math
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
-from assist_jax.batching.examples import Arrays, Examples
-from assist_jax.trackers.model import Architecture
+from assist_jax.batching import Arrays, Examples
+from assist_jax.dialogue import Dialogue
+from assist_jax.models.model import Architecture
+from assist_jax.trackers.interface import Inputs, Tokens
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Examples whose `targets` have shape [turns, labels, ...], and the weight of each kind of label."""
+
+    examples: Examples
+    weights: np.ndarray
+    """[labels, 1], or [labels, slots] for a weight a slot."""
+
+
+def training_set(
+    inputs: Inputs,
+    dialogues: Sequence[Dialogue],
+    tokens: Tokens,
+    pseudo: Sequence[Dialogue] | None = None,
+    alpha: float | np.ndarray = 0.0,
+    shown: Sequence[Dialogue] | None = None,
+    whole_run: Examples | None = None,
+) -> TrainingSet:
+    """Returns the set whose loss is `alpha * loss(pseudo) + (1 - alpha) * loss(the dialogues' own labels)`.
+
+    Args:
+        inputs: The tracker's host side.
+        dialogues: The dialogues with their own labels.
+        tokens: Their tokens.
+        pseudo: The same dialogues with pseudo labels, if there are any.
+        alpha: The weight of the pseudo labels: one number, or one for each slot.
+        shown: The dialogues whose states the tracker sees as the previous ones, if not `dialogues`.
+        whole_run: The turns of all the run's stages, if they are to decide the step's shape.
+    """
+    # There are always two kinds of label, so that every stage runs the same compiled step.
+    examples = inputs.training_examples(tokens, [dialogues, pseudo or dialogues], shown or dialogues)
+    return TrainingSet(replace(examples, whole_run=whole_run), np.array([1 - alpha, alpha], np.float32).reshape(2, -1))
+
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def prefetch(build: Callable[[A], B], items: Iterable[A], ahead: int = 4) -> Iterator[B]:
+    """Yields `build(item)` for each item in order, while a thread keeps the next `ahead` results ready."""
+    with ThreadPoolExecutor(1, thread_name_prefix="prefetch") as pool:
+        pending: deque[Future[B]] = deque()
+        for item in items:
+            pending.append(pool.submit(build, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 class Batches:

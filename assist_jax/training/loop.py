@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,18 +11,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from assist_jax.batching.prefetch import prefetch
 from assist_jax.config import TrainingConfig
+from assist_jax.console import log
 from assist_jax.encoders.loading import Params
 from assist_jax.errors import Preempted
-from assist_jax.runtime.console import log
+from assist_jax.models.model import Model
 from assist_jax.runtime.devices import Devices
-from assist_jax.trackers.model import Model
-from assist_jax.training.checkpoints import Checkpointer, Progress, all_finite, load_checkpoint
-from assist_jax.training.labels import TrainingSet
+from assist_jax.training.batches import TrainingSet, prefetch
+from assist_jax.training.checkpoints import Checkpointer, Preemption, Progress, all_finite, load_checkpoint
 from assist_jax.training.meta import Meta
 from assist_jax.training.monitor import Monitor
-from assist_jax.training.preemption import Preemption
 from assist_jax.training.trainer import Trainer
 
 
@@ -45,6 +44,8 @@ class Job:
     """If set, the weights of the two kinds of label are learned instead of taken from the training set."""
     saved: Callable[[], None] = lambda: None
     """Called in the background after each checkpoint."""
+    meanwhile: Callable[[], None] | None = None
+    """Work that `validate` needs, which a thread does while the step compiles and the first epoch runs."""
     max_steps: int | None = None
     """If set, the epoch in which this step falls ends there, and is the last."""
 
@@ -74,6 +75,7 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
         progress, (trainer.state, best) = load_checkpoint(job.checkpoint, (trainer.state, best))
         log.info(f"{job.stage}: resumed at step {progress.step}")
     trainer.start()
+    ahead = ThreadPoolExecutor(1, thread_name_prefix="ahead").submit(job.meanwhile) if job.meanwhile else None
 
     saved_at = time.monotonic()
     began = saved_at - progress.seconds
@@ -119,6 +121,8 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
                 if not all_finite(params):  # The last step's loss was taken before its update.
                     raise monitor.diverged(progress.step)
                 with preemption.at_once(stop):
+                    if ahead:
+                        ahead.result()
                     score = job.validate(params)
                 progress.epochs.append(score)
                 best = params if progress.best_epoch == epoch + 1 else best

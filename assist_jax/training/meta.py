@@ -15,12 +15,12 @@ import numpy as np
 import optax
 from flax import nnx
 
-from assist_jax.batching.examples import Arrays, Examples
+from assist_jax.batching import Arrays, Examples
 from assist_jax.config import TrainingConfig
 from assist_jax.encoders.loading import Params
+from assist_jax.models.model import Architecture
 from assist_jax.nn.dropout import NO_DROPOUT, Dropout
-from assist_jax.nn.products import matmul_precision
-from assist_jax.trackers.model import Architecture
+from assist_jax.nn.precision import matmul_precision
 from assist_jax.training.step import Controls, TrainState, adamw, drop_words, mixed_loss
 from assist_jax.training.used_words import with_words
 

@@ -10,15 +10,15 @@ import numpy as np
 import optax
 from flax import nnx
 
-from assist_jax.batching.examples import Arrays, is_spoken
+from assist_jax.batching import Arrays, is_spoken
 from assist_jax.config import TrainingConfig
 from assist_jax.encoders.loading import Params
+from assist_jax.models.model import Architecture
+from assist_jax.models.registry import TRACKERS
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.kernels import PLAIN, Execution
-from assist_jax.nn.products import matmul_precision
+from assist_jax.nn.precision import matmul_precision
 from assist_jax.trackers.interface import Network
-from assist_jax.trackers.model import Architecture
-from assist_jax.trackers.registry import TRACKERS
 from assist_jax.training.muon import muon_directions, suits_muon
 from assist_jax.training.used_words import with_words
 
@@ -126,7 +126,7 @@ def adamw(
 
     def update(path: tuple[Any, ...], weight: Any, direction: Any) -> Any:
         pretrained = path[0].key in ("encoder", "pooler")
-        if path[-1].key not in ("bias", "scale") and (pretrained or TRACKERS[kind].decays_head):
+        if path[-1].key not in ("bias", "scale") and (pretrained or TRACKERS[kind].quirks.decays_head):
             direction += controls.weight_decay * weight
         return weight - (rate if pretrained else rate * controls.head_rate_scale) * direction
 

@@ -6,15 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from assist_jax.batching.examples import Arrays
+from assist_jax.batching import Arrays
 from assist_jax.config import TrainingConfig
 from assist_jax.encoders.loading import Params
 from assist_jax.errors import UserError
+from assist_jax.models.model import Model
 from assist_jax.nn.kernels import Execution, Kernel, choose_kernel
 from assist_jax.runtime.devices import Devices
-from assist_jax.trackers.model import Model
-from assist_jax.training.batches import Batches
-from assist_jax.training.labels import TrainingSet
+from assist_jax.training.batches import Batches, TrainingSet
 from assist_jax.training.meta import Meta, initial_meta_state, meta_step
 from assist_jax.training.step import Controls, initial_state, learning_rates, train_step
 from assist_jax.training.used_words import FrozenWords, UsedWords, with_words
@@ -49,7 +48,7 @@ class Trainer:
         others = [model.constants, *([meta.clean.per_token] if meta else [])]
         self._words = words = (
             FrozenWords(model.params, model.tokenizer.unk_id)
-            if architecture.spec.invent
+            if architecture.spec.copying
             else UsedWords(model.params, data.examples, model.tokenizer.unk_id, *others)
         )
         self._devices, self._weight_decay = devices, config.weight_decay

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from assist_jax.batching.examples import Arrays, Examples
+from assist_jax.batching import Arrays, Examples
 from assist_jax.encoders.loading import Params
 
 _ROUND_TO = 512
@@ -57,7 +57,7 @@ class UsedWords:
 
 
 class FrozenWords:
-    """Does what `UsedWords` does for a tracker that leaves the whole table as it is, and reads it as a constant."""
+    """Keeps the whole word table out of the trained weights, for a tracker that reads it as a constant."""
 
     def __init__(self, params: Params, unk_id: int) -> None:
         self._table, self.unk_id = np.asarray(params["encoder"]["words"]["embedding"]), unk_id

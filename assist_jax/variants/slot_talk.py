@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from assist_jax.batching.wording import slot_title
-from assist_jax.corpus.dialogue import DONTCARE, Dialogue, Turn
-from assist_jax.corpus.phrases import NUMBER, TIME, Clock
 from assist_jax.corpus.schema import Schema
-from assist_jax.corpus.value_types import ValueType, phrase_in
-from assist_jax.corpus.words import other_forms
-from assist_jax.trackers.read_once.turns import FEW_VALUES
+from assist_jax.dialogue import DONTCARE, Dialogue, Turn
+from assist_jax.text.phrases import NUMBER, TIME, Clock
+from assist_jax.text.value_types import ValueType, phrase_in
+from assist_jax.text.wording import slot_title
+from assist_jax.text.words import FEW_VALUES, other_forms
 from assist_jax.variants import wordings
 from assist_jax.variants.wordings import OTHER_NAMES, PEOPLE, number_words, time_words, worded
 

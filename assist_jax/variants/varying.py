@@ -10,10 +10,10 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from assist_jax.corpus.dialogue import DONTCARE, Dialogue, State, Turn, labelled_pairs
-from assist_jax.corpus.phrases import DATE, TIME, WEEKDAYS
 from assist_jax.corpus.schema import Schema, service_of
-from assist_jax.corpus.value_types import YES_NO
+from assist_jax.dialogue import DONTCARE, Dialogue, State, Turn, labelled_pairs
+from assist_jax.text.phrases import DATE, TIME, WEEKDAYS
+from assist_jax.text.value_types import YES_NO
 from assist_jax.variants import wordings
 from assist_jax.variants.slot_talk import new_mentions, slot_talk
 from assist_jax.variants.wordings import mistyped, number_words, sentence, time_words, worded

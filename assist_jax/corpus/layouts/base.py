@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.fields import Fields, holds_text
-from assist_jax.corpus.notes import Notes
-from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, read_records, text
-from assist_jax.corpus.sources import Source
+from assist_jax.corpus.files.fields import Fields, holds_text
+from assist_jax.corpus.files.notes import Notes
+from assist_jax.corpus.files.records import Malformed, Record, each, labelled_turn, read_records, text
+from assist_jax.corpus.files.sources import Source
+from assist_jax.dialogue import Dialogue, Turn
 from assist_jax.errors import UserError
 
 PUBLISHED = "the file differs from the published layout, so get it again or name its fields with --columns"

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from itertools import count, dropwhile
 from typing import Any
 
-from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.fields import Fields, holds_text, is_user
+from assist_jax.corpus.files.fields import Fields, holds_text, is_user
+from assist_jax.corpus.files.records import Malformed, Record, each, read_records
+from assist_jax.corpus.files.sources import Source
+from assist_jax.corpus.files.state_forms import arguments_in, flat_state
 from assist_jax.corpus.layouts import base
 from assist_jax.corpus.layouts.base import Message
-from assist_jax.corpus.records import Malformed, Record, each, read_records
-from assist_jax.corpus.sources import Source
-from assist_jax.corpus.state_forms import flat_state
-from assist_jax.corpus.unlabelled import arguments_in
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import some
 
 _PROMPTS = ("system", "developer")

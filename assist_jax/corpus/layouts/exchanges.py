@@ -6,14 +6,14 @@ from itertools import count, islice
 from typing import Any
 
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.dialogue import Dialogue, Turn
-from assist_jax.corpus.fields import Fields, names_for
+from assist_jax.corpus.files.fields import Fields, names_for
+from assist_jax.corpus.files.records import Malformed, Record, each, labelled_turn, read_records
+from assist_jax.corpus.files.sources import Source
+from assist_jax.corpus.files.state_forms import flat_state
 from assist_jax.corpus.layouts import base
-from assist_jax.corpus.layouts.table_roles import text_among
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.records import Malformed, Record, each, labelled_turn, read_records
-from assist_jax.corpus.sources import Source
-from assist_jax.corpus.state_forms import flat_state
+from assist_jax.corpus.layouts.table_header import text_among
+from assist_jax.dialogue import Dialogue, Turn
+from assist_jax.options import TableOptions
 
 _ROLES = ("system", "user", "state")
 _ADVICE = "--columns=turns=KEY,user=KEY,system=KEY,state=KEY names the keys to read"

@@ -7,18 +7,27 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from assist_jax.corpus.dialogue import NONE, Dialogue
-from assist_jax.corpus.fields import names_for, plain
-from assist_jax.corpus.json_stream import DECODER
+from assist_jax.corpus.files.fields import names_for, plain
+from assist_jax.corpus.files.lists import VALUES
+from assist_jax.corpus.files.notes import Notes
+from assist_jax.corpus.files.records import (
+    DECODER,
+    Malformed,
+    Record,
+    each,
+    is_json,
+    part,
+    read_records,
+    text,
+    value_text,
+)
+from assist_jax.corpus.files.sources import Source
 from assist_jax.corpus.layouts.base import Message, first_item, paired
 from assist_jax.corpus.layouts.rows import table_rows
-from assist_jax.corpus.layouts.table_rows import Header, turn_number
-from assist_jax.corpus.lists import VALUES
-from assist_jax.corpus.notes import Notes
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.records import Malformed, Record, each, is_json, part, read_records, text, value_text
-from assist_jax.corpus.sources import Source
+from assist_jax.corpus.layouts.table_header import Header, turn_number
+from assist_jax.dialogue import NONE, Dialogue
 from assist_jax.errors import UserError
+from assist_jax.options import TableOptions
 
 _RASAS_OWN_SLOTS = ("requested_slot", "session_started_metadata", "flow_hashes", "knowledge_base_", "silence_timeout")
 

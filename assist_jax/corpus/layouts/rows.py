@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from itertools import chain, repeat
 from typing import Any
 
-from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.fields import Fields, plain, word_count
+from assist_jax.corpus.files.fields import Fields, plain, word_count
+from assist_jax.corpus.files.records import Malformed, Record, read_records, text
+from assist_jax.corpus.files.sources import Source
 from assist_jax.corpus.layouts import table, workbook
 from assist_jax.corpus.layouts.base import first_turns, spoken_text
-from assist_jax.corpus.layouts.table_rows import Header, ListCell, find_header, header_of, missing_header, read_rows
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.records import Malformed, Record, read_records, text
-from assist_jax.corpus.sources import Source
+from assist_jax.corpus.layouts.table_header import Header, ListCell, find_header, header_of, missing_header, read_rows
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import UserError
+from assist_jax.options import TableOptions
 
 
 def fits(record: Record) -> bool:

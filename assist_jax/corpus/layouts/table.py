@@ -8,19 +8,25 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any
 
-from assist_jax.corpus.dialogue import NONE, Dialogue, Turn, canonical_value
-from assist_jax.corpus.fields import is_user, plain
+from assist_jax.corpus.files.fields import is_user, plain
+from assist_jax.corpus.files.notes import Tidying
+from assist_jax.corpus.files.records import Malformed, labelled_turn
+from assist_jax.corpus.files.sources import Source
+from assist_jax.corpus.files.state_forms import flat_state
 from assist_jax.corpus.layouts.base import Message, in_speaking_order, labelled_by_replies, paired
-from assist_jax.corpus.layouts.table_roles import is_unspoken, with_roles_from_cells
-from assist_jax.corpus.layouts.table_rows import Header, ListCell, find_header, read_rows, turn_number
-from assist_jax.corpus.multiwoz import BOOLEANS, are_its_ids, standard_slot
-from assist_jax.corpus.multiwoz_rules import cleaned
-from assist_jax.corpus.notes import Tidying
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.records import Malformed, labelled_turn
-from assist_jax.corpus.sources import Source
-from assist_jax.corpus.state_forms import flat_state
+from assist_jax.corpus.layouts.table_header import (
+    Header,
+    ListCell,
+    find_header,
+    is_unspoken,
+    read_rows,
+    turn_number,
+    with_roles_from_cells,
+)
+from assist_jax.corpus.multiwoz import BOOLEANS, are_its_ids, cleaned, standard_slot
+from assist_jax.dialogue import NONE, Dialogue, Turn, canonical_value
 from assist_jax.errors import UserError
+from assist_jax.options import TableOptions
 
 _ROW_NUMBERS = re.compile(r"Unnamed: \d+")
 _ROUNDED_ID = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)

@@ -13,15 +13,15 @@ from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from assist_jax.corpus.cells import json_value
-from assist_jax.corpus.dialogue import Dialogue
-from assist_jax.corpus.discovery import split_named
-from assist_jax.corpus.fields import plain
+from assist_jax.corpus.files.cells import json_value
+from assist_jax.corpus.files.fields import plain
+from assist_jax.corpus.files.sources import Source, check_size
+from assist_jax.corpus.files.splits import split_named
 from assist_jax.corpus.layouts import table
-from assist_jax.corpus.layouts.table_rows import MOST_LINES_ABOVE, Header, Rows, header_of, missing_header
-from assist_jax.corpus.options import TableOptions
-from assist_jax.corpus.sources import Source, check_size
+from assist_jax.corpus.layouts.table_header import MOST_LINES_ABOVE, Header, Rows, header_of, missing_header
+from assist_jax.dialogue import Dialogue
 from assist_jax.errors import UserError, in_brief, some
+from assist_jax.options import TableOptions
 
 _PLAIN_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 """Number formats such as `000`, `0.00` and `0%`."""

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assist_jax.batching.examples import Arrays, Examples
-from assist_jax.batching.packing import Layout, build_batch
+from assist_jax.batching import Arrays, Examples, Layout, build_batch
 
 TURNS_A_BLOCK = 6
 LONGEST_ROW = 2048

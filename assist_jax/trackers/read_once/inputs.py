@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from assist_jax.batching.examples import Arrays, Examples
-from assist_jax.batching.tokenizer import Tokenizer
+from assist_jax.batching import Arrays, Examples
 from assist_jax.config import ModelConfig
 from assist_jax.corpus.catalogue import Catalogue
-from assist_jax.corpus.dialogue import Dialogue, State, Turn, labelled_pairs
 from assist_jax.corpus.schema import Schema, service_of
+from assist_jax.dialogue import Dialogue, State, Turn, labelled_pairs
 from assist_jax.storage import digest
+from assist_jax.text.tokenizer import Tokenizer
 from assist_jax.trackers.interface import Tokens
-from assist_jax.trackers.read_once.entries import entry_arrays
+from assist_jax.trackers.read_once.candidates import entry_arrays
 from assist_jax.trackers.read_once.turns import Counts, ReadTurn, TurnReader, all_spans
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 
@@ -87,7 +87,7 @@ class ReadOnceInputs:
         return [own._replace(services=turn.services) for own, turn in zip(read, turns, strict=True)]
 
     def tokenize_dialogues(self, dialogues: Sequence[Dialogue]) -> Tokens:
-        """Does the same for whole dialogues, in each of which only its own services' slots need marks."""
+        """Returns the inputs of whole dialogues, in each of which only its own services' slots are marked."""
         groups: dict[tuple[str, ...] | None, list[int]] = {}
         for number, dialogue in enumerate(dialogues):
             named = [turn.services for turn in dialogue.turns]

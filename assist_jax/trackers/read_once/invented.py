@@ -6,19 +6,17 @@ is tokenised or packed again, so every epoch has other names.
 
 import unicodedata
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from assist_jax.batching.examples import Arrays
-from assist_jax.batching.tokenizer import Tokenizer
-from assist_jax.corpus.dialogue import DONTCARE
+from assist_jax.batching import Arrays
 from assist_jax.corpus.schema import Schema
+from assist_jax.dialogue import DONTCARE
+from assist_jax.text.tokenizer import Tokenizer
+from assist_jax.trackers.interface import ModelLike
 from assist_jax.trackers.read_once.inputs import FIRST, ID, LABEL_SPAN, LABELLED, LAST, SAID, SLOT, ReadOnceExamples
 from assist_jax.trackers.read_once.turns import BEGINS, CAPITAL, ENDS, NEGATED
-
-if TYPE_CHECKING:
-    from assist_jax.trackers.model import Model
 
 _USUAL_USES, _USUAL_SHARE = 3, 0.03
 """A token is usual for a slot, as `hotel` is, if this many of its values have it, and this share of them."""
@@ -39,7 +37,7 @@ It would otherwise never learn that they change nothing, and would miss `Monday`
 """
 
 
-def with_inventor(model: "Model", examples: Any, share: float, unlabelled: float = 0.0) -> ReadOnceExamples:
+def with_inventor(model: ModelLike, examples: Any, share: float, unlabelled: float = 0.0) -> ReadOnceExamples:
     """Returns the examples with an inventor, which replaces up to this `share` of the names in each batch.
 
     It also marks the `unlabelled` share of each row's slots as it would slots for which there are no labels.

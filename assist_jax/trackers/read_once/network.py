@@ -20,18 +20,17 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from assist_jax.batching.examples import Arrays, Role
+from assist_jax.batching import Arrays, Role
 from assist_jax.config import ModelConfig
-from assist_jax.corpus.dialogue import DONTCARE
-from assist_jax.corpus.value_types import KINDS
+from assist_jax.dialogue import DONTCARE
 from assist_jax.encoders.bert import BertShape
 from assist_jax.encoders.families import build_encoder
 from assist_jax.nn.dropout import Dropout
-from assist_jax.nn.products import SPREAD, product
+from assist_jax.nn.precision import SPREAD, product
+from assist_jax.text.value_types import KINDS
 from assist_jax.trackers.read_once import candidates, spans
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
-from assist_jax.trackers.read_once.candidates import BARRED
-from assist_jax.trackers.read_once.entries import slot_table
+from assist_jax.trackers.read_once.candidates import BARRED, slot_table
 from assist_jax.trackers.read_once.inputs import FIRST, LABEL_SPAN, LABELLED, LAST, OF_TURN, SAID, SLOT, VIEWS
 from assist_jax.trackers.read_once.spans import GROUPS, Spans
 from assist_jax.trackers.read_once.turns import SHAPES

@@ -5,27 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from assist_jax.batching.examples import Arrays
-from assist_jax.batching.packing import Layout, unpack
-from assist_jax.corpus.dialogue import State, Turn
+from assist_jax.batching import Arrays, Layout, unpack
+from assist_jax.dialogue import State, Turn
 from assist_jax.nn.kernels import Execution, choose_kernel
 from assist_jax.runtime.devices import Devices
-from assist_jax.trackers.interface import Tokens
-from assist_jax.trackers.predictor import UNLIKELY, History, Predictor, Reading
+from assist_jax.trackers.interface import UNLIKELY, History, ModelLike, Predictor, Reading, Tokens
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK, BlockPlan, fits_row, pack_blocks, plan_rows
 from assist_jax.trackers.read_once.inputs import ReadOnceExamples, ReadOnceInputs
 from assist_jax.trackers.read_once.rollout import empty_memory, rollout_step
 from assist_jax.trackers.read_once.rows import Room, RowLimit, build_rows
 from assist_jax.trackers.read_once.turns import most_mentions
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
-
-if TYPE_CHECKING:
-    from assist_jax.trackers.model import Model
 
 _ROW_TOKENS, _PLACES_A_ROW, _ROW_MENTIONS = 1024, 36, 256
 _ROW_SLOTS = 48
@@ -50,7 +45,7 @@ class ReadOncePredictor(Predictor):
 
     def __init__(
         self,
-        model: "Model",
+        model: ModelLike,
         devices: Devices,
         precision: str = "float32",
         attention: str = "auto",

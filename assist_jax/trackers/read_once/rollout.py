@@ -5,19 +5,20 @@ a rollout keeps the best few of each source, so that its memory does not grow.
 """
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from assist_jax.batching.examples import Arrays
-from assist_jax.corpus.dialogue import NONE
+from assist_jax.batching import Arrays
+from assist_jax.dialogue import NONE
 from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import Execution
-from assist_jax.nn.products import matmul_precision
+from assist_jax.nn.precision import matmul_precision
+from assist_jax.trackers.interface import ArchitectureLike
 from assist_jax.trackers.read_once import candidates, spans
 from assist_jax.trackers.read_once.inputs import OF_TURN
 from assist_jax.trackers.read_once.network import (
@@ -31,9 +32,6 @@ from assist_jax.trackers.read_once.network import (
 )
 from assist_jax.trackers.read_once.spans import GROUPS, Offers
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
-
-if TYPE_CHECKING:
-    from assist_jax.trackers.model import Architecture
 
 RANKS = 4
 """How many values of each slot a rollout gives."""
@@ -72,7 +70,7 @@ def empty_memory(params: Params, slots: int, rows: int) -> Memory:
 
 
 @lru_cache(maxsize=8)
-def rollout_step(architecture: "Architecture", dtype: Any, execution: Execution) -> Any:
+def rollout_step(architecture: ArchitectureLike, dtype: Any, execution: Execution) -> Any:
     """Returns the jitted rollout of one batch.
 
     It takes the weights, the constants, a batch from `build_rows`, and each row's `Memory`. The batch also has

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assist_jax.batching.examples import Arrays
-from assist_jax.batching.packing import Layout
+from assist_jax.batching import Arrays, Layout
 from assist_jax.trackers.read_once.blocks import (
     LONGEST_ROW,
     TURNS_A_BLOCK,

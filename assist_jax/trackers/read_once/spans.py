@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from assist_jax.batching.examples import Arrays
+from assist_jax.batching import Arrays
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
 from assist_jax.trackers.read_once.inputs import FIRST, ID, LABEL_SPAN, LAST, SAID, SLOT
 from assist_jax.trackers.read_once.turns import BEGINS, ENDS, LONGEST_SPAN, USER

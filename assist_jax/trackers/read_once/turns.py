@@ -11,24 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assist_jax.batching.tokenizer import Tokenizer
-from assist_jax.corpus.dialogue import canonical_value
-from assist_jax.corpus.multiwoz_text import normalise_text
-from assist_jax.corpus.negation import negative_clauses
-from assist_jax.corpus.phrases import NUMBER, phrases_of
-from assist_jax.corpus.typos import mended
-from assist_jax.corpus.value_types import YES_NO, ValueType
-from assist_jax.corpus.words import ValueIndex, Words, other_forms, words_of
+from assist_jax.dialogue import canonical_value
+from assist_jax.text.multiwoz_text import normalise_text
+from assist_jax.text.negation import negative_clauses
+from assist_jax.text.phrases import NUMBER, phrases_of
+from assist_jax.text.tokenizer import Tokenizer
+from assist_jax.text.value_types import YES_NO, ValueType
+from assist_jax.text.words import FEW_VALUES, ValueIndex, Words, mended, other_forms, words_of
 from assist_jax.trackers.read_once.value_ids import rename_span, running_hashes, span_ids, value_id
 
 LONGEST_SPAN = 16
 """The most tokens that can be copied as one value. A listed value may have any number."""
 OPENING, SYSTEM, USER, CLOSING = 0, 3, 4, 5
-"""The tokens' roles, as `batching.examples.Role` numbers them."""
+"""The tokens' roles, as `batching.Role` numbers them."""
 BEGINS, ENDS, CAPITAL, DIGIT, NEGATED, SHAPES = 1, 2, 4, 8, 16, 32
 """A token's shape is a sum of these: a word begins or ends in it, has a capital or a digit, or is negated."""
-FEW_VALUES = 50
-"""A slot with so few candidates also has them marked in their `other_forms`."""
 _STOPS = frozenset(".!?\n\u3002\uff01\uff1f\u0964")
 _UNCOUNTED = (2, 2)
 """A listed value that no label has, as a catalogue's, counts as one that was said twice and labelled both times."""

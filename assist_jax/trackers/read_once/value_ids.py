@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from assist_jax.corpus.words import blanked_form, form_of
+from assist_jax.text.words import blanked_form, form_of
 
 EMPTY = 0
 """The id of an empty slot."""

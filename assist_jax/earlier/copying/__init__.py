@@ -1,1 +1,0 @@
-"""The read-once tracker under `--open_values`, which also copies values, and takes catalogues and new slots."""

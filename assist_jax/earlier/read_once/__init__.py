@@ -1,1 +1,0 @@
-"""The read-once tracker that chooses among candidates only, and its corrector."""

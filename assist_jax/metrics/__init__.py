@@ -1,1 +1,0 @@
-"""Scores of predicted states against gold ones."""

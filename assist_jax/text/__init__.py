@@ -1,0 +1,1 @@
+"""What can be found in a text without any model: tokens, values, numbers, times, dates and negations."""

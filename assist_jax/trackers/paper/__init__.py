@@ -1,0 +1,1 @@
+"""The paper's trackers: AUX-DST, STAR and SOM-DST."""

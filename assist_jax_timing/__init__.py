@@ -1,0 +1,1 @@
+"""`assist-jax benchmark`, with its PyTorch baselines. Nothing that trains or ships a tracker imports it."""
