@@ -1,6 +1,6 @@
 """Tracks dialogues with a trained model. It needs the model folder and nothing else.
 
-assist-jax predict --model=runs/cpu/primary --input=dialogues.jsonl --out=states.jsonl
+assist-jax predict --model=runs/mine/primary --input=dialogues.jsonl --out=states.jsonl
 """
 
 from assist_jax import commands

@@ -1,6 +1,6 @@
 """Serves a tracker over HTTP, with a page to try it on and an OpenAPI page.
 
-assist-jax serve --model=runs/cpu/primary --port=8000
+assist-jax serve --model=runs/mine/primary --port=8000
 """
 
 from assist_jax import commands

@@ -1,7 +1,7 @@
 """Scores `audit`'s suspects against true labels, beside cleanlab's rankings of the same probabilities.
 
-    assist-jax audit --recipe=cpu --input=multiwoz21.zip --out=suspects.jsonl
-    python benchmarks/audit_quality.py suspects.jsonl multiwoz21.zip multiwoz24.zip runs/cpu
+    assist-jax audit --run_dir=runs/multiwoz24 --input=multiwoz21.zip --out=suspects.jsonl
+    python benchmarks/audit_quality.py suspects.jsonl multiwoz21.zip multiwoz24.zip [runs/multiwoz24]
 
 An error begins where a label is wrong, and it or the truth differs from the turn before. A suspect counts only at that
 very turn. With the run folder, cleanlab must be installed. The corpora's test splits are read, or files of one split.

@@ -1,6 +1,6 @@
 """Measures `serve` on loopback: its start, its speed, and what it does under long, surplus and stalled requests.
 
-    python benchmarks/serve_load.py runs/cpu/primary data/multiwoz24/test.jsonl
+    python benchmarks/serve_load.py runs/multiwoz24/primary runs/multiwoz24/data/test.jsonl
 
 The corpus must have labels. Each client sends its dialogues a turn at a time, with the answers that it has been given.
 """

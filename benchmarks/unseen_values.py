@@ -1,6 +1,6 @@
 """How well predictions do on the test turns that hold a value which is no candidate.
 
-python benchmarks/unseen_values.py data/multiwoz24 runs/cpu/primary runs/cpu/predictions/primary_test.jsonl
+python benchmarks/unseen_values.py runs/mine/data runs/mine/primary runs/mine/predictions/primary_test.jsonl
 """
 
 import sys

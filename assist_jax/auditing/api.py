@@ -297,6 +297,9 @@ def _arguments(corpus: Any, recipe: Location | None, flags: dict[str, Any]) -> t
     if isinstance(corpus, str | os.PathLike) and is_prepared(Path(corpus).expanduser()):
         corpus, flags = None, flags | {"data": corpus}
     settings = Settings(recipe, **flags)
+    beside = Path(settings.run.run_dir, "data").expanduser()
+    if corpus is None and settings.run.run_dir and not settings.run.data and beside.is_dir():
+        settings = Settings(recipe, **flags | {"data": beside})  # That is where `pipeline` put it.
     if corpus is not None and not isinstance(corpus, Corpus):
         if source is not None or _has_clean_split(corpus, settings):
             corpus = load_corpus(corpus, recipe=recipe, **flags | {"out": None})

@@ -183,7 +183,7 @@ def run_assist(run: Run) -> dict[str, Any]:
 def _forecast(run: Run, teacher: Stage, split: str, outcomes: dict[str, Outcome]) -> dict[str, Any] | None:
     """Estimates what checking more dialogues would gain, by training the first teacher again on half of the clean set.
 
-    A tracker gains about as much from each doubling of its clean set, so the last doubling predicts the next.
+    Each doubling of the clean set removes about the same share of a tracker's errors, so the last predicts the next.
     """
     if (count := len(run.dialogues("clean"))) < _FEWEST_CLEAN:
         return None
@@ -194,5 +194,11 @@ def _forecast(run: Run, teacher: Stage, split: str, outcomes: dict[str, Outcome]
     whole = outcomes.get(teacher.name) or evaluate(run, teacher, split)
     doubling = whole.bootstrap.gain_over(evaluate(halved, half, split).bootstrap)
     scale = math.log((count + _MORE_CLEAN) / count) / math.log(count / (count // 2))
-    gains = {key: None if (own := doubling[key]) is None else round(scale * own, 2) for key in ("gain", "low", "high")}
+    errors = 100 - whole.report["jga"]
+
+    def ahead(gain: float) -> float:
+        """Turns a gain from the last doubling into one from further dialogues. A loss is taken as it is."""
+        return errors * (1 - (errors / (errors + gain)) ** scale) if gain > 0 else scale * gain
+
+    gains = {key: None if (own := doubling[key]) is None else round(ahead(own), 2) for key in ("gain", "low", "high")}
     return {"clean_dialogues": count, "more": _MORE_CLEAN, **gains}

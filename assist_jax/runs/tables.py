@@ -54,11 +54,18 @@ def scores_table(results: Mapping[str, Any]) -> str:
     elif _is_finetuned(reports.get("aux", {}).get("trained_with", {})):
         lines += _gain_line(results.get("gain_over_aux"), "auxiliary (noisy, then clean)", "fine-tuning")
     if (forecast := results.get("forecast")) and forecast["low"] is not None:
-        lines.append(
-            "Checking {more} more dialogues would gain an estimated {gain:+.1f} JGA ({low:+.1f} to {high:+.1f}), going "
-            "by what the teacher gained from the second half of its {clean_dialogues}.".format(**forecast)
-        )
+        lines.append(_forecast_line(forecast))
     return "\n".join(lines)
+
+
+def _forecast_line(forecast: Mapping[str, Any]) -> str:
+    """Says what more checking would gain. More checked dialogues do no harm, so a loss is only the seed's doing."""
+    opening = f"Checking {forecast['more']} more dialogues would"
+    halves = f"from the second half of its {forecast['clean_dialogues']}"
+    if forecast["gain"] <= 0:
+        return f"{opening} probably gain little: the teacher gained nothing {halves}."
+    gain = "{gain:+.1f} JGA ({low:+.1f} to {high:+.1f})".format(**forecast)
+    return f"{opening} gain an estimated {gain}, going by what the teacher gained {halves}."
 
 
 def _cautions(report: Mapping[str, Any]) -> list[str]:

@@ -94,6 +94,14 @@ def test_a_runs_training_set_is_audited_and_a_rejected_suspect_does_not_return(f
         assert find_label_errors(better.folder, **SMALL, run_dir=finished.folder) == listed[1:]
 
 
+def test_a_run_folder_that_holds_its_corpus_needs_no_other_flag_to_name_it(data, run_copy, corpus):
+    shutil.copytree(data, run_copy / "data")
+    flags = SMALL | {"input": corpus["train"][:8], "run_dir": run_copy}
+    with one_device():
+        assert find_label_errors(**flags) == find_label_errors(**flags, data=data) != []
+    assert not (run_copy / "audit").exists()
+
+
 def test_dialogues_in_memory_are_audited_without_what_a_review_has_checked(finished, corpus, tmp_path):
     flags = {"input": corpus["train"][:8], "model": finished.folder / "primary"}
     with one_device():

@@ -169,7 +169,10 @@ def test_the_forecast_scales_what_the_second_half_of_the_clean_set_gained(run):
     stored = results.read(run)
     half = read_file(run.folder / "predictions" / "aux_half_test.jsonl")
     doubling = stored["aux"]["jga"] - assist_jax.score_states(*map(states_of, (TRUTH["test"], half)))["jga"]
-    assert stored["forecast"]["gain"] == pytest.approx(doubling * math.log(95 / 45) / math.log(45 / 22), abs=0.03)
+    scale, errors = math.log(95 / 45) / math.log(45 / 22), 100 - stored["aux"]["jga"]
+    expected = errors - errors * (errors / (errors + doubling)) ** scale if doubling > 0 else scale * doubling
+    assert stored["forecast"]["gain"] == pytest.approx(expected, abs=0.03)
+    assert stored["forecast"]["high"] <= errors
     assert read_settings(run.folder / "aux_half")["origin"]["clean_dialogues"] == 22
     assert "Checking 50 more dialogues" in scores_table(stored)
 
@@ -199,3 +202,9 @@ def test_the_page_starts_from_a_draft_which_counts_only_once_it_is_checked(tmp_p
     corrected = assist_jax.apply_review(decisions, input=file).splits
     assert [own.states for own in corrected["dev"]] == [drafts[1][0].states] and "noisy_dev" not in corrected
     assert not has_gaps(corrected["dev"][0]) and corrected["train"] == logs[1:]
+
+
+def test_more_checking_is_never_forecast_to_do_harm(run):
+    stored = results.read(run)
+    for gain, said in ((2.6, "would gain an estimated +2.6 JGA"), (-2.6, "would probably gain little")):
+        assert said in scores_table(stored | {"forecast": stored["forecast"] | {"gain": gain}})

@@ -70,3 +70,10 @@ def test_soft_jta_is_the_mean_probability_of_the_true_state():
     gold = [dialogue("d", {"a": "x"}, {"a": "x"}, {})]
     rankings = [{"a": [("y", 0.6), ("X", 0.4)], "b": [(None, 0.5), ("x", 0.5)]}, {}, {}]
     assert soft_jta(gold, [[Reading({}, {}, own) for own in rankings]]) == pytest.approx(100 * (0.2 + 0 + 1) / 3)
+
+
+def test_a_corrector_is_not_left_out_for_one_bad_dialogue(finished, monkeypatch):
+    clean, noisy, teacher = finished.dialogues("heldout"), finished.dialogues("train"), finished.stages["aux"]
+    monkeypatch.setattr("assist_jax.runs.safeguards.unchecked_labels", lambda _: {d.id: d for d in clean})
+    assert not is_weak_teacher(finished, teacher, clean, emptied(clean[:1]) + list(clean[1:]), noisy)
+    assert is_weak_teacher(finished, teacher, clean, emptied(clean), noisy)

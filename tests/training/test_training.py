@@ -277,7 +277,8 @@ def test_a_batch_that_only_reads_earlier_turns_again_has_no_loss(model):
     data, (graph, _) = labelled(model, DIALOGUES), model.architecture.split()
     packer = model.architecture.spec.packer(data.examples, 12, None, 0)
     batch = packer.build(packer.plan()[:1], dataclasses.replace(packer.layout, rows=1))
-    loss = jax.jit(lambda b: mixed_loss(nnx.merge(graph, model.params), b, model.constants, data.weights, NO_DROPOUT))
+    constants = jax.device_put(model.constants)
+    loss = jax.jit(lambda b: mixed_loss(nnx.merge(graph, model.params), b, constants, data.weights, NO_DROPOUT))
     assert loss(batch) > 0 and loss(batch | {"real": np.zeros_like(batch["real"])}) == 0
 
 
@@ -306,6 +307,8 @@ def test_slot_dropout_changes_the_loss_of_the_read_once_tracker():
     @partial(jax.jit, static_argnums=0)
     def loss(rate):
         dropout = Dropout(jax.random.key(0), 0, 0, rate)
-        return mixed_loss(nnx.merge(graph, model.params), batch, model.constants, data.weights, dropout)
+        return mixed_loss(
+            nnx.merge(graph, model.params), *jax.device_put((batch, model.constants)), data.weights, dropout
+        )
 
     assert np.isfinite(loss(0.5)) and loss(0.5) != loss(0.0)
