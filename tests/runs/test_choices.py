@@ -126,7 +126,10 @@ def test_it_learns_all_checked_dialogues_but_the_fold_and_is_scored_on_that(unai
     primary = json.loads((folder / "results.json").read_text())["primary"]
     assert (primary["split"], primary["dialogues"], primary["trained_with"]["optimiser"]) == ("heldout", 10, "muon")
     assert len(json.loads((folder / "primary" / "learned.json").read_text())["own"].split()) == 120 + 50
-    earlier = [json.loads(path.read_text())["training"] for path in folder.glob("*/settings.json")]
+    # A corrector is validated with labels shown, so its scores do not compare.
+    trackers = [path for path in folder.glob("*/settings.json") if path.parent.name not in ("aux", "aux_half")]
+    earlier = [json.loads(path.read_text())["training"] for path in trackers]
+    assert len(earlier) == 3
     assert max(primary["training"]["validation_scores"]) == max(max(own["validation_scores"]) for own in earlier)
     assert printed.startswith("heldout: 10")
 

@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 from support import invoke
 
-from assist_jax_timing import api
-
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "accelerator_check.py"
 
 
@@ -19,7 +17,7 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks" / "accelerator_check.py"
 @pytest.mark.parametrize(("recipe", "tracker"), [("best_gpu", "read_once"), ("gpu", "aux_dst")])
 def test_a_recipe_gives_its_model_but_neither_its_data_nor_its_encoder(platform, size, recipe, tracker, monkeypatch):
     asked = []
-    monkeypatch.setattr(api, "run_benchmark", lambda run, _: asked.append(run) or {})
+    monkeypatch.setattr("assist_jax_timing.harness.run_benchmark", lambda run, _: asked.append(run) or {})
     done = invoke(*runpy.run_path(str(SCRIPT))["benchmark_arguments"](recipe, platform))
     assert (done.returncode, json.loads(done.stdout)) == (0, {}), done.stderr
     (run,) = asked
