@@ -1,7 +1,6 @@
 """Label noise: what kinds there are, how often a corpus has each, and how to put them into clean labels."""
 
 import random
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -71,7 +70,7 @@ def estimated_noise(labelled: Sequence[Dialogue], tracked: Sequence[Dialogue]) -
     The tracker's own errors count too, so this is somewhat more than the labels have. Unlabelled turns are passed over.
     """
     faults, changes, turns = list[str](), 0, 0
-    listed = Counter(pair for dialogue in tracked for pair in set(labelled_pairs([dialogue])))
+    listed = set(labelled_pairs(tracked))
     for labels, states in zip(labelled, tracked, strict=True):
         known = [number for number, turn in enumerate(labels.turns) if turn.state is not None]
         written, found = ([own[number] for number in known] for own in (labels.states, states.states))

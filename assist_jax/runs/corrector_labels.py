@@ -48,7 +48,8 @@ def unchecked_labels(run: Run, draw: int = 0) -> dict[str, Dialogue]:
         noisy = run.data.split("noisy_dev")
     elif is_generated(run) and examples:
         values, seed = values_of(examples + run.data.split("dev")), f"{run.config.training.seed} {draw} "
-        noisy = [_noise(run).added_to(dialogue, values, seed) for dialogue in run.data.split("dev")]
+        noise = _noise(run)
+        noisy = [noise.added_to(dialogue, values, seed) for dialogue in run.data.split("dev")]
     else:
         return {}
     rng = random.Random(draw)

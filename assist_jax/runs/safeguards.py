@@ -30,9 +30,9 @@ def is_weak_teacher(
         predicted: The teacher's states for them.
         pseudo: Its labels for the noisy set.
     """
-    slots, unchecked = run.schema.slots, unchecked_labels(run)
     if any(map(has_gaps, run.dialogues("train"))):
         return False  # Nothing else could fill the gaps.
+    slots, unchecked = run.schema.slots, unchecked_labels(run)
     if all(dialogue.id in unchecked for dialogue in clean):
         excess = [
             int(differences([true], [own], slots).sum()) - int(differences([true], [unchecked[true.id]], slots).sum())
