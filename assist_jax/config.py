@@ -300,6 +300,9 @@ class RunConfig(Checked):
         "Leave out a teacher that is worse than the noisy labels, and ship an earlier stage that validates better.",
     )
     forecast: bool = setting(False, "In pipeline, estimate what checking 50 more dialogues would gain.")
+    pseudo_candidates: bool = setting(
+        False, "read_once: with an --alpha over 0.5, the primary model's candidates come from the pseudo labels."
+    )
 
     @classmethod
     def from_flat(cls, **values: Any) -> "RunConfig":

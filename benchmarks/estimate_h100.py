@@ -83,9 +83,9 @@ def _milliseconds(compiled: Any, program: Any) -> float:
     return median(times)
 
 
-def show(title: str, unit: str, result: dict[str, Any]) -> None:
-    """Prints what `analysed` found. `unit` is what the program's work is counted in."""
-    print(f"\n{title} of {result['work']:,.0f} {unit} takes {result['memory_gb']:.1f} GB of memory on each GPU.")
+def show(title: str, unit: str, call: str, result: dict[str, Any]) -> None:
+    """Prints what `analysed` found. `unit` is what the program's work in one `call` is counted in."""
+    print(f"\n{title}: {result['work']:.0f} {unit} a {call}, in {result['memory_gb']:.1f} GB of memory on each GPU.")
     print(f"It compiled in {result['compiling_cpu_seconds']:.0f} CPU seconds.")
     print(f"{'':36}{'kernels':>8}{'GB moved':>10}{'TFLOP':>8}{'estimated ms':>14}")
     for name, own in [*sorted(result["parts"].items(), key=lambda part: -part[1]["estimated_ms"]), ("all", result)]:
@@ -123,7 +123,10 @@ def main() -> None:
         print(json.dumps({"devices": gpus.describe(), **results}, indent=1))
         return
     print(f"{gpus.describe()}. Kernels, bytes and FLOPs are counted in the compiled programs.")
-    titles = {"step": (f"A step with {workload.config.optimiser}", "turns"), "rollout": ("A rollout on one", "tokens")}
+    titles = {
+        "step": (f"Training with {workload.config.optimiser}", "turns", "step"),
+        "rollout": ("A rollout on one GPU", "tokens", "batch"),
+    }
     for name, result in results.items():
         show(*titles[name], result)
 

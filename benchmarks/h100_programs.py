@@ -53,7 +53,7 @@ def rollout_program(workload: Workload, device: Devices) -> Program:
 
     def recorded(*arguments: Any) -> Any:
         calls.append(arguments)
-        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(step, *arguments))
+        return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), step.eval_shape(*arguments))
 
     predictor._step = recorded
     predictor.read(list(map(History, workload.tokens)))
@@ -69,5 +69,10 @@ def _kernel(workload: Workload, devices: Devices, tokens: int, dtype: Any, dropo
     case = workload.model.architecture.attention(tokens, dtype, dropout)
     if devices.platform == jax.default_backend():
         return choose_kernel(workload.config.attention, devices, case)
-    is_plain = dropout or case.plain_only or dtype == np.float32
+    return first_kernel(devices, case)
+
+
+def first_kernel(devices: Devices, case: Any) -> Kernel:
+    """Returns the attention kernel that H100s would try first."""
+    is_plain = case.dropout or case.plain_only or case.dtype == np.float32
     return Kernel() if is_plain else Kernel("cudnn", devices.mesh if devices.count > 1 else None, offsets=True)

@@ -22,6 +22,11 @@ def has_gaps(dialogue: Dialogue) -> bool:
     return any(turn.state is None for turn in dialogue.turns)
 
 
+def has_labels(dialogue: Dialogue) -> bool:
+    """Tells whether any turn of a dialogue is labelled."""
+    return any(turn.state is not None for turn in dialogue.turns)
+
+
 def labelled_part(dialogue: Dialogue) -> Dialogue:
     """Returns a dialogue up to its last labelled turn, with a guess in each gap. It has no turns if it has no label."""
     if not has_gaps(dialogue):

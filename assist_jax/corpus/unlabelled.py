@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from assist_jax.corpus.collection import Part
-from assist_jax.corpus.gaps import has_gaps
+from assist_jax.corpus.gaps import has_gaps, has_labels
 from assist_jax.dialogue import Dialogue, State
 from assist_jax.errors import UserError, some
 from assist_jax.options import TableOptions
@@ -31,7 +31,7 @@ def with_gaps(part: Part, options: TableOptions, known_slots: Collection[str] = 
     if notes.tool_arguments:
         dialogues = [_with_arguments(dialogue, part, options, known_slots) for dialogue in dialogues]
     for dialogue in filter(has_gaps, dialogues):
-        if any(turn.state is not None for turn in dialogue.turns):
+        if has_labels(dialogue):
             notes.add("dialogue(s) are labelled in part", dialogue.id, routine=True)
         else:
             notes.add("dialogue(s) have no labels (--columns=state=KEY reads them under another name)", dialogue.id)
@@ -40,7 +40,7 @@ def with_gaps(part: Part, options: TableOptions, known_slots: Collection[str] = 
 
 def _with_arguments(dialogue: Dialogue, part: Part, options: TableOptions, known_slots: Collection[str]) -> Dialogue:
     """Labels each turn that a tool call follows with the arguments of all calls so far, unless it has other labels."""
-    if any(turn.state is not None for turn in dialogue.turns):
+    if has_labels(dialogue):
         return dialogue
     turns, state = list(dialogue.turns), State()
     for number, arguments in part.notes.tool_arguments.get(dialogue.id, {}).items():

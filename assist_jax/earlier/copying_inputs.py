@@ -8,8 +8,6 @@ from operator import or_
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from assist_jax.batching import Arrays, Examples, Layout, Role
@@ -19,7 +17,6 @@ from assist_jax.corpus.schema import Schema, service_of
 from assist_jax.dialogue import DONTCARE, Dialogue, State, Turn
 from assist_jax.earlier.choosing_inputs import BlockPacker
 from assist_jax.earlier.copying_text import EMPTY, Utterance, hashed, letters, running_hashes, utterance, value_id
-from assist_jax.encoders.cache import Cache
 from assist_jax.storage import digest
 from assist_jax.text.tokenizer import Tokenizer
 from assist_jax.trackers.interface import Tokens
@@ -68,31 +65,6 @@ class Entries:
             "chunk_counts": np.array([len(own) // _CHUNK for own in padded], np.int32),
             "is_open": np.isin(self._schema.slots, self._schema.open_slots),
         }
-
-
-def cache_arrays(cache: Cache) -> Arrays:
-    """Returns the cache as `row_table` reads it."""
-    return {"slot_vectors": cache.slots, "value_vectors": cache.values, "value_rows": cache.rows}
-
-
-def row_table(constants: Arrays, slots: jax.Array) -> Arrays:
-    """Returns the table of one row's `slots`, as `read_once.candidates` reads it, with `entry_ids` and `is_entry`."""
-    all_counts = constants["chunk_counts"]
-    counts, chunk = all_counts[slots], jnp.arange(len(constants["entry_ids"]) - len(all_counts) + len(slots))
-    firsts = jnp.cumsum(counts) - counts
-    owners = (chunk[:, None] >= firsts).sum(1) - 1
-    within = chunk - firsts[owners]
-    source = (jnp.cumsum(all_counts) - all_counts)[slots[owners]] + jnp.minimum(within, counts[owners] - 1)
-    numbers = jnp.where((within < counts[owners])[:, None], constants["entry_numbers"][source], -1)
-    return {
-        "slot_vectors": constants["slot_vectors"][slots],
-        "is_open": constants["is_open"][slots],
-        "chunk_slots": owners,
-        "first_entry": _CHUNK * firsts,
-        "entry_vectors": constants["value_vectors"][constants["value_rows"][slots[owners, None], jnp.abs(numbers)]],
-        "entry_ids": constants["entry_ids"][source].ravel(),
-        "is_entry": numbers.ravel() >= 0,
-    }
 
 
 OF_DIALOGUE, OF_TURN = 1, 2

@@ -14,13 +14,14 @@ from assist_jax.batching import Arrays, Role
 from assist_jax.config import ModelConfig
 from assist_jax.dialogue import DONTCARE
 from assist_jax.earlier.choosing_network import HEADS, Heard, SlotReader, by_slot, matches, squashed
-from assist_jax.earlier.copying_inputs import OF_TURN, row_table
+from assist_jax.earlier.copying_inputs import OF_TURN
 from assist_jax.earlier.copying_text import BEGINS, EMPTY, ENDS, LONGEST_SPAN, is_hidden, span_ids, value_id
 from assist_jax.encoders.bert import BertShape
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.precision import SPREAD, product
 from assist_jax.trackers.read_once import candidates
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
+from assist_jax.trackers.read_once.candidates import slot_table
 
 # The weight that each slot gives each span of a turn.
 #
@@ -200,8 +201,8 @@ class Copying(SlotReader):
         return jax.vmap(of_row)(batch, tables, now, lasting, self.past(lasting, fading), found, fading)
 
     def tables(self, batch: Arrays, constants: Arrays) -> Arrays:
-        """Returns each row's `row_table`, without the entries that a training row hides."""
-        tables: Arrays = jax.vmap(row_table, (None, 0))(constants, batch["slots"])
+        """Returns each row's `slot_table`, without the entries that a training row hides."""
+        tables: Arrays = jax.vmap(slot_table, (None, 0))(constants, batch["slots"])
         if "salt" not in batch:
             return tables
         ids, is_open = tables["entry_ids"], jax.vmap(candidates.to_entries)(tables["is_open"][:, None], tables)[:, 0]

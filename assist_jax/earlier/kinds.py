@@ -4,13 +4,13 @@ from assist_jax.config import ModelConfig
 from assist_jax.earlier.choosing_inputs import BlockPacker, ReadOnceInputs
 from assist_jax.earlier.choosing_network import ReadOnce
 from assist_jax.earlier.choosing_predictor import ReadOncePredictor
-from assist_jax.earlier.copying_inputs import CopyingInputs, CopyingPacker, cache_arrays, hide_candidates
+from assist_jax.earlier.copying_inputs import CopyingInputs, CopyingPacker, hide_candidates
 from assist_jax.earlier.copying_network import Copying
 from assist_jax.earlier.copying_predictor import CopyingPredictor
 from assist_jax.earlier.corrector import Corrector, CorrectorInputs
 from assist_jax.errors import UserError
 from assist_jax.trackers.interface import TrackerSpec
-from assist_jax.trackers.read_once.candidates import candidate_table
+from assist_jax.trackers.read_once.candidates import cache_arrays, candidate_table
 
 _CHOOSING = TrackerSpec(
     ReadOnceInputs, ReadOnce, ReadOncePredictor, packer=BlockPacker, cache_arrays=candidate_table, shares_step=True

@@ -109,8 +109,9 @@ def _add_and_norm(norm: nnx.LayerNorm, x: jax.Array, update: jax.Array, dropout:
     if x.dtype == jnp.float32:
         return norm(x + dropout.hidden(update))
     assert norm.scale is not None and norm.bias is not None
-    add = jax.checkpoint(lambda x, update: x + dropout.hidden(update.astype(jnp.float32)), prevent_cse=False)
-    return precision.layer_norm(add(x, update), norm.scale[...], norm.bias[...], norm.epsilon, x.dtype)
+    return precision.layer_norm(
+        x + dropout.unstored(update.astype(jnp.float32)), norm.scale[...], norm.bias[...], norm.epsilon, x.dtype
+    )
 
 
 class BertLayer(nnx.Module):
@@ -146,9 +147,8 @@ class BertLayer(nnx.Module):
         Returns:
             The next hidden states, with the shape and type of `x`.
         """
-        q, k, v = (
-            part.reshape(*segment_ids.shape, self.heads, -1) for part in together(x, self.query, self.key, self.value)
-        )
+        x, *parts = together(x, self.query, self.key, self.value)
+        q, k, v = (part.reshape(*segment_ids.shape, self.heads, -1) for part in parts)
         with jax.named_scope("attention"):
             attended = kernel(q, k, v, segment_ids, dropout, self.dtype, max_segments).reshape(x.shape)
         x = _add_and_norm(self.attention_norm, x, self.attention_out(attended), dropout)

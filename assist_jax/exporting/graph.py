@@ -24,7 +24,7 @@ def write_graph(model: Model, folder: Path) -> None:
     `probabilities`, each [slots, ranks], and `next_NAME` for each array of the memory.
     """
     assert isinstance(model.inputs, ReadOnceInputs)
-    slots, step = len(model.schema.slots), rollout_step(model.architecture, jnp.float32, PLAIN)
+    slots, step = len(model.schema.slots), rollout_step(model.architecture, jnp.float32, PLAIN).__wrapped__
     leaves, structure = jax.tree.flatten_with_path(empty_memory(model.params, slots, 1))
     memory = {jax.tree_util.keystr(path, simple=True, separator="_"): leaf for path, leaf in leaves}
     sample = model.inputs.examples([model.inputs.tokenize([Turn()])])

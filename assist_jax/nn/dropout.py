@@ -1,6 +1,7 @@
 """Dropout whose masks come from a cheap integer hash instead of a random number generator."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,30 @@ def is_dropped(index: jax.Array, salts: jax.Array, rate: float) -> jax.Array:
         rate: The probability that an element is dropped.
     """
     return _mix((index + salts[0]) * np.uint32(0x9E3779B1) ^ salts[1]) < np.uint32(rate * 2**32)
+
+
+def _salts_of(salts: jax.Array, number: int) -> jax.Array:
+    """Returns the key of one of a step's masks, given the step's own."""
+    return _mix(salts + np.uint32(number * 0x9E3779B9 % 2**32))
+
+
+def _indices(shape: tuple[int, ...]) -> jax.Array:
+    return jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _rehashed(x: jax.Array, salts: jax.Array, number: int, rate: float) -> jax.Array:
+    return jnp.where(is_dropped(_indices(x.shape), _salts_of(salts, number), rate), 0, x / (1 - rate))
+
+
+# Behind the barrier, XLA cannot see that the mask is the same as before.
+_rehashed.defvjp(
+    lambda x, salts, *rest: (_rehashed(x, salts, *rest), salts),
+    lambda number, rate, salts, gradient: (
+        _rehashed(gradient, jax.lax.optimization_barrier(salts), number, rate),
+        None,
+    ),
+)
 
 
 class Dropout:
@@ -55,11 +80,18 @@ class Dropout:
         if self._salts is None or rate == 0:
             return jnp.zeros(2, jnp.uint32)
         self._masks += 1
-        return _mix(self._salts + np.uint32(self._masks * 0x9E3779B9 % 2**32))
+        return _salts_of(self._salts, self._masks)
 
     def hidden(self, x: jax.Array) -> jax.Array:
         """Zeroes a share of the hidden units in `x`, and scales up the others."""
         return self._apply(x, self._hidden)
+
+    def unstored(self, x: jax.Array) -> jax.Array:
+        """Does what `hidden` does, but the gradient hashes the mask again, which is quicker than reading it back."""
+        if self._salts is None or self._hidden == 0:
+            return x
+        self._masks += 1
+        return _rehashed(x, self._salts, self._masks, self._hidden)
 
     def attention(self, x: jax.Array) -> jax.Array:
         """Zeroes a share of the attention weights in `x`, and scales up the others."""
@@ -73,7 +105,7 @@ class Dropout:
         """Returns a fresh boolean mask of this `shape`, each element of which is true with probability `rate`."""
         if self._key is None or rate == 0:
             return jnp.zeros(shape, bool)
-        return is_dropped(jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape), self.next_salts(rate), rate)
+        return is_dropped(_indices(shape), self.next_salts(rate), rate)
 
     def _apply(self, x: jax.Array, rate: float) -> jax.Array:
         if self._key is None or rate == 0:

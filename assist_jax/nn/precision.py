@@ -7,7 +7,7 @@ activations between layers are stored as bfloat16. With float32, every function 
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -34,7 +34,7 @@ def product(spec: str, a: jax.Array, b: jax.Array, dtype: Any, result_dtype: Any
     """Computes `einsum(spec, a, b)` with both operands rounded to `dtype`, in the backward pass too.
 
     Left to itself, JAX would multiply a float32 gradient by a bfloat16 operand, which runs at float32 speed. Each
-    operand's gradient has that operand's own type, so a weight's is never rounded.
+    operand's gradient has that operand's own type, so a float32 weight's is not rounded.
 
     Args:
         spec: An einsum formula in which every index is in at least two of the three terms.
@@ -87,14 +87,15 @@ def together(inputs: jax.Array, *layers: Any) -> list[jax.Array]:
         *layers: Layers of the same size and `dtype`.
 
     Returns:
-        Each layer's output, [items, out_features].
+        The inputs, and then each layer's output, [items, out_features]. A residual sum should take these inputs, so
+        that its gradient is added within the layers' own products.
     """
     if inputs.dtype != jnp.float32:
-        apart = _kept_apart([inputs] * len(layers))
-        return [layer.rounded(own) for layer, own in zip(layers, apart, strict=True)]
+        same, *copies = _copies(inputs, 1 + len(layers))
+        return [same, *(layer.rounded(own) for layer, own in zip(layers, copies, strict=True))]
     kernels = jnp.hstack([layer.kernel[...] for layer in layers])
-    outputs = product("ni,io->no", inputs, kernels, layers[0].dtype, inputs.dtype)
-    return [_with_bias(part, layer) for part, layer in zip(jnp.hsplit(outputs, len(layers)), layers, strict=True)]
+    outputs = jnp.hsplit(product("ni,io->no", inputs, kernels, layers[0].dtype, inputs.dtype), len(layers))
+    return [inputs, *map(_with_bias, outputs, layers)]
 
 
 def _with_bias(outputs: jax.Array, layer: Any) -> jax.Array:
@@ -103,14 +104,18 @@ def _with_bias(outputs: jax.Array, layer: Any) -> jax.Array:
     return biased.astype(outputs.dtype)
 
 
-@jax.custom_vjp
-def _kept_apart(copies: list[jax.Array]) -> list[jax.Array]:
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _copies(x: jax.Array, count: int) -> list[jax.Array]:
     """Hides from XLA that some arrays are the same, so that it does not join their products."""
-    hidden: list[jax.Array] = jax.lax.optimization_barrier(copies)
+    hidden: list[jax.Array] = jax.lax.optimization_barrier([x] * count)
     return hidden
 
 
-_kept_apart.defvjp(lambda copies: (_kept_apart(copies), None), lambda _, gradients: (gradients,))
+# XLA lets cuBLAS add a sum to a product only if the product is the left operand, or the sum is no product itself.
+_copies.defvjp(
+    lambda x, count: (_copies(x, count), None),
+    lambda count, _, gradients: (reduce(lambda total, gradient: gradient + total, gradients),),
+)
 
 
 @jax.custom_vjp

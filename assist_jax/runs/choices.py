@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from assist_jax.config import META_SCHEMES, NO_TRACKER, READ_ONCE, SOFT_JTA
+from assist_jax.corpus.gaps import has_labels
 from assist_jax.dialogue import Dialogue, count_turns
 from assist_jax.encoders.loading import load_encoder
 from assist_jax.models.locations import BASE
@@ -24,6 +25,8 @@ _SMALL_STEPS, _SMALL_TURNS, _MOST_EPOCHS = 700, 3000, 30
 """A stage on the noisy set takes this many steps at this many turns. More turns get more, by the square root."""
 _GOING_ON = 5 / 7
 """A run that starts from a trained tracker takes this share of those steps."""
+_STUDENT_TIMES = 2
+"""A student takes this many times those steps, since its labels have little noise to learn by heart."""
 _LARGE_TURNS, _SMALL_BATCH = 20_000, 32
 
 Splits = Mapping[str, Sequence[Dialogue]]
@@ -76,12 +79,10 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
     # A larger batch takes fewer steps in an epoch, and so needs more epochs.
     longer = round(math.sqrt(batch.value / _SMALL_BATCH))
     goes_on = bool(start.value or given.get("init_model"))
-    labelled = sum(
-        len(dialogue.turns) for dialogue in splits["train"] if any(t.state is not None for t in dialogue.turns)
-    )
+    labelled = count_turns([dialogue for dialogue in splits["train"] if has_labels(dialogue)])
 
-    def on_noisy(turns: int) -> Choice:
-        steps = _SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * (_GOING_ON if goes_on else 1)
+    def on_noisy(turns: int, times: int = 1) -> Choice:
+        steps = times * _SMALL_STEPS * math.sqrt(turns / _SMALL_TURNS) * (_GOING_ON if goes_on else 1)
         epochs = min(_MOST_EPOCHS, max(2, round(_SMALL_BATCH * steps / turns))) * max(1, longer // 2)
         return Choice(epochs, f"about {epochs * math.ceil(turns / batch.value)} steps on {turns} noisy turns")
 
@@ -98,7 +99,8 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
         "aux_init": Choice("baseline", "the teacher learns the noisy set before the clean one"),
         "baseline_epochs": on_noisy(labelled or turns),
         "aux_epochs": Choice(4 * longer, on_clean),
-        "primary_epochs": on_noisy(turns),
+        "primary_epochs": on_noisy(turns, _STUDENT_TIMES if clean and _has_teacher(given) else 1),
+        "pseudo_candidates": _candidates(labelled, given),
         "train_on_clean": Choice(True, "the checked dialogues have the best labels"),
         "finish_epochs": Choice(3 * longer, on_clean),
         **(_FEW_PASSES if turns >= _LARGE_TURNS and not is_large else {}),
@@ -116,7 +118,7 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
 
 def accelerator_batch(devices: int) -> int:
     """Returns a batch at which the optimiser, and the traffic between these devices, are a small part of a step."""
-    return 256 * max(2, devices)
+    return 320 * max(2, devices)
 
 
 def encoder_size(name: str, revision: str = "") -> tuple[int, int]:
@@ -157,6 +159,18 @@ def _encoder(is_english: bool, platform: str) -> Choice:
     on_cpu, on_accelerator = (_TINY, _BASE) if is_english else (f"{_MULTILINGUAL}:L-2", _MULTILINGUAL_BASE)
     name, device = (on_cpu, "a CPU") if platform == "cpu" else (on_accelerator, "an accelerator")
     return Choice(name, f"the text is {language}, and the device is {device}")
+
+
+def _candidates(labelled_turns: int, given: Mapping[str, Any]) -> Choice:
+    if given.get("pseudo_labels"):
+        return Choice(False, "labels from outside may word their values in any way")
+    if labelled_turns >= _LARGE_TURNS:
+        return Choice(False, "so many labels show which of their own values to trust")
+    return Choice(True, "the student forgets the noisy labels' stray values, and lists those that the teacher finds")
+
+
+def _has_teacher(given: Mapping[str, Any]) -> bool:
+    return given.get("aux_model") != NO_TRACKER and not given.get("pseudo_labels")
 
 
 def _is_taught(given: Mapping[str, Any]) -> bool:

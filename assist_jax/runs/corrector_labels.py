@@ -8,7 +8,7 @@ import random
 from collections.abc import Sequence
 
 from assist_jax.console import log
-from assist_jax.corpus.gaps import has_gaps, labelled_part, with_gaps_of
+from assist_jax.corpus.gaps import has_gaps, has_labels, labelled_part, with_gaps_of
 from assist_jax.corpus.noise import Noise, estimated_noise, values_of
 from assist_jax.dialogue import Dialogue
 from assist_jax.models.model import Model
@@ -41,9 +41,7 @@ def shown_clean(run: Run, model: Model, clean: Sequence[Dialogue], tokens: Token
 
 def unchecked_labels(run: Run, draw: int = 0) -> dict[str, Dialogue]:
     """Returns the dialogues of dev by their ids, with labels like the training set's. Each `draw` generates others."""
-    examples = [
-        dialogue for dialogue in run.dialogues("train") if any(turn.state is not None for turn in dialogue.turns)
-    ]
+    examples = list(filter(has_labels, run.dialogues("train")))
     if run.data.has("noisy_dev"):
         noisy = run.data.split("noisy_dev")
     elif is_generated(run) and examples:

@@ -58,6 +58,7 @@ def train_stage(run: Run, stage: Stage) -> Summary:
     before = train_stage(run, stage.start) if stage.start and stage.start is not stage.teacher else {}
     settings, model = stage.settings, starting_model(run, stage)
     material = training_data(run, stage, model)
+    model = material.model or model
     _warn_of_inputs(material.data.examples, model, settings.encoder)
     if seen := stage.validation == "dev" and stage.learns_from_clean:
         log.warning(
@@ -91,6 +92,7 @@ def train_stage(run: Run, stage: Stage) -> Summary:
     summary |= {"max_steps": settings.max_steps} if settings.max_steps else {}
     if stage.refines:
         trained, summary = _after_finish(model, before, trained, summary)
+    summary |= {"validation_jga": validate.jga(trained.params)}
     encoder = {"encoder": settings.encoder, "encoder_revision": run.encoder_of(settings).revision}
     if stage.name == "primary" and (better := better_stage(run, stage, summary)):
         rival, stored = better

@@ -7,7 +7,9 @@ import numpy as np
 
 from assist_jax.config import RunConfig
 from assist_jax.console import log
-from assist_jax.corpus.schema import Schema
+from assist_jax.corpus.schema import Schema, build_schema
+from assist_jax.corpus.slot_types import with_types
+from assist_jax.dialogue import Dialogue, labelled_pairs
 from assist_jax.encoders.cache import Cache, build_cache, cache_key
 from assist_jax.encoders.loading import Params
 from assist_jax.errors import UserError, some
@@ -66,6 +68,24 @@ def starting_model(run: Run, stage: Stage) -> Model:
     # An earlier corrector has the weights of its tracker, and some more.
     params = {name: model.params.get(name, new) for name, new in wanted.params.items()}
     return replace(wanted, params=params, learned=model.learned)
+
+
+def with_pseudo_candidates(run: Run, model: Model, pseudo: list[Dialogue]) -> Model:
+    """Returns a copying tracker with the candidates and counts that it would have if the noisy set had these labels.
+
+    It forgets the values that only noisy labels had, and it lists those that the teacher found in unlabelled turns.
+    """
+    copying = model.architecture.spec.copying
+    assert copying
+    old, splits = model.schema, ("train", "clean") if model.schema.candidates != "train" else ("train",)
+    dialogues = pseudo + [dialogue for split in splits[1:] for dialogue in run.dialogues(split)]
+    others = old.index.keys() - labelled_pairs(run.dialogues("train"))
+    slots = {slot: old.declared.get(slot, ()) for slot in old.slots}
+    values = build_schema(dialogues, others, old.candidates, slots).values
+    schema = with_types(replace(old, values=values, slips={}), dialogues)
+    model = with_schema(model, schema, frozen_encoder(model))
+    tokens = [turns for split in splits for turns in run.tokens(model.inputs, split)]
+    return replace(model, schema=copying.fit_schema(model.inputs, dialogues, tokens))
 
 
 def _schema(run: Run, stage: Stage) -> Schema:

@@ -19,10 +19,14 @@ def assist_stages(config: RunConfig) -> dict[str, Stage]:
     # The teacher learns the small clean set, and relabels the noisy one.
     aux = _auxiliary(config, baseline)
     # The student learns alpha * loss(pseudo labels) + (1 - alpha) * loss(noisy labels).
-    primary = _primary(config, teacher=aux)
-    # In a further round, the teacher starts from the student.
-    for number in range(1, config.rounds if primary.teacher else 1):
-        aux, primary = _next_round(aux, primary, number)
+    primary = _primary(stage_settings(config, "primary", config.primary_model, "primary"), teacher=aux)
+    # In a further round, the teacher starts from the student, which must therefore be built as the teacher is.
+    if primary.teacher and config.rounds > 1:
+        is_alike = _are_alike(aux, primary.tracker, primary.settings)
+        student = primary if is_alike else _stand_in(config, aux)
+        for number in range(1, config.rounds):
+            aux, student = _next_round(aux, student, number)
+        primary = student if is_alike else replace(primary, teacher=aux, round=config.rounds)
     # The student ends on the clean set.
     return {"baseline": baseline, "aux": aux, "primary": _finished(primary)}
 
@@ -85,14 +89,13 @@ def _auxiliary(config: RunConfig, baseline: Stage) -> Stage:
     return Stage("aux", "aux", config.aux_model, settings, *schedule, ("clean",), start=start, writes_labels=True)
 
 
-def _primary(config: RunConfig, teacher: Stage) -> Stage:
-    tracker = config.primary_model
-    settings = stage_settings(config, "primary", tracker, "primary")
+def _primary(settings: RunConfig, teacher: Stage) -> Stage:
+    tracker = settings.primary_model
     schedule = (settings.primary_epochs, settings.primary_learning_rate)
     stage = Stage("primary", "primary", tracker, settings, *schedule, _noisy_splits(settings), alpha=settings.alpha)
     if not settings.alpha:  # It is then the plain baseline, which needs no teacher.
         return stage
-    if config.aux_model == NO_TRACKER and not settings.pseudo_labels:
+    if settings.aux_model == NO_TRACKER and not settings.pseudo_labels:
         raise UserError(f"--aux_model={NO_TRACKER} writes no pseudo labels; pass --alpha=0, or --pseudo_labels=FILE")
     start = teacher if settings.primary_init == "aux" and _are_alike(teacher, tracker, settings) else None
     if settings.pseudo_labels:
@@ -100,13 +103,18 @@ def _primary(config: RunConfig, teacher: Stage) -> Stage:
     return replace(stage, start=start, teacher=teacher)
 
 
+def _stand_in(config: RunConfig, teacher: Stage) -> Stage:
+    """Returns the student of the earlier rounds, where the primary model is larger than its teacher or of another kind.
+
+    It has the teacher's tracker, encoder and input, and none of the flags that `--stage_flags` gives to `primary`.
+    """
+    tracker = _plain(teacher.tracker)
+    settings = stage_settings(config, "primary", tracker)
+    return _primary(replace(settings, primary_model=tracker, **_architecture(teacher.settings)), teacher)
+
+
 def _next_round(aux: Stage, primary: Stage, number: int) -> tuple[Stage, Stage]:
     """Returns the two stages that follow these two of round `number`, and that take over their names."""
-    if not _are_alike(aux, primary.tracker, primary.settings):
-        raise UserError(
-            "--rounds starts the auxiliary model from the primary one, so both need the same tracker, encoder and "
-            "input; a corrector counts as read_once"
-        )
     teacher = replace(aux, name=f"aux_{number}", earlier_round=number)
     start = teacher if primary.start is aux else primary.start
     student = replace(primary, name=f"primary_{number}", earlier_round=number, teacher=teacher, start=start)

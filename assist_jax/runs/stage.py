@@ -82,6 +82,13 @@ class Stage:
         return bool(self.teacher or self.outside_labels)
 
     @property
+    def renews_candidates(self) -> bool:
+        """Whether its candidates come from its pseudo labels. A student that starts a later teacher keeps the run's."""
+        is_wanted = self.settings.pseudo_candidates and self.tracker in READ_ONCE and not self.settings.model.earlier
+        is_trusted = self.mixes_labels and isinstance(self.alpha, int | float) and self.alpha > 0.5
+        return is_wanted and is_trusted and not self.earlier_round
+
+    @property
     def family(self) -> str:
         """The role under which its checkpoints are filed. A stage that refines another is filed with that one."""
         return self.start.family if self.start and self.refines else self.role
@@ -140,6 +147,7 @@ def _counted_flags(stage: Stage) -> dict[str, Any]:
         flags |= {"primary_model": stage.tracker, "alpha": stage.alpha}
         flags |= _if_set(settings, "train_on_clean", "safeguards")
         flags |= _if_set(settings, "pseudo_state_share") if stage.alpha else {}
+        flags |= {"pseudo_candidates": True} if stage.renews_candidates else {}
         flags |= {"primary_init": "aux"} if first.start else {}
         flags |= _if_set(settings, "meta_learning_rate", "meta_batch_size") if stage.alpha in META_SCHEMES else {}
     flags |= {f"{role}_epochs": stage.epochs, f"{role}_learning_rate": stage.learning_rate}

@@ -15,6 +15,7 @@ from assist_jax.errors import UserError
 from assist_jax.models.model import Model
 from assist_jax.models.registry import TRACKERS
 from assist_jax.runs.corrector_labels import is_generated, shown_clean
+from assist_jax.runs.initial_model import with_pseudo_candidates
 from assist_jax.runs.provenance import outside_file, trained_settings
 from assist_jax.runs.pseudo_labels import PseudoLabels
 from assist_jax.runs.run import Run
@@ -44,6 +45,8 @@ class TrainingData:
     estimate: Estimate | None = None
     weak_teacher: str | None = None
     """What became of a teacher that is worse than the noisy labels: `left out`, or `mixed in`."""
+    model: Model | None = None
+    """The model that the examples are for, if the pseudo labels have given it other candidates than it came with."""
 
     def account(self, learned: Sequence[Sequence[float]] | None, slots: Sequence[str]) -> dict[str, Any]:
         """Returns the alphas that were used, for the results.
@@ -91,7 +94,10 @@ def training_data(run: Run, stage: Stage, model: Model) -> TrainingData:
     if stage.teacher:
         pseudo = PseudoLabels(run, stage.teacher).load(bool(copying))
         verdict = _verdict(run, stage, stage.teacher, pseudo)
-    material = replace(_labelled(run, stage, model, [] if verdict == "left out" else pseudo), weak_teacher=verdict)
+    pseudo = [] if verdict == "left out" else pseudo
+    renewed = with_pseudo_candidates(run, model, pseudo) if pseudo and stage.renews_candidates else None
+    model = renewed or model
+    material = replace(_labelled(run, stage, model, pseudo), weak_teacher=verdict, model=renewed)
     shares = (_swap_share(model, stage.settings.training), stage.settings.training.slot_dropout)
     if not (copying and any(shares)):
         return material

@@ -152,6 +152,12 @@ class Validation:
             self._best = (found, params, predicted)
         return float(found)
 
+    def jga(self, params: Params) -> float:
+        """Returns the JGA of a rollout with the chosen weights."""
+        if params is not self._best[1]:
+            self._best = (self._best[0], params, self._rollout(params))
+        return float(self._scores(self._best[2])["jga"] or 0.0)
+
     def compile_ahead(self) -> None:
         """Tracks some of the dialogues with the starting weights, so that the first epoch's end finds that compiled."""
         self._predictor.read(list(map(History, self._tokens[:_COMPILED_WITH])))

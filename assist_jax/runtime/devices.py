@@ -12,6 +12,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from assist_jax.console import pause
 from assist_jax.storage import cache_folder
 
+COMPILER_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+"""For large programs. XLA's older CPU emitters need far less memory to compile, but JAX 0.11 has dropped them."""
+
 
 class Devices:
     """A one-dimensional mesh for data parallelism: a batch is split by rows, and everything else is replicated.

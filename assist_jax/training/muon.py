@@ -41,32 +41,32 @@ def muon_directions(
             so that a few large products do the work of many small ones.
         mesh: The devices that share the work of each stack, if there are several.
     """
-    wide = []
-    for mean, gradient in zip(means, gradients, strict=True):
-        ahead = _MOMENTUM * mean + (1 - _MOMENTUM) * gradient  # Nesterov's momentum.
-        wide.append((ahead.T if len(ahead) > ahead.shape[1] else ahead).astype(dtype))
+    # Nesterov's momentum.
+    ahead = [(_MOMENTUM * m + (1 - _MOMENTUM) * g).astype(dtype) for m, g in zip(means, gradients, strict=True)]
     if dtype == jnp.float32:
-        found = dict(enumerate(map(_orthogonalised, wide)))
+        found = {n: _orthogonalised(x.T).T if len(x) > x.shape[1] else _orthogonalised(x) for n, x in enumerate(ahead)}
     else:
         found = {}
-        for shape, members in _stacks([x.shape for x in wide]).items():
+        for shape, members in _stacks([x.shape for x in ahead]).items():
             padded = [
-                jnp.pad(wide[n], [(0, a - b) for a, b in zip(shape, wide[n].shape, strict=True)]) for n in members
+                jnp.pad(ahead[n], [(0, a - b) for a, b in zip(shape, ahead[n].shape, strict=True)]) for n in members
             ]
             found |= zip(members, _shared(jnp.stack(padded), mesh), strict=False)
-    cut = (
-        found[n][: len(x), : x.shape[1]].astype(jnp.float32) * _ADAM_SIZE * x.shape[1] ** 0.5
-        for n, x in enumerate(wide)
-    )
-    return [x if x.shape == mean.shape else x.T for x, mean in zip(cut, means, strict=True)]
+    return [
+        found[n][: len(x), : x.shape[1]].astype(jnp.float32) * _ADAM_SIZE * max(x.shape) ** 0.5
+        for n, x in enumerate(ahead)
+    ]
 
 
 def _stacks(shapes: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
-    """Returns the shape of each stack, and the matrices in it. Padding with zeros changes no direction."""
+    """Returns the shape of each stack, and the matrices in it. Padding with zeros changes no direction.
+
+    Tall matrices do not join wide ones, since turning them round would take longer than a stack of their own.
+    """
     stacks: dict[tuple[int, ...], list[int]] = {}
-    for number, (short, long) in sorted(enumerate(shapes), key=lambda own: own[1], reverse=True):
-        fitting = ((a, b) for a, b in stacks if short <= a and long <= b and a * a * b <= _SMALL)
-        stacks.setdefault(next(fitting, (short, long)), []).append(number)
+    for number, (rows, columns) in sorted(enumerate(shapes), key=lambda own: sorted(own[1]), reverse=True):
+        fitting = ((a, b) for a, b in stacks if rows <= a and columns <= b and a * b * min(a, b) <= _SMALL)
+        stacks.setdefault(next(fitting, (rows, columns)), []).append(number)
     return stacks
 
 
@@ -84,11 +84,13 @@ def _shared(stack: jax.Array, mesh: Any) -> jax.Array:
 
 
 def _orthogonalised(x: jax.Array) -> jax.Array:
-    """Makes the singular values of [..., short, long] about 1."""
+    """Makes the singular values of [..., rows, columns] about 1."""
     norm = jnp.linalg.norm(x.astype(jnp.float32), axis=(-2, -1), keepdims=True)
     x, (linear, cubic, quintic) = (x / (norm + 1e-12)).astype(x.dtype), _QUINTIC
+    is_tall = x.shape[-2] > x.shape[-1]
     for _ in range(_STEPS):
-        gram = x @ x.mT
+        gram = x.mT @ x if is_tall else x @ x.mT
         once, twice = gram.astype(jnp.float32), (gram @ gram).astype(jnp.float32)
-        x = (linear * jnp.eye(x.shape[-2]) + cubic * once + quintic * twice).astype(x.dtype) @ x
+        factor = (linear * jnp.eye(gram.shape[-1]) + cubic * once + quintic * twice).astype(x.dtype)
+        x = x @ factor if is_tall else factor @ x
     return x

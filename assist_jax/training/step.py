@@ -18,6 +18,7 @@ from assist_jax.models.registry import TRACKERS
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.kernels import PLAIN, Execution
 from assist_jax.nn.precision import matmul_precision
+from assist_jax.runtime.devices import COMPILER_OPTIONS
 from assist_jax.trackers.interface import Network
 from assist_jax.training.muon import muon_directions, suits_muon
 from assist_jax.training.used_words import with_words
@@ -166,7 +167,7 @@ def _train_step(
 ) -> Any:
     graph, _ = architecture.split(dtype, execution)
 
-    @partial(jax.jit, donate_argnums=0)
+    @partial(jax.jit, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
     def step(state: TrainState, batch: Arrays, constants: Arrays, controls: Controls) -> tuple[TrainState, jax.Array]:
         def is_held(path: tuple[Any, ...]) -> bool:
             """In 16 bits, a tracker that leaves its word table alone does so with its layers' biases and gains too.
@@ -176,7 +177,10 @@ def _train_step(
             is_vector = path[0].key == "encoder" and path[1].key == "layers" and path[-1].key in ("bias", "scale")
             return is_vector and dtype != jnp.float32 and "frozen_words" in constants
 
-        def held(path: tuple[Any, ...], weight: jax.Array) -> jax.Array:
+        def as_used(path: tuple[Any, ...], weight: jax.Array) -> jax.Array:
+            # Muon rounds these matrices' gradients anyway, so devices may as well exchange them in 16 bits.
+            if muon and path[0].key == "encoder" and path[1].key == "layers" and path[-1].key == "kernel":
+                return jax.named_scope("encoder")(jnp.astype)(weight, dtype)
             return jax.lax.stop_gradient(weight) if is_held(path) else weight
 
         def kept(old: Params, new: Params) -> Any:
@@ -184,7 +188,7 @@ def _train_step(
 
         @jax.value_and_grad
         def learn(params: Params, rows: Arrays, key: jax.Array) -> jax.Array:
-            dropout, params = Dropout(key, hidden, attention, slots), jax.tree.map_with_path(held, params)
+            dropout, params = Dropout(key, hidden, attention, slots), jax.tree.map_with_path(as_used, params)
             rows = drop_words(rows, dropout, words, controls.unk_id)
             network = nnx.merge(graph, with_words(params, constants))
             return mixed_loss(network, rows, constants, controls.label_weights, dropout, batch["real"].sum())

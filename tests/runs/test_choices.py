@@ -52,7 +52,7 @@ def test_the_choices_suit_the_flags_beside_them():
 def test_a_large_corpus_on_accelerators_gets_their_batch_more_epochs_and_a_corrector_in_rounds():
     paired = splits_of(3000, 10) | {"noisy_dev": [dialogue("c0", {})]}
     on_cpu, one, eight = (choose(paired, {}, *devices) for devices in (("cpu", 8), ("gpu", 1), ("gpu", 8)))
-    assert [own["batch_size"].value for own in (on_cpu, one, eight)] == [32, 512, 2048]
+    assert [own["batch_size"].value for own in (on_cpu, one, eight)] == [32, 640, 2560]
     assert on_cpu["primary_epochs"].value < one["primary_epochs"].value < eight["primary_epochs"].value
     assert (one["rounds"].value, one["aux_model"].value, one["optimiser"].value) == (2, "corrector", "muon")
     assert "rounds" not in on_cpu.keys() | choose(splits_of(3000, 10), {}, "gpu").keys()
@@ -85,15 +85,15 @@ def test_a_dry_run_needs_only_a_corpus_and_says_what_was_chosen_and_why(data, tm
 
 
 def test_a_users_stage_flags_add_to_a_recipes(data, tmp_path):
-    def dropouts(*words):
+    def flags_of(*words):
         done = invoke("pipeline", *words, f"--data={data}", f"--run_dir={tmp_path}", "--dry_run", "--json")
         flags = {stage["stage"]: stage["flags"] for stage in json.loads(done.stdout)["plan"]}
-        return flags["aux"]["dropout"], flags["aux"]["word_dropout"]
+        return flags["primary_start"]["batch_size"], flags["aux"]["word_dropout"]
 
     own = "--stage_flags=aux:word_dropout=0.3"
-    assert dropouts("--recipe=best_cpu", own) == dropouts(own, "--recipe=best_cpu") == (0.2, 0.3)
-    assert dropouts(f"--flagfile={ROOT / 'launch' / 'best_cpu.cfg'}", own) == (0.2, 0.3)
-    assert Settings("best_cpu", stage_flags={"aux": {"seed": 1}}).run.stage_flags.endswith("=3e-4,aux:seed=1")
+    assert flags_of("--recipe=best_cpu", own) == flags_of(own, "--recipe=best_cpu") == (80, 0.3)
+    assert flags_of(f"--flagfile={ROOT / 'launch' / 'best_cpu.cfg'}", own) == (80, 0.3)
+    assert Settings("best_cpu", stage_flags={"aux": {"seed": 1}}).run.stage_flags.endswith("=7e-5,aux:seed=1")
     assert Settings("best_cpu", stage_flags="").run.stage_flags == ""
 
 

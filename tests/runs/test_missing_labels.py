@@ -19,13 +19,14 @@ from assist_jax.corpus import demo, jsonl
 from assist_jax.corpus.gaps import has_gaps, held_to_labels, labelled_part, with_gaps_of
 from assist_jax.corpus.noise import LATE, MISSED, REWORDED, Noise, estimated_noise, values_of
 from assist_jax.corpus.readers import read_file
-from assist_jax.dialogue import Dialogue, Turn
+from assist_jax.dialogue import Dialogue, Turn, labelled_pairs
 from assist_jax.models.model import Model, read_settings
 from assist_jax.options import TableOptions
 from assist_jax.runs import results
 from assist_jax.runs.choices import choose
 from assist_jax.runs.corrector_labels import unchecked_labels
 from assist_jax.runs.executor import run_assist
+from assist_jax.runs.initial_model import with_pseudo_candidates
 from assist_jax.runs.tables import scores_table
 
 TRUTH = demo.generate({"train": 120, "dev": 60, "test": 20}, noisy=False)
@@ -208,3 +209,17 @@ def test_more_checking_is_never_forecast_to_do_harm(run):
     stored = results.read(run)
     for gain, said in ((2.6, "would gain an estimated +2.6 JGA"), (-2.6, "would probably gain little")):
         assert said in scores_table(stored | {"forecast": stored["forecast"] | {"gain": gain}})
+
+
+def test_a_student_lists_the_values_of_its_pseudo_labels_and_not_the_noisy_labels_strays(run):
+    teacher, noisy = Model.load(run.folder / "aux"), run.dialogues("train")
+    slot, stray = min(set(labelled_pairs(noisy)) - set(labelled_pairs(run.dialogues("clean"))))
+    pseudo = [
+        d.relabelled([{s: v for s, v in state.items() if (s, v) != (slot, stray)} for state in d.states]) for d in noisy
+    ]
+    pseudo[0] = pseudo[0].relabelled([{slot: "nowhere"}] * len(pseudo[0].turns))
+    schema = with_pseudo_candidates(run, teacher, pseudo).schema
+    assert (slot, stray) in teacher.schema.index.keys() - schema.index.keys() and (slot, "nowhere") in schema.index
+    assert stray not in schema.counts.get(slot, {}) and schema.types == teacher.schema.types
+    stages = (run.variant(pseudo_candidates=True, alpha=alpha).stages["primary"] for alpha in (0.9, 0.4))
+    assert [stage.renews_candidates for stage in stages] == [True, False]

@@ -45,9 +45,13 @@ def test_the_fine_tuned_rival_gets_the_epochs_of_every_round():
     assert [stage.epochs for stage in with_starts(assist_plan(config))][-2:] == [6, 8]
 
 
-def test_models_that_cannot_start_from_each_other_are_refused():
-    with pytest.raises(UserError, match=r"--rounds .* the same tracker"):
-        links(rounds=2, primary_model="star")
+def test_a_last_student_unlike_its_teacher_starts_afresh_after_rounds_with_one_that_is_alike():
+    flags = {"rounds": 2, "primary_epochs": 3, "stage_flags": "primary:encoder=scratch:L-1_H-8_A-2,primary:epochs=1"}
+    wanted = [("aux_1", None, None), ("primary_1", None, "aux_1"), ("aux", "primary_1", None), ("primary", None, "aux")]
+    assert links(**flags) == links(rounds=2, primary_model="star") == wanted
+    _, early, _, last = with_starts(assist_plan(RunConfig.from_flat(**flags)))
+    assert (early.settings.encoder, early.epochs) == ("bert-base-uncased", 3)
+    assert (last.settings.encoder, last.epochs, last.round) == ("scratch:L-1_H-8_A-2", 1, 2)
 
 
 def test_two_rounds_run_stage_by_stage_and_are_then_done(data, tmp_path):

@@ -10,7 +10,7 @@ from support import dialogue, scores, small_config, small_run, train, training_d
 from assist_jax.models.model import Model
 from assist_jax.runs import training_data
 from assist_jax.runs.evaluation import unlearned_slots
-from assist_jax.runs.safeguards import is_weak_teacher
+from assist_jax.runs.safeguards import better_stage, is_weak_teacher
 from assist_jax.runs.tables import scores_table
 from assist_jax.runs.validation import soft_jta
 from assist_jax.trackers.interface import Reading
@@ -58,6 +58,13 @@ def test_only_safeguards_ship_an_earlier_stage_that_validated_better(safeguards,
     printed = scores_table({"primary": scores(run, "primary", "test").report})
     assert ("so primary is that model" if safeguards else "the method lost") in printed
     assert ("Not learned" in printed) or safeguards
+
+
+def test_a_stage_with_a_lower_jga_is_no_rival_whatever_its_score(finished):
+    teacher = json.loads((finished.folder / "aux" / "settings.json").read_text())["training"]
+    for lead, is_beaten in ((0, True), (1, False)):
+        student = teacher | {"validation_scores": [-1.0], "validation_jga": teacher["validation_jga"] + 101 * lead}
+        assert bool(better_stage(finished, finished.stages["primary"], student)) == is_beaten
 
 
 def test_a_slot_is_unlearned_if_under_half_of_its_values_are_right():

@@ -76,8 +76,14 @@ def best_entries(logits: jax.Array, table: Arrays) -> tuple[jax.Array, jax.Array
     """Returns each slot's best entry and its logit, both [turns, slots], from logits of shape [turns, entries]."""
     chunks = logits.reshape(len(logits), -1, _size(table))
     own = jnp.where(_owners(table), chunks.max(-1)[:, None], -jnp.inf)
-    chunk = own.argmax(-1)
-    return chunk * _size(table) + jnp.take_along_axis(chunks, chunk[..., None], axis=1).argmax(-1), own.max(-1)
+    chunk = argmax(own)
+    return chunk * _size(table) + argmax(jnp.take_along_axis(chunks, chunk[..., None], axis=1)), own.max(-1)
+
+
+def argmax(x: jax.Array) -> jax.Array:
+    """Returns `x.argmax(-1)` by two plain reductions, which a CPU vectorises, as it does not the usual joint one."""
+    places = jnp.arange(x.shape[-1], dtype=jnp.float32)
+    return jnp.where(x == x.max(-1, keepdims=True), places, places[-1]).min(-1).astype(jnp.int32)
 
 
 def log_totals(logits: jax.Array, table: Arrays) -> jax.Array:
@@ -144,9 +150,7 @@ def slot_table(constants: Arrays, slots: jax.Array) -> Arrays:
     source = (jnp.cumsum(all_counts) - all_counts)[slots[owners]] + jnp.minimum(within, counts[owners] - 1)
     numbers = jnp.where((within < counts[owners])[:, None], constants["entry_numbers"][source], -1)
     return {
-        "slot_vectors": constants["slot_vectors"][slots],
-        "is_open": constants["is_open"][slots],
-        "types": constants["types"][slots],
+        **{name: constants[name][slots] for name in ("slot_vectors", "is_open", "types") if name in constants},
         "chunk_slots": owners,
         "first_entry": _CHUNK * firsts,
         "entry_vectors": constants["value_vectors"][constants["value_rows"][slots[owners, None], jnp.abs(numbers)]],

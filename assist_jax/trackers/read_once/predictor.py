@@ -22,7 +22,7 @@ from assist_jax.trackers.read_once.rows import Room, RowLimit, build_rows
 from assist_jax.trackers.read_once.turns import most_mentions
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 
-_ROW_TOKENS, _PLACES_A_ROW, _ROW_MENTIONS = 1024, 36, 256
+_ROW_TOKENS, _PLACES_A_ROW, _ROW_MENTIONS = 1024, 36, 384
 _ROW_SLOTS = 48
 """The slots of a packed row, if every dialogue has this few. Any other row, and a live turn, has all the slots."""
 _CPU_ROWS, _ACCELERATOR_ROWS = (4, 1), (128, 32)

@@ -4,7 +4,7 @@ Values are ids there, and the host finds their text afterwards. Training sums ov
 a rollout keeps the best few of each source, so that its memory does not grow.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import Execution
 from assist_jax.nn.precision import matmul_precision
+from assist_jax.runtime.devices import COMPILER_OPTIONS
 from assist_jax.trackers.interface import ArchitectureLike
 from assist_jax.trackers.read_once import candidates, spans
 from assist_jax.trackers.read_once.inputs import OF_TURN
@@ -82,7 +83,7 @@ def rollout_step(architecture: ArchitectureLike, dtype: Any, execution: Executio
     """
     graph, _ = architecture.split(dtype, execution)
 
-    @jax.jit
+    @partial(jax.jit, compiler_options=COMPILER_OPTIONS)
     def rollout(params: Params, constants: Arrays, batch: Arrays, memory: Memory) -> Any:
         network: ReadOnce = nnx.merge(graph, params)
         names = ("begins", "real", "is_last", "scope", "is_given", "given", "shown", "is_shown")

@@ -6,6 +6,8 @@ over all free spans is one matrix product. A mention is also a *listed* span, wh
 trusted. The spans of a piece fall into four groups: free or listed, and the system's or the user's.
 """
 
+import math
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -13,6 +15,7 @@ import jax.numpy as jnp
 
 from assist_jax.batching import Arrays
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
+from assist_jax.trackers.read_once.candidates import argmax
 from assist_jax.trackers.read_once.inputs import FIRST, ID, LABEL_SPAN, LAST, SAID, SLOT
 from assist_jax.trackers.read_once.turns import BEGINS, ENDS, LONGEST_SPAN, USER
 from assist_jax.trackers.read_once.value_ids import span_ids
@@ -127,27 +130,40 @@ def best_offers(spans: Spans, batch: Arrays, few: int) -> Offers:
     """Returns the `few` best spans of each group in each piece, as `Offers` that start with [rows, places]."""
 
     def of_row(spans: Spans, row: Arrays) -> Offers:
-        tokens, places = row["role"].shape[1], jnp.arange(len(row["source"]))
+        tokens = row["role"].shape[1]
         ends = jnp.arange(tokens)[:, None] + jnp.arange(LONGEST_SPAN)
         band = jnp.take_along_axis(spans.band, jnp.minimum(ends, tokens - 1)[None], axis=2) * (ends < tokens)
-        by_length = band[..., None] * spans.last[:, jnp.minimum(ends, tokens - 1)]
-        best, extra = (spans.first * by_length.max(2)).mT, by_length.argmax(2)
+        ends = jnp.minimum(ends, tokens - 1)
+        by_length = (band[..., n, None] * spans.last[:, ends[:, n]] for n in range(LONGEST_SPAN))
+        best = spans.first * reduce(jnp.maximum, by_length)
         block, segment = row["source"] // TURNS_A_BLOCK, row["source"] % TURNS_A_BLOCK
         speech = 2 * row["segment_ids"][block] + (row["role"][block] == USER)
         is_own = speech[:, None] == 2 * segment[:, None, None] + jnp.arange(2)[:, None]
-        free, first = top_few(jnp.where(is_own[:, None], best[block][:, :, None], 0), few)
-        block, slots = block[:, None, None, None], jnp.arange(best.shape[1])[:, None, None]
-        last = jnp.minimum(first + extra[block, first, slots], tokens - 1)
+        by_piece = best.reshape(len(best), -1)[block].reshape(-1, *best.shape[1:]).mT
+        free, first = top_few(jnp.where(is_own[:, None], by_piece[:, :, None], 0), few)
+        block, slots = block[:, None, None, None], jnp.arange(best.shape[2])[:, None, None]
+        extra = argmax(band[block, first] * spans.last[block[..., None], ends[first], slots[..., None]])
+        last = jnp.minimum(first + extra, tokens - 1)
         ids = span_ids(
             row["hash_before"][block, first], row["hash_after"][block, last], row["hash_scale"][block, first]
         )
 
-        is_own = (spans.places == places[:, None, None, None]) & (spans.groups == 2 + jnp.arange(2)[:, None])
-        listed, chosen = top_few(jnp.where(is_own & (row["mentions"][:, SLOT] == slots), spans.weights, 0), few)
-        ids = jnp.concatenate([ids, row["mentions"][:, ID][chosen]], axis=2)
-        return Offers(ids, jnp.concatenate([free, listed], axis=2))
+        listed = _best_mentions(spans, row["mentions"], (*free.shape[:3], few))
+        return Offers(*(jnp.concatenate(pair, axis=2) for pair in zip((ids, free), listed, strict=True)))
 
     return jax.vmap(of_row)(spans, batch)
+
+
+def _best_mentions(spans: Spans, mentions: jax.Array, shape: tuple[int, ...]) -> Offers:
+    """Returns the best listed spans of one row, in the `shape` [places, slots, speakers, few]."""
+    number, weights = jnp.arange(len(mentions)), spans.weights
+    cells = (spans.places * shape[1] + mentions[:, SLOT]) * shape[2] + spans.groups - 2
+    is_listed, size = (mentions[:, SLOT] >= 0) & (spans.groups >= 2), math.prod(shape)
+    is_better = (weights > weights[:, None]) | ((weights == weights[:, None]) & (number < number[:, None]))
+    ranks = jnp.where(is_listed & is_better & (cells == cells[:, None]), 1.0, 0.0).sum(1).astype(jnp.int32)
+    places = jnp.where(is_listed & (ranks < shape[3]), cells * shape[3] + ranks, size)  # The rest go past the end.
+    spread = (jnp.zeros(size + 1, x.dtype).at[places].set(x) for x in (mentions[:, ID], weights))
+    return Offers(*(x[:size].reshape(shape) for x in spread))
 
 
 def merged(*offers: Offers) -> Offers:
