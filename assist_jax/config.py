@@ -291,7 +291,7 @@ class RunConfig(Checked):
     )
     rounds: int = setting(
         1,
-        "Times that the corpus is relabelled. In a later round both models go on from the last round's primary one.",
+        "Times that the corpus is relabelled. A later round's teacher goes on from the student before it.",
         low=1,
         high=5,
     )

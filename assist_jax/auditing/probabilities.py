@@ -73,39 +73,40 @@ def _matrix(disagreements: Sequence[Disagreement]) -> np.ndarray:
 
 # Estimates the probability that a disagreement is the label's fault, when no label is known to be right.
 #
-# Fixed weights rank the disagreements, and the corpus sets their level. Where a tracker is surest of a new value it is
-# nearly always right, so the labels that differ there show how noisy the corpus is. The greater that noise is beside
-# the rate of all disagreements, the more of them are errors, and the odds of each are raised in proportion.
+# Fixed weights score the disagreements. Where a tracker is surest of a new value it is nearly always right, so the
+# labels that differ there show how noisy the corpus is. If that noise is small beside the rate of all disagreements,
+# most of them are the trackers' own mistakes, and the odds of each are lowered in proportion. They are never raised,
+# since in a noisier corpus the evidence on each error is plainer already.
 
 _WEIGHTS = (
     *Evidence(
-        constant=-2.9,
-        free_margin=1.1,
-        guided_margin=1.2,
-        first_confidence=0.6,
-        label_empty=2.0,
-        suggestion_empty=0.2,
-        label_follows=0.6,
-        tracker_follows=0.2,
-        label_unsaid=-0.7,
-        suggestion_unsaid=-0.8,
+        constant=-4.2,
+        free_margin=0.2,
+        guided_margin=0.8,
+        first_confidence=0.1,
+        label_empty=1.7,
+        suggestion_empty=0.8,
+        label_follows=1.3,
+        tracker_follows=-0.2,
+        label_unsaid=1.3,
+        suggestion_unsaid=0.3,
         already_apart=0.2,
-        crowd=0.1,
+        crowd=0.2,
     ),
     *Circumstances(
-        sureness=1.0,
-        user_says=0.3,
-        system_says=1.1,
-        label_said_now=0.5,
-        taken_elsewhere=-1.8,
-        domain_unused=-1.1,
-        domain_moves=0.1,
-        kept_to_end=0.1,
+        sureness=2.4,
+        user_says=1.2,
+        system_says=0.7,
+        label_said_now=0.0,
+        taken_elsewhere=-1.9,
+        domain_unused=-0.9,
+        domain_moves=0.3,
+        kept_to_end=0.9,
     ),
 )
-"""A logistic regression on MultiWOZ 2.1's dev labels, with 2.4's as the truth."""
-_FITTED_NOISE = 0.117
-"""The noise for each disagreement in those labels."""
+"""A logistic regression on MultiWOZ 2.1's dev labels against 2.4's, and on two small corpora with generated noise."""
+_FITTED_NOISE = 0.12
+"""The noise for each disagreement in MultiWOZ's labels, which had the least of the three."""
 _FEWEST_CHANGES, _LEAST_SHARED = 200, 0.7
 
 
@@ -148,5 +149,5 @@ def noise_scores(
     if rows and can_calibrate(changes):
         surest = sorted(changes, key=lambda change: -change.confidence)[: len(changes) // 2]
         noise = (sum(not change.is_shared for change in surest) + 0.5) / (len(surest) + 1)
-        logits += math.log(noise * len(changes) / len(rows) / _FITTED_NOISE)
+        logits += min(0, math.log(noise * len(changes) / len(rows) / _FITTED_NOISE))
     return list(map(float, expit(logits)))

@@ -67,13 +67,15 @@ def test_labels_that_cannot_train_a_tracker_are_refused(tmp_path, state, message
         audit_labels([dialogue("d", state)], run_dir=tmp_path)
 
 
-def test_scores_rise_with_the_noise_where_the_trackers_are_surest():
+def test_scores_fall_if_the_labels_agree_wherever_the_trackers_are_surest():
     def score(differing):
         changes = [Change(1 - n / 1000, n not in differing) for n in range(1000)]
-        found = [Disagreement("d", 0, "s", None, "x", PLAIN._replace(label_empty=1))] * 100
+        found = [
+            Disagreement("d", 0, "s", None, "x", PLAIN._replace(label_empty=1, label_follows=1, guided_margin=1))
+        ] * 100
         return noise_scores(found, [Circumstances(*[0] * len(Circumstances._fields))] * 100, changes)[0]
 
-    assert score(range(900, 1000)) < 0.1 and score(range(0, 1000, 10)) > 0.7
+    assert score(range(900, 1000)) < 0.1 < 0.3 < score(range(0, 1000, 10)) == score(range(0, 1000, 5))
     assert not can_calibrate([Change(0.9, n % 2 == 0) for n in range(1000)])
 
 
