@@ -127,7 +127,7 @@ def main() -> None:
             stack.enter_context(mock.patch(f"assist_jax.{name.replace(':', '.')}", function))
         stack.enter_context(mock.patch("assist_jax.runs.run_folder.jax.default_backend", lambda: "gpu"))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        flags = {"data": f"{folder}/data", "run_dir": f"{folder}/run", "safeguards": False}
+        flags: dict[str, Any] = {"data": f"{folder}/data", "run_dir": f"{folder}/run", "safeguards": False}
         assist_jax.fit(recipe="best_gpu", input=corpus, noisy_dev=noisy_dev, **flags)
     total = time.process_time()
     parts = sorted(_spent.items(), key=lambda own: -own[1])

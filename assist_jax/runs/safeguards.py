@@ -51,7 +51,7 @@ def better_stage(run: Run, stage: Stage, training: Mapping[str, Any]) -> tuple[S
     """Returns the earlier stage that validated best, with its settings.json, if it did better than this `training`.
 
     Only scores by the same measure on the same dialogues are compared. A corrector is shown labels, so it is no rival.
-    Nor is a stage with a lower JGA, since a soft score would favour it over a student that hedges but is right.
+    A rival's JGA must be higher too: a soft score alone may favour it over a student that hedges but is right.
     """
     same = data_provenance(run) | {"heldout_share": run.config.heldout_share, "max_steps": run.config.max_steps}
     rivals = []
@@ -62,7 +62,7 @@ def better_stage(run: Run, stage: Stage, training: Mapping[str, Any]) -> tuple[S
             and not TRACKERS[rival.tracker].show_labels
             and all(stored["origin"].get(key) == value for key, value in same.items())
             and all(stored["training"][key] == training[key] for key in ("validation", "validation_metric"))
-            and stored["training"].get("validation_jga", math.inf) >= training["validation_jga"]
+            and stored["training"].get("validation_jga", math.inf) > training["validation_jga"]
         ):
             rivals.append((rival, stored))
     best = max(rivals, key=lambda own: max(own[1]["training"]["validation_scores"]), default=None)

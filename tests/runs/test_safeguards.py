@@ -60,11 +60,11 @@ def test_only_safeguards_ship_an_earlier_stage_that_validated_better(safeguards,
     assert ("Not learned" in printed) or safeguards
 
 
-def test_a_stage_with_a_lower_jga_is_no_rival_whatever_its_score(finished):
+@pytest.mark.parametrize(("lead", "is_beaten"), [(-1, True), (0, False)])
+def test_only_a_stage_with_a_higher_jga_is_a_rival_whatever_its_score(lead, is_beaten, finished):
     teacher = json.loads((finished.folder / "aux" / "settings.json").read_text())["training"]
-    for lead, is_beaten in ((0, True), (1, False)):
-        student = teacher | {"validation_scores": [-1.0], "validation_jga": teacher["validation_jga"] + 101 * lead}
-        assert bool(better_stage(finished, finished.stages["primary"], student)) == is_beaten
+    student = teacher | {"validation_scores": [-1.0], "validation_jga": teacher["validation_jga"] + lead}
+    assert bool(better_stage(finished, finished.stages["primary"], student)) == is_beaten
 
 
 def test_a_slot_is_unlearned_if_under_half_of_its_values_are_right():
