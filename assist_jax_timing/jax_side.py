@@ -13,7 +13,7 @@ from assist_jax.batching import Context
 from assist_jax.models.registry import TRACKERS
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.precision import matmul_precision
-from assist_jax.runtime.devices import Devices
+from assist_jax.runtime.devices import Devices, compiler_options
 from assist_jax.trackers.interface import Reading
 from assist_jax.trackers.paper.turn_by_turn import TurnPredictor
 from assist_jax.training.batches import prefetch
@@ -55,7 +55,10 @@ class JaxSide:
         model, data = self._workload.model, self._workload.data
         graph, batch = model.architecture.split()[0], self._workload.small_batch(turns)
         with jax.default_matmul_precision("highest"):
-            loss = jax.jit(lambda p, b, c: mixed_loss(nnx.merge(graph, p), b, c, jnp.asarray(data.weights), NO_DROPOUT))
+            loss = jax.jit(
+                lambda p, b, c: mixed_loss(nnx.merge(graph, p), b, c, jnp.asarray(data.weights), NO_DROPOUT),
+                compiler_options=compiler_options(),
+            )
             return float(loss(model.params, batch, model.constants))
 
     def train(self, steps: int) -> Work:

@@ -36,7 +36,7 @@ from assist_jax.runs.provenance import stage_provenance
 from assist_jax.runs.pseudo_labels import write_labels
 from assist_jax.runs.run import Run
 from assist_jax.runs.training_data import training_data
-from assist_jax.runtime.devices import COMPILER_OPTIONS, Devices
+from assist_jax.runtime.devices import Devices, compiler_options
 from assist_jax.storage.files import stops_cleanly
 from assist_jax.trackers.interface import tokenize
 from assist_jax.training import trainer
@@ -117,7 +117,7 @@ def command(*arguments, cwd=None, wait=True, output=subprocess.DEVNULL, **enviro
 @functools.cache
 def optimised(step, **options):
     """The tests compile without optimising. This is for a jitted function that runs often enough to be worth it."""
-    level = COMPILER_OPTIONS | {"xla_backend_optimization_level": 1}
+    level = compiler_options() | {"xla_backend_optimization_level": 1}
     return jax.jit(getattr(step, "__wrapped__", step), compiler_options=level, **options)
 
 

@@ -12,9 +12,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from assist_jax.console import pause
 from assist_jax.storage import cache_folder
 
-COMPILER_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-"""For large programs. XLA's older CPU emitters need far less memory to compile, but JAX 0.11 has dropped them."""
-
 
 class Devices:
     """A one-dimensional mesh for data parallelism: a batch is split by rows, and everything else is replicated.
@@ -59,6 +56,12 @@ class Devices:
     def describe(self) -> str:
         """Returns a description for logs and results, such as `8 x NVIDIA H100`."""
         return f"{self.count} x {self.mesh.devices.flat[0].device_kind}" + f" on {self.hosts} hosts" * (self.hosts > 1)
+
+
+def compiler_options() -> dict[str, Any]:
+    """Returns a large program's options. XLA's older CPU emitters, gone in JAX 0.11, compile in far less memory."""
+    has_both = jax.default_backend() == "cpu" and jax.__version_info__ < (0, 11)
+    return {"xla_cpu_use_fusion_emitters": False} if has_both else {}
 
 
 def keep_compilations() -> None:

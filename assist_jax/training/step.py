@@ -18,7 +18,7 @@ from assist_jax.models.registry import TRACKERS
 from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.kernels import PLAIN, Execution
 from assist_jax.nn.precision import matmul_precision
-from assist_jax.runtime.devices import COMPILER_OPTIONS
+from assist_jax.runtime.devices import compiler_options
 from assist_jax.trackers.interface import Network
 from assist_jax.training.muon import muon_directions, suits_muon
 from assist_jax.training.used_words import with_words
@@ -167,7 +167,7 @@ def _train_step(
 ) -> Any:
     graph, _ = architecture.split(dtype, execution)
 
-    @partial(jax.jit, donate_argnums=0, compiler_options=COMPILER_OPTIONS)
+    @partial(jax.jit, donate_argnums=0, compiler_options=compiler_options())
     def step(state: TrainState, batch: Arrays, constants: Arrays, controls: Controls) -> tuple[TrainState, jax.Array]:
         def is_held(path: tuple[Any, ...]) -> bool:
             """In 16 bits, a tracker that leaves its word table alone does so with its layers' biases and gains too.

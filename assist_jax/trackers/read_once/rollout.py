@@ -18,7 +18,7 @@ from assist_jax.encoders.loading import Params
 from assist_jax.nn.dropout import NO_DROPOUT
 from assist_jax.nn.kernels import Execution
 from assist_jax.nn.precision import matmul_precision
-from assist_jax.runtime.devices import COMPILER_OPTIONS
+from assist_jax.runtime.devices import compiler_options
 from assist_jax.trackers.interface import ArchitectureLike
 from assist_jax.trackers.read_once import candidates, spans
 from assist_jax.trackers.read_once.inputs import OF_TURN
@@ -83,7 +83,7 @@ def rollout_step(architecture: ArchitectureLike, dtype: Any, execution: Executio
     """
     graph, _ = architecture.split(dtype, execution)
 
-    @partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+    @partial(jax.jit, compiler_options=compiler_options())
     def rollout(params: Params, constants: Arrays, batch: Arrays, memory: Memory) -> Any:
         network: ReadOnce = nnx.merge(graph, params)
         names = ("begins", "real", "is_last", "scope", "is_given", "given", "shown", "is_shown")
