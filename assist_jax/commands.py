@@ -3,7 +3,6 @@
 Every command knows every flag, so that one recipe serves all stages.
 """
 
-import gc
 import io
 import json
 import os
@@ -22,7 +21,13 @@ from assist_jax.config import HostConfig, ModelConfig, RunConfig, TrainingConfig
 from assist_jax.console import log, show_messages
 from assist_jax.errors import Preempted, UserError, printable
 from assist_jax.options import SplitOptions, TableOptions
-from assist_jax.runtime.process import ending_on_sigterm, farewell, keep_freed_memory, restart_without_thread_cache
+from assist_jax.runtime.process import (
+    collect_garbage_seldom,
+    ending_on_sigterm,
+    farewell,
+    keep_freed_memory,
+    restart_without_thread_cache,
+)
 from assist_jax.settings import FLAGS, Settings, packaged_name, read_recipe, recipe_path, recipes
 from assist_jax.storage.files import stops_cleanly
 
@@ -174,7 +179,7 @@ def run(
         restart_without_thread_cache()
     define_flags()
     keep_freed_memory()
-    gc.set_threshold(50_000)  # A corpus is millions of objects that live long, which Python would keep going through.
+    collect_garbage_seldom()
     show_messages()
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would say that PyTorch is missing.
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -113,7 +113,10 @@ def main() -> None:
     enter_environment()
     import assist_jax
     from assist_jax.runtime.devices import Devices
+    from assist_jax.runtime.process import collect_garbage_seldom, keep_freed_memory
 
+    collect_garbage_seldom()  # The commands do these two.
+    keep_freed_memory()
     compiled, on_cpu = Counter[str](), Devices.__init__
     replaced = stand_ins(compiled)
     replaced |= {name: timed(part, resolve_name(f"assist_jax.{name}")) for part in _PARTS for name in _PARTS[part]}

@@ -1,6 +1,7 @@
 """How a command's process handles its memory, and how it ends on SIGTERM."""
 
 import ctypes
+import gc
 import os
 import platform
 import re
@@ -43,6 +44,11 @@ def keep_freed_memory() -> None:
     mallopt(_M_MMAP_MAX, 0)
     mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     mallopt(_M_ARENA_MAX, 1)  # Only the main arena can hold on to large blocks.
+
+
+def collect_garbage_seldom() -> None:
+    """Keeps Python from going through a corpus again and again, which is millions of objects that live long."""
+    gc.set_threshold(50_000)
 
 
 def release_freed_memory() -> None:
