@@ -14,7 +14,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, wraps
+from functools import wraps
 from pkgutil import resolve_name
 from typing import Any
 from unittest import mock
@@ -89,9 +89,8 @@ def stand_ins(compiled: Counter[str]) -> dict[str, Any]:
 
         return rollout
 
-    @cache
-    def vectors(count: int, width: int) -> np.ndarray:
-        return np.random.default_rng(0).standard_normal((count, width), np.float32)
+    def vectors(encoder: Any, texts: list[str], mean: bool) -> np.ndarray:
+        return np.random.default_rng(0).standard_normal((len(texts), encoder.shape.hidden_size), np.float32)
 
     def kernel(_: str, devices: Any, case: Any) -> Any:
         return first_kernel(gpu, case)
@@ -103,7 +102,7 @@ def stand_ins(compiled: Counter[str]) -> dict[str, Any]:
         "training.loop:all_finite": bool,
         "trackers.read_once.predictor:rollout_step": rollout_of,
         "trackers.read_once.predictor:choose_kernel": kernel,
-        "encoders.cache:encode_texts": lambda encoder, texts, mean: vectors(len(texts), encoder.shape.hidden_size),
+        "encoders.cache:encode_texts": vectors,
     }
 
 

@@ -22,8 +22,8 @@ from assist_jax.text.tokenizer import Tokenizer
 from assist_jax.trackers.interface import Tokens
 from assist_jax.trackers.paper.turn_by_turn import spoken_turns
 from assist_jax.trackers.read_once.blocks import Limit
+from assist_jax.trackers.read_once.candidates import CHUNK
 
-_CHUNK = 16
 _MOST_OPEN = 255
 """An open slot has entries for this many of its commonest candidates. The others must be spelled out."""
 
@@ -57,12 +57,12 @@ class Entries:
 
     def arrays(self) -> Arrays:
         """Returns `entry_numbers` and `entry_ids`, [chunks, size], and each slot's `chunk_counts` and `is_open`."""
-        padded = [[*own, *[(-1, EMPTY)] * (-len(own) % _CHUNK)] for own in self._entries]
-        numbers, ids = np.concatenate(padded).astype(np.int32).T.reshape(2, -1, _CHUNK)
+        padded = [[*own, *[(-1, EMPTY)] * (-len(own) % CHUNK)] for own in self._entries]
+        numbers, ids = np.concatenate(padded).astype(np.int32).T.reshape(2, -1, CHUNK)
         return {
             "entry_numbers": numbers,
             "entry_ids": ids,
-            "chunk_counts": np.array([len(own) // _CHUNK for own in padded], np.int32),
+            "chunk_counts": np.array([len(own) // CHUNK for own in padded], np.int32),
             "is_open": np.isin(self._schema.slots, self._schema.open_slots),
         }
 

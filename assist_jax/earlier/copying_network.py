@@ -21,7 +21,6 @@ from assist_jax.nn.dropout import Dropout
 from assist_jax.nn.precision import SPREAD, product
 from assist_jax.trackers.read_once import candidates
 from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK
-from assist_jax.trackers.read_once.candidates import slot_table
 
 # The weight that each slot gives each span of a turn.
 #
@@ -202,7 +201,7 @@ class Copying(SlotReader):
 
     def tables(self, batch: Arrays, constants: Arrays) -> Arrays:
         """Returns each row's `slot_table`, without the entries that a training row hides."""
-        tables: Arrays = jax.vmap(slot_table, (None, 0))(constants, batch["slots"])
+        tables: Arrays = jax.vmap(candidates.slot_table, (None, 0))(constants, batch["slots"])
         if "salt" not in batch:
             return tables
         ids, is_open = tables["entry_ids"], jax.vmap(candidates.to_entries)(tables["is_open"][:, None], tables)[:, 0]

@@ -105,7 +105,7 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
         "finish_epochs": Choice(3 * longer, on_clean),
         **(_FEW_PASSES if turns >= _LARGE_TURNS and not is_large else {}),
         **_teaching(splits, given),
-        **(_IN_ROUNDS if is_large and splits.get("noisy_dev") and _is_taught(given) else {}),
+        **(_IN_ROUNDS if is_large and splits.get("noisy_dev") and _has_corrector(given) else {}),
         **({} if labelled or not clean else _only_clean(on_noisy(count_turns(splits["dev"])))),
         **_rates(given.get("encoder", encoder.value), given),
         **({"heldout_share": _heldout(clean)} if clean else {}),
@@ -173,8 +173,8 @@ def _has_teacher(given: Mapping[str, Any]) -> bool:
     return given.get("aux_model") != NO_TRACKER and not given.get("pseudo_labels")
 
 
-def _is_taught(given: Mapping[str, Any]) -> bool:
-    return given.get("aux_model", "corrector") == "corrector" and not given.get("pseudo_labels")
+def _has_corrector(given: Mapping[str, Any]) -> bool:
+    return _has_teacher(given) and given.get("aux_model", "corrector") == "corrector"
 
 
 def _only_clean(epochs: Choice) -> dict[str, Choice]:

@@ -77,14 +77,14 @@ def with_pseudo_candidates(run: Run, model: Model, pseudo: list[Dialogue]) -> Mo
     """
     copying = model.architecture.spec.copying
     assert copying
-    old, splits = model.schema, ("train", "clean") if model.schema.candidates != "train" else ("train",)
-    dialogues = pseudo + [dialogue for split in splits[1:] for dialogue in run.dialogues(split)]
+    old, uses_clean = model.schema, model.schema.candidates != "train"
+    dialogues = pseudo + (run.dialogues("clean") if uses_clean else [])
     others = old.index.keys() - labelled_pairs(run.dialogues("train"))
     slots = {slot: old.declared.get(slot, ()) for slot in old.slots}
     values = build_schema(dialogues, others, old.candidates, slots).values
     schema = with_types(replace(old, values=values, slips={}), dialogues)
     model = with_schema(model, schema, frozen_encoder(model))
-    tokens = [turns for split in splits for turns in run.tokens(model.inputs, split)]
+    tokens = run.tokens(model.inputs, "train") + (run.tokens(model.inputs, "clean") if uses_clean else [])
     return replace(model, schema=copying.fit_schema(model.inputs, dialogues, tokens))
 
 

@@ -154,9 +154,7 @@ class Validation:
 
     def jga(self, params: Params) -> float:
         """Returns the JGA of a rollout with the chosen weights."""
-        if params is not self._best[1]:
-            self._best = (self._best[0], params, self._rollout(params))
-        return float(self._scores(self._best[2])["jga"] or 0.0)
+        return float(self._scores(self._chosen_rollout(params))["jga"] or 0.0)
 
     def compile_ahead(self) -> None:
         """Tracks some of the dialogues with the starting weights, so that the first epoch's end finds that compiled."""
@@ -172,7 +170,7 @@ class Validation:
             record: How it was trained, as its settings.json will hold it.
         """
         stage, run = self._stage, self._run
-        predicted = self._best[2] if model.params is self._best[1] else self._rollout(model.params)
+        predicted = self._chosen_rollout(model.params)
         learned_from = _learned_from(stage)
         unseen = stage.validation == "heldout" or (stage.validation == "dev" and "clean" not in learned_from)
         calibration = (
@@ -191,6 +189,12 @@ class Validation:
             calibration_error=calibration.error,
         )
         return replace(model, calibration=calibration), card
+
+    def _chosen_rollout(self, params: Params) -> list[Dialogue]:
+        """Returns the rollout of the weights that training ended with, which is made only if it is not kept already."""
+        if params is not self._best[1]:
+            self._best = (self._best[0], params, self._rollout(params))
+        return self._best[2]
 
     def _rollout(self, params: Params) -> list[Dialogue]:
         self._predictor.set_params(params)

@@ -103,7 +103,7 @@ def _size(table: Arrays) -> int:
     return int(table["entry_vectors"].shape[1])
 
 
-_CHUNK = 16
+CHUNK = 16
 _MOST_ENTRIES = 255
 """Of a slot that no schema closes. Its other candidates are taken from the dialogue, where they are marked."""
 _MOST_TYPED = 14
@@ -112,13 +112,13 @@ _MOST_TYPED = 14
 
 def entry_arrays(schema: Schema) -> Arrays:
     """Returns `entry_numbers` and `entry_ids`, [chunks, size], and the slots' `chunk_counts`, `is_open`, `types`."""
-    padded = [[*own, *[(-1, EMPTY)] * (-len(own) % _CHUNK)] for own in (_entries(schema, s) for s in schema.slots)]
-    numbers, ids = np.concatenate(padded).astype(np.int32).T.reshape(2, -1, _CHUNK)
+    padded = [[*own, *[(-1, EMPTY)] * (-len(own) % CHUNK)] for own in (_entries(schema, s) for s in schema.slots)]
+    numbers, ids = np.concatenate(padded).astype(np.int32).T.reshape(2, -1, CHUNK)
     kinds = [slot in schema.types and schema.types[slot].kind for slot in schema.slots]
     return {
         "entry_numbers": numbers,
         "entry_ids": ids,
-        "chunk_counts": np.array([len(own) // _CHUNK for own in padded], np.int32),
+        "chunk_counts": np.array([len(own) // CHUNK for own in padded], np.int32),
         "is_open": np.array(list(map(schema.takes_spans, schema.slots))),
         "types": np.array([[own == kind for kind in KINDS] for own in kinds], np.float32),
     }
@@ -152,7 +152,7 @@ def slot_table(constants: Arrays, slots: jax.Array) -> Arrays:
     return {
         **{name: constants[name][slots] for name in ("slot_vectors", "is_open", "types") if name in constants},
         "chunk_slots": owners,
-        "first_entry": _CHUNK * firsts,
+        "first_entry": CHUNK * firsts,
         "entry_vectors": constants["value_vectors"][constants["value_rows"][slots[owners, None], jnp.abs(numbers)]],
         "entry_ids": constants["entry_ids"][source].ravel(),
         "is_entry": numbers.ravel() >= 0,
