@@ -17,7 +17,7 @@ SOFT_JTA = "soft_jta"
 NO_TRACKER = "none"
 """The `--aux_model` of a run that has none."""
 STAGE_NAMES = ("baseline", "aux_start", "aux", "primary", "finish", "finetuned_start", "finetuned")
-"""The stages to which `--stage_flags` can give settings of their own."""
+"""The stages to which `--stage_flags` can give settings of their own, beside one round's, such as `aux_2`."""
 
 
 def setting(

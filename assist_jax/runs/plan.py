@@ -19,14 +19,10 @@ def assist_stages(config: RunConfig) -> dict[str, Stage]:
     # The teacher learns the small clean set, and relabels the noisy one.
     aux = _auxiliary(config, baseline)
     # The student learns alpha * loss(pseudo labels) + (1 - alpha) * loss(noisy labels).
-    primary = _primary(stage_settings(config, "primary", config.primary_model, "primary"), teacher=aux)
-    # In a further round, the teacher starts from the student, which must therefore be built as the teacher is.
-    if primary.teacher and config.rounds > 1:
-        is_alike = _are_alike(aux, primary.tracker, primary.settings)
-        student = primary if is_alike else _stand_in(config, aux)
-        for number in range(1, config.rounds):
-            aux, student = _next_round(aux, student, number)
-        primary = student if is_alike else replace(primary, teacher=aux, round=config.rounds)
+    primary = _primary(_student_settings(config, 1), teacher=aux)
+    # In a further round, the teacher starts from the student.
+    for number in range(1, config.rounds if primary.teacher else 1):
+        aux, primary = _next_round(config, aux, primary, number)
     # The student ends on the clean set.
     return {"baseline": baseline, "aux": aux, "primary": _finished(primary)}
 
@@ -46,7 +42,7 @@ def finetuned_baseline(config: RunConfig) -> Stage:
     """
     stages, tracker = lineage(assist_stages(config)["primary"]), config.primary_model
     noisy, clean = (sum(stage.epochs for stage in stages if stage.splits[0] == split) for split in ("train", "clean"))
-    alike = stage_settings(config, "primary", tracker, "primary")
+    alike = _student_settings(config, config.rounds)
     alike = alike.changed(baseline_epochs=noisy, aux_epochs=clean or config.aux_epochs, train_on_clean=False)
     start = _baseline("finetuned_start", stage_settings(alike, "baseline", "finetuned_start"))
     rate = alike.aux_learning_rate if alike.finish_learning_rate is None else alike.finish_learning_rate
@@ -77,7 +73,7 @@ def _baseline(name: str, settings: RunConfig) -> Stage:
 
 
 def _auxiliary(config: RunConfig, baseline: Stage) -> Stage:
-    settings, start = stage_settings(config, "aux", _plain(config.aux_model), config.aux_model, "aux"), None
+    settings, start = _teacher_settings(config, 1), None
     if settings.aux_init == "baseline":
         # It needs a baseline of its own architecture that has never seen the clean set. The run's may be just that.
         own = stage_settings(config, "baseline", _plain(config.aux_model), "baseline", "aux_start")
@@ -103,23 +99,30 @@ def _primary(settings: RunConfig, teacher: Stage) -> Stage:
     return replace(stage, start=start, teacher=teacher)
 
 
-def _stand_in(config: RunConfig, teacher: Stage) -> Stage:
-    """Returns the student of the earlier rounds, where the primary model is larger than its teacher or of another kind.
-
-    It has the teacher's tracker, encoder and input, and none of the flags that `--stage_flags` gives to `primary`.
-    """
-    tracker = _plain(teacher.tracker)
-    settings = stage_settings(config, "primary", tracker)
-    return _primary(replace(settings, primary_model=tracker, **_architecture(teacher.settings)), teacher)
-
-
-def _next_round(aux: Stage, primary: Stage, number: int) -> tuple[Stage, Stage]:
+def _next_round(config: RunConfig, aux: Stage, primary: Stage, number: int) -> tuple[Stage, Stage]:
     """Returns the two stages that follow these two of round `number`, and that take over their names."""
     teacher = replace(aux, name=f"aux_{number}", earlier_round=number)
     start = teacher if primary.start is aux else primary.start
     student = replace(primary, name=f"primary_{number}", earlier_round=number, teacher=teacher, start=start)
+    settings = _teacher_settings(config, number + 1)
+    aux = replace(aux, settings=settings, epochs=settings.aux_epochs, learning_rate=settings.aux_learning_rate)
     aux = replace(aux, start=student, round=number + 1)
-    return aux, replace(primary, start=student, teacher=aux, round=number + 1)
+    if not _are_alike(aux, student.tracker, student.settings):
+        raise UserError(
+            "--rounds starts the auxiliary model from the primary one, so both need the same tracker, encoder and "
+            f"input; --stage_flags=aux_{number + 1}:encoder=NAME sets the encoder of that round alone"
+        )
+    primary = _primary(_student_settings(config, number + 1), teacher=aux)
+    goes_on = _architecture(primary.settings) == _architecture(student.settings)
+    return aux, replace(primary, start=student if goes_on else None, round=number + 1)
+
+
+def _teacher_settings(config: RunConfig, number: int) -> RunConfig:
+    return stage_settings(config, "aux", _plain(config.aux_model), config.aux_model, "aux", f"aux_{number}")
+
+
+def _student_settings(config: RunConfig, number: int) -> RunConfig:
+    return stage_settings(config, "primary", config.primary_model, "primary", f"primary_{number}")
 
 
 def _finished(primary: Stage) -> Stage:

@@ -1,6 +1,7 @@
 """One run's folder, data and encoders. Each is loaded once, and only when a stage asks for it."""
 
 import copy
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -259,7 +260,7 @@ def checked_stages(config: RunConfig) -> dict[str, Stage]:
         if (flag, getattr(config, flag)) != ("aux_model", NO_TRACKER):
             check_tracker(getattr(config, flag), f"--{flag}={getattr(config, flag)}")
     for scope, *_ in overrides(config):
-        if scope not in (*STAGE_NAMES, *TRACKERS):
+        if scope not in (*STAGE_NAMES, *TRACKERS) and not re.fullmatch(r"(aux|primary)_[1-9]\d*", scope):
             raise UserError(f"--stage_flags names {scope!r}; use one of {', '.join((*STAGE_NAMES, *TRACKERS))}")
     if TRACKERS[config.primary_model].show_labels:
         raise UserError(f"--primary_model={config.primary_model} only makes labels; pass it as --aux_model")

@@ -45,13 +45,21 @@ def test_the_fine_tuned_rival_gets_the_epochs_of_every_round():
     assert [stage.epochs for stage in with_starts(assist_plan(config))][-2:] == [6, 8]
 
 
-def test_a_last_student_unlike_its_teacher_starts_afresh_after_rounds_with_one_that_is_alike():
-    flags = {"rounds": 2, "primary_epochs": 3, "stage_flags": "primary:encoder=scratch:L-1_H-8_A-2,primary:epochs=1"}
-    wanted = [("aux_1", None, None), ("primary_1", None, "aux_1"), ("aux", "primary_1", None), ("primary", None, "aux")]
-    assert links(**flags) == links(rounds=2, primary_model="star") == wanted
-    _, early, _, last = with_starts(assist_plan(RunConfig.from_flat(**flags)))
-    assert (early.settings.encoder, early.epochs) == ("bert-base-uncased", 3)
-    assert (last.settings.encoder, last.epochs, last.round) == ("scratch:L-1_H-8_A-2", 1, 2)
+def test_one_round_can_have_an_encoder_of_its_own():
+    def plan(stage_flags):
+        config = RunConfig.from_flat(rounds=2, encoder="small", primary_epochs=3, stage_flags=stage_flags)
+        stages = with_starts(assist_plan(config))
+        return [(s.name, s.start and s.start.name, s.settings.encoder, s.epochs) for s in stages][1:]
+
+    assert plan("primary:encoder=large,aux_2:encoder=large,aux_2:epochs=2,primary_2:epochs=1") == [
+        ("primary_1", None, "large", 3),
+        ("aux", "primary_1", "large", 2),
+        ("primary", "primary_1", "large", 1),
+    ]
+    first, _, last = plan("primary_2:encoder=large")
+    assert (first, last) == (("primary_1", None, "small", 3), ("primary", None, "large", 3))
+    with pytest.raises(UserError, match="aux_2:encoder=NAME"):
+        plan("primary:encoder=large")
 
 
 def test_two_rounds_run_stage_by_stage_and_are_then_done(data, tmp_path):
