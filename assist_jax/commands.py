@@ -137,7 +137,10 @@ def parse_flags(argv: list[str]) -> list[str]:
         if flag in ("--recipe", "-recipe"):
             word = f"--flagfile={recipe_path(name if equals else next(words, ''))}"
         expanded.append("--profile=profile" if word == "--profile" else word)
-    expanded.sort(key=lambda word: word.startswith("--stage_flags="))  # They add to a recipe's, wherever they stand.
+    # Stage flags add to each other and to a recipe's, wherever they stand.
+    if lists := [word.partition("=")[2] for word in expanded if word.startswith("--stage_flags=")]:
+        kept = lists[max((number for number, own in enumerate(lists) if not own), default=0) :]
+        expanded.append(f"--stage_flags={','.join(kept)}")
     parsed.set_default("verbosity", logging.WARNING)  # JAX and Orbax are talkative.
     try:
         rest = parsed(expanded)

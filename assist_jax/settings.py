@@ -113,7 +113,7 @@ class Settings:
     Attributes:
         own: The flags that the caller set, as they were passed.
         given: The flags that the recipe or the caller set, each converted to its own type. The caller's `stage_flags`
-            follow the recipe's, unless they are empty.
+            follow the recipe's, unless they are empty or begin with an empty item.
         recipe_name: The name of the recipe, if it is one that ships with the package.
     """
 
@@ -121,7 +121,7 @@ class Settings:
         self.own = {name: value for name, value in flags.items() if value is not None}
         beneath = read_recipe(recipe) if recipe else {}
         self.given = {name: typed_value(_field_of(name), value) for name, value in (beneath | self.own).items()}
-        if beneath.get("stage_flags") and self.own.get("stage_flags"):
+        if beneath.get("stage_flags") and self.own.get("stage_flags") and not self.given["stage_flags"].startswith(","):
             self.given["stage_flags"] = f"{beneath['stage_flags']},{self.given['stage_flags']}"
         self.recipe_name = packaged_name(_flagfile(recipe)) if recipe else None
         load_plugins(self.given.get("plugins", ""))

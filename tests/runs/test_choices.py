@@ -93,6 +93,8 @@ def test_a_users_stage_flags_add_to_a_recipes(data, tmp_path):
     own = "--stage_flags=aux:word_dropout=0.3"
     assert flags_of("--recipe=best_cpu", own) == flags_of(own, "--recipe=best_cpu") == (80, 0.3)
     assert flags_of(f"--flagfile={ROOT / 'launch' / 'best_cpu.cfg'}", own) == (80, 0.3)
+    assert flags_of("--recipe=best_cpu", own, "--stage_flags=primary:batch_size=8") == (8, 0.3)
+    assert flags_of("--recipe=best_cpu", "--stage_flags=primary:batch_size=8", "--stage_flags=", own) == (32, 0.3)
     assert Settings("best_cpu", stage_flags={"aux": {"seed": 1}}).run.stage_flags.endswith("=7e-5,aux:seed=1")
     assert Settings("best_cpu", stage_flags="").run.stage_flags == ""
 
