@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from assist_jax.corpus.schema_files import About, declared_values
-from assist_jax.dialogue import Dialogue, count_turns, labelled_pairs
+from assist_jax.dialogue import DONTCARE, Dialogue, count_turns, labelled_pairs
 from assist_jax.errors import UserError
 from assist_jax.storage import digest, read_json, reading, write_json
 from assist_jax.text.value_types import ValueType
@@ -84,6 +84,14 @@ class Schema:
         """A digest that changes when a slot, a value, their order or a description does."""
         about = sorted((slot, list(own.stored().values())) for slot, own in self.about.items())
         return digest(list(self.values.items()), *([about] if about else []))
+
+    def with_dontcare(self) -> "Schema":
+        """Returns the schema in which every slot that is not closed lists `dontcare`, if any slot does."""
+        lacking = [slot for slot, own in self.values.items() if DONTCARE not in own]
+        if len(lacking) == len(self.values):
+            return self
+        added = {slot: (*self.values[slot], DONTCARE) for slot in lacking if not self.is_closed(slot)}
+        return replace(self, values={**self.values, **added})
 
     def unreachable_share(self, dialogues: Sequence[Dialogue]) -> float:
         """Returns the percentage of turns that cannot be got right, because a gold value is no candidate."""

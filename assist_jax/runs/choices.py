@@ -27,7 +27,8 @@ _GOING_ON = 5 / 7
 """A run that starts from a trained tracker takes this share of those steps."""
 _STUDENT_TIMES = 2
 """A student takes this many times those steps, since its labels have little noise to learn by heart."""
-_LARGE_TURNS, _SMALL_BATCH = 20_000, 32
+LARGE_TURNS, _SMALL_BATCH = 20_000, 32
+"""A corpus is large from this many turns on."""
 
 Splits = Mapping[str, Sequence[Dialogue]]
 
@@ -71,7 +72,7 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
         devices: How many there are.
     """
     turns, clean = count_turns(splits["train"]), len(splits.get("dev", ()))
-    is_english, is_large = _is_english(splits["train"]), platform != "cpu" and turns >= _LARGE_TURNS
+    is_english, is_large = _is_english(splits["train"]), platform != "cpu" and turns >= LARGE_TURNS
     start = _start(is_english, is_large, given)
     encoder = _encoder(is_english, platform) if not start.value else Choice(_TINY, "the base tracker is built on it")
     batch = Choice(_SMALL_BATCH, "small steps learn most from each turn")
@@ -103,7 +104,7 @@ def choose(splits: Splits, given: Mapping[str, Any], platform: str, devices: int
         "pseudo_candidates": _candidates(labelled, given),
         "train_on_clean": Choice(True, "the checked dialogues have the best labels"),
         "finish_epochs": Choice(3 * longer, on_clean),
-        **(_FEW_PASSES if turns >= _LARGE_TURNS and not is_large else {}),
+        **(_FEW_PASSES if turns >= LARGE_TURNS and not is_large else {}),
         **_teaching(splits, given),
         **(_IN_ROUNDS if is_large and splits.get("noisy_dev") and _has_corrector(given) else {}),
         **({} if labelled or not clean else _only_clean(on_noisy(count_turns(splits["dev"])))),
@@ -164,7 +165,7 @@ def _encoder(is_english: bool, platform: str) -> Choice:
 def _candidates(labelled_turns: int, given: Mapping[str, Any]) -> Choice:
     if given.get("pseudo_labels"):
         return Choice(False, "labels from outside may word their values in any way")
-    if labelled_turns >= _LARGE_TURNS:
+    if labelled_turns >= LARGE_TURNS:
         return Choice(False, "so many labels show which of their own values to trust")
     return Choice(True, "the student forgets the noisy labels' stray values, and lists those that the teacher finds")
 

@@ -53,7 +53,11 @@ def starting_model(run: Run, stage: Stage) -> Model:
     if stage.start is None:
         if stage.teacher and settings.primary_init == "aux":
             log.info(f"{stage.name}: it starts from the encoder, as its teacher has another tracker, encoder or input")
-        return fresh(slot_value_cache(run, settings))
+        schema, vectors = _schema(run, stage), settings.model.value_vectors
+        is_runs = schema.values == run.schema.values
+        return fresh(
+            slot_value_cache(run, settings) if is_runs else build_cache(run.encoder_of(settings), schema, vectors)
+        )
     model = run.model(stage.start)
     if stage.start is not stage.teacher and model.architecture.kind == stage.tracker:
         return model
@@ -94,7 +98,9 @@ def _schema(run: Run, stage: Stage) -> Schema:
     spec = spec_of(stage.tracker, config)
     if spec.copying:
         window = min(config.max_length, encoder.shape.max_position_embeddings)
-        inputs = spec.inputs(encoder.tokenizer, run.schema, replace(config, max_length=window))
+        # Nobody spells `dontcare` out, so a slot whose few labels happen to lack it could never take it.
+        schema = run.schema.with_dontcare() if run.is_small else run.schema
+        inputs = spec.inputs(encoder.tokenizer, schema, replace(config, max_length=window))
         return run.fitted_schema(inputs, spec.copying.fit_schema)
     if config.earlier and spec.is_extensible:
         from assist_jax.earlier.copying_training import with_open_slots

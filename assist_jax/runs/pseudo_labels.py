@@ -8,11 +8,12 @@ from typing import Any
 
 from assist_jax.console import log, progress_bar
 from assist_jax.corpus import jsonl
-from assist_jax.corpus.gaps import has_gaps, held_to_labels, on_labelled_turns
+from assist_jax.corpus.consensus import with_usual_names
+from assist_jax.corpus.gaps import has_gaps, has_labels, held_to_labels, on_labelled_turns
 from assist_jax.corpus.readers import read_file
 from assist_jax.dialogue import Dialogue, count_turns, require_states
 from assist_jax.errors import UserError
-from assist_jax.models.model import read_settings
+from assist_jax.models.model import Model, read_settings
 from assist_jax.runs.corrector_labels import shown
 from assist_jax.runs.provenance import data_provenance, differences, trained_settings
 from assist_jax.runs.run import Run, check_teacher
@@ -127,8 +128,7 @@ def write_labels(run: Run, teacher: Stage) -> dict[str, Any]:
     labels = resumable_rollout(run, predictor, tokens, parts)
     compared = on_labelled_turns(run.dialogues("train"), labels)
     agreement = score(*compared, model.schema.slots, run.config.fga_lambda).summary() if compared[0] else None
-    pairs = zip(labels, run.dialogues("train"), strict=True)
-    labels = [held_to_labels(own, noisy) if has_gaps(noisy) and any(noisy.states) else own for own, noisy in pairs]
+    labels = _with_gaps_filled(run, labels, model)
     record = {
         "aux_id": model_id,
         "agreement": agreement,
@@ -141,6 +141,17 @@ def write_labels(run: Run, teacher: Stage) -> dict[str, Any]:
     run.write(partial(file.save, labels, record))
     run.write(partial(remove, parts))
     return record
+
+
+def _with_gaps_filled(run: Run, tracked: list[Dialogue], teacher: Model) -> list[Dialogue]:
+    """Holds a teacher's states to the labels around a gap, or to the corpus's usual names where there is no label."""
+    noisy, usual = run.dialogues("train"), tracked
+    if teacher.architecture.open_vocabulary and not all(map(has_labels, noisy)):
+        usual = with_usual_names(tracked, run.dialogues("clean"), teacher.schema)
+    return [
+        own if not has_gaps(labels) else held_to_labels(own, labels) if any(labels.states) else agreed
+        for own, agreed, labels in zip(tracked, usual, noisy, strict=True)
+    ]
 
 
 def resumable_rollout(run: Run, predictor: Predictor, tokens: Tokens, folder: Path) -> list[Dialogue]:

@@ -13,13 +13,13 @@ from assist_jax.corpus.gaps import labelled_part, labelled_parts
 from assist_jax.corpus.noise import Noise
 from assist_jax.corpus.prepared import Prepared, clean_subset, run_schema, split_clean
 from assist_jax.corpus.schema import Schema
-from assist_jax.dialogue import NONE, Dialogue
+from assist_jax.dialogue import NONE, Dialogue, count_turns
 from assist_jax.encoders.loading import Encoder, load_encoder
 from assist_jax.errors import UserError
 from assist_jax.models.model import Model
 from assist_jax.models.registry import TRACKERS, check_tracker
 from assist_jax.overrides import overrides
-from assist_jax.runs.choices import Choice
+from assist_jax.runs.choices import LARGE_TURNS, Choice
 from assist_jax.runs.plan import assist_plan, assist_stages, finetuned_baseline, without_clean_set
 from assist_jax.runs.stage import Plan, Stage
 from assist_jax.runtime.devices import Devices
@@ -167,6 +167,11 @@ class Run:
     def schema(self) -> Schema:
         """The slots, and the candidates that this run's models may choose from."""
         return run_schema(self.data, self.config.heldout_share, self.config.candidates)
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether the corpus has so few turns that generated ones must teach what a large one shows by itself."""
+        return count_turns(self.data.split("train")) < LARGE_TURNS
 
     def fitted_schema(self, inputs: Inputs, fit: Callable[[Any, list[Dialogue], Tokens], Schema]) -> Schema:
         """Returns what a tracker's `fit` makes of the schema, given the dialogues that the candidates come from."""

@@ -10,10 +10,11 @@ from assist_jax.batching import Examples
 from assist_jax.config import META_SCHEMES, TrainingConfig
 from assist_jax.console import log
 from assist_jax.corpus.gaps import has_gaps, held_to_labels
-from assist_jax.dialogue import Dialogue
+from assist_jax.dialogue import Dialogue, count_turns
 from assist_jax.errors import UserError
 from assist_jax.models.model import Model
 from assist_jax.models.registry import TRACKERS
+from assist_jax.runs.choices import LARGE_TURNS
 from assist_jax.runs.corrector_labels import is_generated, shown_clean
 from assist_jax.runs.initial_model import with_pseudo_candidates
 from assist_jax.runs.provenance import outside_file, trained_settings
@@ -130,14 +131,15 @@ def _labelled(run: Run, stage: Stage, model: Model, pseudo: list[Dialogue]) -> T
             dialogues[number] = held_to_labels(own, dialogues[number])
     both = pseudo + dialogues[len(pseudo) :]  # A clean label is both kinds of label at once.
     _swap_values(model, settings.training, dialogues, both, tokens)
-    _vary(model, stage, dialogues, both, tokens)
-    whole_run = _whole_run(run, model)
+    copies = _copies(run, stage, model, dialogues)
+    dialogues, both, tokens = _varied(run, stage, model, dialogues, both, tokens, copies)
+    as_set = partial(training_set, inputs, dialogues, tokens, whole_run=_whole_run(run, model), copies=copies)
     if not (pseudo and stage.alpha):
-        return TrainingData(training_set(inputs, dialogues, tokens, whole_run=whole_run))
+        return TrainingData(as_set())
 
     rng = random.Random(settings.training.seed)
     shown = [pair[rng.random() < settings.pseudo_state_share] for pair in zip(dialogues, both, strict=True)]
-    mix = partial(training_set, inputs, dialogues, tokens, both, shown=shown, whole_run=whole_run)
+    mix = partial(as_set, both, shown=shown)
     if stage.alpha in META_SCHEMES:
         scheme, rate = str(stage.alpha), settings.meta_learning_rate
         clean = training_set(inputs, run.dialogues("clean"), run.tokens(inputs, "clean")).examples
@@ -167,16 +169,16 @@ def estimated_alpha(run: Run, teacher: Stage, pseudo: Sequence[Dialogue]) -> Est
 
 def _corrector_data(run: Run, stage: Stage, model: Model, clean: list[Dialogue], tokens: Tokens) -> TrainingData:
     """Returns the clean dialogues with their unchecked labels shown, and again without, so that it still can track."""
-    draws = [shown_clean(run, model, clean, tokens, draw) for draw in range(1 + is_generated(run))]
+    copies = _copies(run, stage, model, clean)
+    draws = [shown_clean(run, model, clean, tokens, draw) for draw in range(copies * (1 + is_generated(run)))]
     paired = [
         (d, turns) for own in draws for d, turns, plain in zip(clean, own, tokens, strict=True) if turns is not plain
     ]
     if not paired:
         log.warning("there are no unchecked labels to learn from, so the corrector is a plain tracker")
-    dialogues, tokens = list(clean), list(tokens)
-    _vary(model, stage, dialogues, list(clean), tokens)
+    dialogues, _, tokens = _varied(run, stage, model, clean, clean, tokens, copies)
     dialogues, tokens = dialogues + [own for own, _ in paired], tokens + [own for _, own in paired]
-    return TrainingData(training_set(model.inputs, dialogues, tokens, whole_run=_whole_run(run, model)))
+    return TrainingData(training_set(model.inputs, dialogues, tokens, whole_run=_whole_run(run, model), copies=copies))
 
 
 def _whole_run(run: Run, model: Model) -> Examples | None:
@@ -184,17 +186,31 @@ def _whole_run(run: Run, model: Model) -> Examples | None:
     return run.all_examples(model.inputs) if model.architecture.spec.shares_step else None
 
 
-def _vary(model: Model, stage: Stage, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens) -> None:
-    """Applies `--variant_share` to the three lists in place. Each stage gets other variants."""
+def _is_varied(stage: Stage, model: Model) -> bool:
+    return bool(stage.settings.training.variant_share and model.architecture.spec.copying)
+
+
+def _copies(run: Run, stage: Stage, model: Model, dialogues: Sequence[Dialogue]) -> int:
+    """Returns how many times a stage's dialogues are varied. It would learn a small corpus's few variants by heart."""
+    most = LARGE_TURNS // count_turns(dialogues) if _is_varied(stage, model) and run.is_small else 1
+    return max(1, min(stage.epochs, most))
+
+
+def _varied(
+    run: Run, stage: Stage, model: Model, dialogues: list[Dialogue], pseudo: list[Dialogue], tokens: Tokens, copies: int
+) -> tuple[list[Dialogue], list[Dialogue], Tokens]:
+    """Returns `copies` of the three lists, with `--variant_share` of them varied. Each stage gets other variants."""
     config = stage.settings.training
-    if not (config.variant_share and model.architecture.spec.copying):
-        return
-    vary = Varier(pseudo, model.schema, f"{config.seed} {stage.role} {stage.flags.get('rounds')}")
+    if not _is_varied(stage, model):
+        return dialogues, pseudo, tokens
+    vary = Varier(pseudo, model.schema, f"{config.seed} {stage.role} {stage.flags.get('rounds')}", asks=run.is_small)
+    dialogues, pseudo, tokens = dialogues * copies, pseudo * copies, tokens * copies
     chosen = [number for number in range(len(dialogues)) if vary.chooses(config.variant_share)]
     for number in chosen:
         dialogues[number], pseudo[number] = vary([dialogues[number], pseudo[number]])
     for number, turns in zip(chosen, tokenize(model.inputs, [dialogues[n] for n in chosen]), strict=True):
         tokens[number] = turns
+    return dialogues, pseudo, tokens
 
 
 def _swap_share(model: Model, config: TrainingConfig) -> float:

@@ -23,6 +23,8 @@ class TrainingSet:
     examples: Examples
     weights: np.ndarray
     """[labels, 1], or [labels, slots] for a weight a slot."""
+    copies: int = 1
+    """How many times the examples hold each dialogue, in other variants. So many epochs make one pass over them."""
 
 
 def training_set(
@@ -33,6 +35,7 @@ def training_set(
     alpha: float | np.ndarray = 0.0,
     shown: Sequence[Dialogue] | None = None,
     whole_run: Examples | None = None,
+    copies: int = 1,
 ) -> TrainingSet:
     """Returns the set whose loss is `alpha * loss(pseudo) + (1 - alpha) * loss(the dialogues' own labels)`.
 
@@ -44,10 +47,12 @@ def training_set(
         alpha: The weight of the pseudo labels: one number, or one for each slot.
         shown: The dialogues whose states the tracker sees as the previous ones, if not `dialogues`.
         whole_run: The turns of all the run's stages, if they are to decide the step's shape.
+        copies: How many times each dialogue is among them.
     """
     # There are always two kinds of label, so that every stage runs the same compiled step.
     examples = inputs.training_examples(tokens, [dialogues, pseudo or dialogues], shown or dialogues)
-    return TrainingSet(replace(examples, whole_run=whole_run), np.array([1 - alpha, alpha], np.float32).reshape(2, -1))
+    weights = np.array([1 - alpha, alpha], np.float32).reshape(2, -1)
+    return TrainingSet(replace(examples, whole_run=whole_run), weights, copies)
 
 
 A = TypeVar("A")
@@ -71,11 +76,12 @@ class Batches:
 
     Args:
         architecture: The tracker's architecture.
-        examples: The turns of an epoch.
+        examples: The turns to learn from.
         size: The mean number of turns in a batch.
         seed: The seed of each epoch's order.
         devices: A number that the rows of a batch must be a multiple of.
         row_tokens: The length of a row, if the user has fixed it.
+        copies: The number of epochs that share one pass over the examples.
 
     Attributes:
         layout: The shape that the turns are packed for, which does not depend on the devices.
@@ -91,12 +97,13 @@ class Batches:
         seed: int,
         devices: int,
         row_tokens: int | None = None,
+        copies: int = 1,
     ) -> None:
-        self._architecture, self._seed = architecture, seed
+        self._architecture, self._seed, self._copies = architecture, seed, copies
         self._packer = architecture.spec.packer(examples, size, row_tokens, seed)
         self.layout = self._packer.layout
         self.padded = replace(self.layout, rows=math.ceil(self.layout.rows / devices) * devices)
-        self.steps = math.ceil(len(self._packer.plan()) / self.layout.rows)
+        self.steps = math.ceil(len(self._packer.plan()) / (self.layout.rows * copies))
         self._plan = lru_cache(maxsize=1)(self._plan_epoch)
 
     def __getitem__(self, number: int) -> Arrays:
@@ -119,6 +126,10 @@ class Batches:
         return self._packer.turns(self._plan(epoch)[step])
 
     def _plan_epoch(self, epoch: int) -> list[np.ndarray]:
-        plan = self._packer.plan(np.random.default_rng([self._seed, epoch]))
+        number, part = divmod(epoch, self._copies)
+        plan = self._packer.plan(np.random.default_rng([self._seed, number]))
+        if self._copies > 1:  # Where the rows do not divide evenly, some are taken twice.
+            size = math.ceil(len(plan) / self._copies)
+            plan = plan[np.arange(part * size, (part + 1) * size) % len(plan)]
         # Spreading the rows evenly leaves no nearly empty last step, whose few turns would weigh too much.
         return np.array_split(plan, self.steps)

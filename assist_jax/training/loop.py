@@ -65,7 +65,7 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
     Raises:
         Preempted: After SIGTERM, once the last step has been saved.
     """
-    config, turns_an_epoch = job.config, len(data.examples)
+    config, turns_an_epoch = job.config, len(data.examples) // data.copies
     trainer = Trainer(model, data, config, job.epochs, job.learning_rate, devices, job.meta)
     _announce(job, trainer, turns_an_epoch, devices)
     steps, progress, best = trainer.steps, Progress(), model.params

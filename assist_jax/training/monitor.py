@@ -115,6 +115,7 @@ class Monitor:
         for name, value in (("loss", loss), ("learning_rate", rate), ("turns_per_second", self._turns / seconds)):
             self._events.write(f"train/{name}", value, step)
         self._bar.set_postfix_str(f"loss={loss:.3f}", refresh=False)
+        self._bar.total = max(self._bar.total, self._bar.n + self._turns)  # Epochs with other variants differ a little.
         self._bar.update(self._turns)
         self._epoch_losses += losses
         self._losses, self._turns, self._since = [], 0, time.monotonic()

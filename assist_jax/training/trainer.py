@@ -53,9 +53,11 @@ class Trainer:
         )
         self._devices, self._weight_decay = devices, config.weight_decay
         examples, multiple = words.renumber(data.examples), devices.count * config.accumulate
-        self.batches = Batches(architecture, examples, config.batch_size, config.seed, multiple, config.row_tokens)
+        self.batches = Batches(
+            architecture, examples, config.batch_size, config.seed, multiple, config.row_tokens, data.copies
+        )
         self.steps, padded = self.batches.steps, self.batches.padded
-        self.real_share = float(examples.lengths.sum()) / (self.steps * padded.rows * padded.tokens)
+        self.real_share = float(examples.lengths.sum()) / (data.copies * self.steps * padded.rows * padded.tokens)
         self.rates = learning_rates(learning_rate, self.steps * epochs, config.warmup_share).astype(np.float32)
         controls = Controls(
             np.pad(self.rates, (0, 2 ** max(16, len(self.rates).bit_length()) - len(self.rates))),

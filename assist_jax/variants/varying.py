@@ -3,11 +3,12 @@
 A user's own turn may get another spelling of a number or a time, a slip of typing, a self-correction, an aside or
 a value that it rules out. After a turn, a *detour* of generated turns may add a value, change one, take one back or
 rule one out. A detour ends in the state that it began with, so the rest of the dialogue keeps its text and its labels.
+The system may also be made to ask for an empty slot, and the user to answer with a bare value or with no preference.
 """
 
 import random
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from assist_jax.corpus.schema import Schema, service_of
@@ -15,6 +16,7 @@ from assist_jax.dialogue import DONTCARE, Dialogue, State, Turn, labelled_pairs
 from assist_jax.text.phrases import DATE, TIME, WEEKDAYS
 from assist_jax.text.value_types import YES_NO
 from assist_jax.variants import wordings
+from assist_jax.variants.questions import questions_by_slot
 from assist_jax.variants.slot_talk import new_mentions, slot_talk
 from assist_jax.variants.wordings import mistyped, number_words, sentence, time_words, worded
 
@@ -27,6 +29,9 @@ _ABOUT_EMPTY, _BESIDE_ANOTHER, _AS_DONTCARE = 0.45, 0.15, 0.5
 """The shares of detours about an empty slot, of wishes beside a refusal, and of wishes taken back as `dontcare`."""
 _AS_STATEMENT, _AS_SMALL_TALK = 0.4, 0.35
 """The shares of wishes that tell their slot by a verb where it has one, and of asides that hold no number or day."""
+_ASKED, _OWN_QUESTION, _WITH_VALUE, _NAMES_SLOT = 0.8, 0.8, 0.35, 0.3
+"""The share of varied dialogues that get a question, and of those questions that are the corpus's own. Then the share
+of answers that give a value, and of the others that name the slot."""
 _SPELLED_OTHERWISE = re.compile(rf"(?<!\S)(?:[1-9]|({'|'.join(wordings.SHORTENED)}))(?=[.,?!]?(?!\S))")
 
 Step = tuple[str, str | None]
@@ -40,10 +45,12 @@ class Varier:
         dialogues: The corpus.
         schema: Its slots, with their types.
         seed: What decides the variants.
+        asks: Whether a variant may also get a question of the system's, with a generated answer.
     """
 
-    def __init__(self, dialogues: Sequence[Dialogue], schema: Schema, seed: str) -> None:
+    def __init__(self, dialogues: Sequence[Dialogue], schema: Schema, seed: str, asks: bool = False) -> None:
         self._schema, self._talk, self._rng = schema, slot_talk(dialogues, schema), random.Random(seed)
+        self._questions = questions_by_slot(dialogues, _domain) if asks else None
         self._domains: dict[str, list[str]] = {}
         for slot in schema.slots:
             self._domains.setdefault(_domain(slot), []).append(slot)
@@ -84,7 +91,42 @@ class Varier:
                     _with_value(replace(own[number], system=system, user=user), slot, value)
                     for system, (user, value) in zip(systems, steps, strict=False)
                 ]
+        if self._questions is not None and self._rng.random() < _ASKED:
+            self._ask(varied, self._questions)
         return [replace(dialogue, turns=tuple(own)) for dialogue, own in zip(kinds, varied, strict=True)]
+
+    def _ask(self, kinds: Sequence[list[Turn]], questions: Mapping[str, Sequence[str]]) -> None:
+        """Adds a turn in which the system asks for an empty slot. The answer holds until a label fills that slot."""
+        rng, states = self._rng, [turn.state or {} for turn in kinds[0]]
+        places = [
+            (number, slot)
+            for number, (before, state) in enumerate(zip([{}, *states], states, strict=False))
+            for changed, _ in sorted(state.items() - before.items())[:1]
+            for slot in self._domains.get(_domain(changed), ())
+            if ((slot, DONTCARE) in self._schema.index or slot in questions)
+            and not any(slot in (turn.state or {}) for own in kinds for turn in own[number : number + 2])
+        ]
+        if not places:
+            return
+        number, slot = rng.choice(places)
+        other = self._other(slot, states[number]) if self._is_choice(slot) else None
+        ways: Sequence[str]
+        if (slot, DONTCARE) in self._schema.index and not (other and rng.random() < _WITH_VALUE):
+            value, ways = DONTCARE, wordings.DONT_CARE if rng.random() < _NAMES_SLOT else wordings.NO_PREFERENCE
+        elif other:
+            value, ways = other, wordings.ANSWER
+        else:
+            return
+        fillers = self._fillers(slot, states[number], value, value)
+        is_own = slot in questions and rng.random() < _OWN_QUESTION
+        system = rng.choice(questions[slot]) if is_own else worded(wordings.ASK, rng, **fillers)
+        user = sentence(ways, rng, **fillers)
+        for own in kinds:
+            own.insert(number + 1, replace(own[number], system=system, user=user))
+            for later in range(number + 1, len(own)):
+                if slot in (own[later].state or {}):
+                    break
+                own[later] = _with_value(own[later], slot, value)
 
     def _reworded(self, turn: Turn, before: State) -> str:
         """Returns a user's own turn in other words, with the same labels."""

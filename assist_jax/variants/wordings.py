@@ -128,6 +128,30 @@ DONT_CARE = (
     "[you|you can] [choose|pick|decide on] the {slot}",
 )
 """These say that any value will do, which is `dontcare`."""
+ASK = (
+    "[what|which] {slot} [would you like|do you prefer|do you want|are you looking for|did you have in mind]?",
+    "[do you have|is there] a [particular|specific|preferred|certain] {slot}[| in mind| you would like]?",
+    "[do you have a|any|what is your] preference [for|on|as to] [the |]{slot}?",
+    "[do you have a|any] {slot} preference?",
+    "does [the |]{slot} matter[| to you]?",
+)
+"""How the system asks for a slot, beside the questions that the corpus has."""
+NO_PREFERENCE = (
+    "[i|we] [don't|do not|don't really|really don't] [care|mind|have a preference]",
+    "[it |that |][doesn't|does not|doesn't really] matter[| to me| much]",
+    "no [|strong |particular |real ]preference[|s| at all| there]",
+    "[any|anything|either|either one|whatever|whichever|any of them|any kind] [is fine|will do|works|is ok|would be fine]",
+    "[i'm|i am|we're] [flexible|easy|not picky|not fussy|open to anything|not particular]",
+    "[surprise me|you choose|you pick|up to you|whatever you recommend|don't care|any|anything|it's all the same to me]",
+    "[not really|not particularly|nothing in particular|nothing specific|it's not important|it makes no difference]",
+)
+"""These answer a question with `dontcare`, and do not name the slot."""
+ANSWER = (
+    "{bare_new}",
+    "{bare_new} [is fine|would suit me|sounds good|works|is best|would be great|will do]",
+    "[i'd like|i would prefer|let's go with|let's try|maybe|how about|i was thinking|make it|i want] {bare_new}",
+)
+"""These answer a question with a value, and do not name the slot."""
 RULE_OUT = (
     "[just |definitely |but |please, |as long as it's |make sure it's |preferably ]not {new}",
     "[anything|any {slot}|whatever] [but|except|other than|apart from|besides] {bare_new}",

@@ -16,9 +16,11 @@ import assist_jax
 from assist_jax import UserError
 from assist_jax.auditing.audited import Audited
 from assist_jax.corpus import demo, jsonl
+from assist_jax.corpus.consensus import with_usual_names
 from assist_jax.corpus.gaps import has_gaps, held_to_labels, labelled_part, with_gaps_of
 from assist_jax.corpus.noise import LATE, MISSED, REWORDED, Noise, estimated_noise, values_of
 from assist_jax.corpus.readers import read_file
+from assist_jax.corpus.schema import build_schema
 from assist_jax.dialogue import Dialogue, Turn, labelled_pairs
 from assist_jax.models.model import Model, read_settings
 from assist_jax.options import TableOptions
@@ -223,3 +225,20 @@ def test_a_student_lists_the_values_of_its_pseudo_labels_and_not_the_noisy_label
     assert stray not in schema.counts.get(slot, {}) and schema.types == teacher.schema.types
     stages = (run.variant(pseudo_candidates=True, alpha=alpha).stages["primary"] for alpha in (0.9, 0.4))
     assert [stage.renews_candidates for stage in stages] == [True, False]
+
+
+def test_a_name_gives_way_to_a_more_usual_one_that_overlaps_it_and_was_said():
+    def said(text, name):
+        turns = (Turn(text, "good", {"name": name}), Turn("anything else?", "no", {"name": name}))
+        return Dialogue(name, turns)
+
+    offer, usual = "Try Adam Pollock.", [said("Adam Pollock is free.", "Adam Pollock")] * 3
+    odd = [said(offer, "Adam"), said(offer, "Try Adam Pollock"), said("Try Adam.", "Adam"), said(offer, "Poll")]
+    odd.append(said("Adam Pollock Junior is free.", "Adam Pollock Junior"))
+    schema = build_schema(usual, (), "train", {})
+
+    def names(clean):
+        return [{s["name"] for s in d.states} for d in with_usual_names(odd + usual, clean, schema)][: len(odd)]
+
+    assert names([]) == [{"Adam Pollock"}, {"Adam Pollock"}, {"Adam"}, {"Poll"}, {"Adam Pollock"}]
+    assert names(odd[-1:])[-1] == {"Adam Pollock Junior"}

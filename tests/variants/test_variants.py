@@ -8,12 +8,13 @@ import pytest
 from support import ROOT
 
 from assist_jax.corpus import demo
-from assist_jax.corpus.schema import build_schema
+from assist_jax.corpus.schema import build_schema, service_of
 from assist_jax.corpus.slot_types import with_types
-from assist_jax.dialogue import DONTCARE
+from assist_jax.dialogue import DONTCARE, Dialogue, Turn
 from assist_jax.text.phrases import TIME
 from assist_jax.text.value_types import ValueType, phrase_in
 from assist_jax.variants import varying, wordings
+from assist_jax.variants.questions import questions_by_slot
 from assist_jax.variants.varying import Varier
 
 TURNS = (
@@ -24,6 +25,8 @@ TURNS = (
     wordings.RULE_OUT,
     wordings.BUSY,
     wordings.ASIDE,
+    wordings.NO_PREFERENCE,
+    wordings.ANSWER,
 )
 
 
@@ -82,3 +85,34 @@ def test_no_wording_gives_a_sentence_of_the_benchmark():
     assert not [
         said for own in cases.values() for _, said, _ in own if generated.fullmatch(said) and said.count(" ") > 1
     ]
+
+
+def test_a_question_belongs_to_the_slot_that_its_words_ask_for():
+    def asked(system, answer, slot):
+        turns = (Turn("", "a table", {"r-people": "2"}), Turn(system, answer, {"r-people": "2", slot: answer}))
+        return Dialogue(system, turns)
+
+    food, area = "Sure. Which cuisine would you like?", "Which area would you like?"
+    dialogues = [asked(food, "thai", "r-food"), asked(area, "north", "r-area")] * 4
+    dialogues += [asked("Which would you like?", "thai", "r-food"), asked("Cuisine or area?", "thai", "r-food")]
+    assert questions_by_slot(dialogues, service_of) == {"r-food": [food] * 4, "r-area": [area] * 4}
+    assert questions_by_slot(dialogues[:6], service_of) == {}
+
+
+def test_an_answer_holds_until_a_label_fills_its_slot(true, monkeypatch):
+    monkeypatch.setattr(Varier, "_detour", lambda *_: ("", []))
+    vary = Varier(true, with_types(build_schema(true, (), "train", {}), true).with_dontcare(), "0", asks=True)
+    answers = []
+    for original in true:
+        (variant,) = vary([original])
+        if variant.states == original.states:
+            continue
+        at = next((n for n, state in enumerate(original.states) if variant.states[n] != state), len(original.turns))
+        ((slot, value),) = variant.states[at].items() - variant.states[at - 1].items()
+        answers.append(value)
+        assert "?" in variant.turns[at].system and slot not in original.states[at - 1]
+        holds = True
+        for state, own in zip(original.states[at:], variant.states[at + 1 :], strict=True):
+            holds = holds and slot not in state
+            assert own == (state | {slot: value} if holds else state)
+    assert 20 < answers.count(DONTCARE) < len(answers) - 10
