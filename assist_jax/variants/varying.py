@@ -175,10 +175,10 @@ class Varier:
         Nothing is changed that a label keeps as it was said.
         """
         types, pairs = self._schema.types, set(labelled_pairs(kinds))
-        kept = " ".join(value for slot, value in pairs if slot not in types or types[slot].takes_spans)
+        kept = [value for slot, value in pairs if slot not in types or types[slot].takes_spans]
 
         def said(match: re.Match[str]) -> str:
-            if match[0] in kept or self._rng.random() >= _RESPELLED:
+            if any(match[0] in value for value in kept) or self._rng.random() >= _RESPELLED:
                 return match[0]
             return worded([wordings.SHORTENED[match[0]]], self._rng) if match[1] else number_words(match[0])
 

@@ -116,3 +116,10 @@ def test_an_answer_holds_until_a_label_fills_its_slot(true, monkeypatch):
             holds = holds and slot not in state
             assert own == (state | {slot: value} if holds else state)
     assert 20 < answers.count(DONTCARE) < len(answers) - 10
+
+
+def test_two_labels_side_by_side_keep_no_words_from_being_shortened(monkeypatch):
+    # In either order, which a set leaves to chance, these two would spell `i will`.
+    monkeypatch.setattr(varying, "_RESPELLED", 1)
+    dialogue = Dialogue("a", (Turn("i will look", "", {"hotel": "willow safari", "food": "will thai"}),))
+    assert varied([dialogue])[0][0].turns[0].system != "i will look"
