@@ -22,19 +22,23 @@ from assist_jax.runs.stage import Stage
 from assist_jax.storage.ownership import check_cache_file
 
 
-def slot_value_cache(run: Run, settings: RunConfig) -> Cache:
-    """Returns the slot/value cache for a stage's settings. It is rebuilt if the encoder or the schema has changed."""
+def slot_value_cache(run: Run, settings: RunConfig, tracker: str | None = None) -> Cache:
+    """Returns the slot/value cache for a stage's settings. It is rebuilt if the encoder or the schema has changed.
+
+    It is for the primary model's kind of tracker, unless `tracker` names another.
+    """
+    schema = _candidates(run, tracker or settings.primary_model, settings)
     encoder, vectors = run.encoder_of(settings), settings.model.value_vectors
     check_cache_file(run.cache_path)
     if run.cache_path.exists():
         try:
             cache = Cache.load(run.cache_path, "it is rebuilt")
-            if cache.key == cache_key(encoder, run.schema, vectors):
+            if cache.key == cache_key(encoder, schema, vectors):
                 return cache
             log.info("embed: the encoder, the schema or --value_vectors has changed, so the cache is rebuilt")
         except UserError as error:
             log.warning(str(error))
-    cache = build_cache(encoder, run.schema, vectors)
+    cache = build_cache(encoder, schema, vectors)
     run.write(lambda: cache.save(run.cache_path))
     log.info(f"embed: {len(cache.slots)} slots and {len(cache.values)} distinct values encoded")
     return cache
@@ -53,11 +57,7 @@ def starting_model(run: Run, stage: Stage) -> Model:
     if stage.start is None:
         if stage.teacher and settings.primary_init == "aux":
             log.info(f"{stage.name}: it starts from the encoder, as its teacher has another tracker, encoder or input")
-        schema, vectors = _schema(run, stage), settings.model.value_vectors
-        is_runs = schema.values == run.schema.values
-        return fresh(
-            slot_value_cache(run, settings) if is_runs else build_cache(run.encoder_of(settings), schema, vectors)
-        )
+        return fresh(slot_value_cache(run, settings, stage.tracker))
     model = run.model(stage.start)
     if stage.start is not stage.teacher and model.architecture.kind == stage.tracker:
         return model
@@ -92,14 +92,21 @@ def with_pseudo_candidates(run: Run, model: Model, pseudo: list[Dialogue]) -> Mo
     return replace(model, schema=copying.fit_schema(model.inputs, dialogues, tokens))
 
 
+def _candidates(run: Run, tracker: str, settings: RunConfig) -> Schema:
+    """Returns the run's schema, to which a copying tracker on a small corpus adds `dontcare`.
+
+    Nobody spells that value out, so a slot whose few labels happen to lack it could otherwise never take it.
+    """
+    return run.schema.with_dontcare() if spec_of(tracker, settings.model).copying and run.is_small else run.schema
+
+
 def _schema(run: Run, stage: Stage) -> Schema:
     """Returns the run's schema, with what the stage's tracker wants to know of the training dialogues."""
     config, encoder = stage.settings.model, run.encoder_of(stage.settings)
     spec = spec_of(stage.tracker, config)
     if spec.copying:
         window = min(config.max_length, encoder.shape.max_position_embeddings)
-        # Nobody spells `dontcare` out, so a slot whose few labels happen to lack it could never take it.
-        schema = run.schema.with_dontcare() if run.is_small else run.schema
+        schema = _candidates(run, stage.tracker, stage.settings)
         inputs = spec.inputs(encoder.tokenizer, schema, replace(config, max_length=window))
         return run.fitted_schema(inputs, spec.copying.fit_schema)
     if config.earlier and spec.is_extensible:

@@ -66,7 +66,7 @@ def test_every_way_of_tracking_gives_the_same_value_confidence(finished, corpus)
 
 def test_the_card_and_the_results_report_on_the_model(finished):
     settings, card = read_settings(finished.folder / "primary"), (finished.folder / "primary/MODEL_CARD.md").read_text()
-    assert all(f"| {slot} | {len(values)} |" in card for slot, values in finished.schema.values.items())
+    assert all(f"| {slot} | {len(own)} |" in card for slot, own in finished.schema.with_dontcare().values.items())
     assert "| the noisy set | trained on | 120 |" in card and "| chose the epoch | 15 |" in card
     assert f"| {max(settings['training']['validation_scores']):.2f} |" in card
     assert f"calibration error of {settings['calibration']['error']:.2f} points" in card
