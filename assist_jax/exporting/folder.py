@@ -24,6 +24,7 @@ from assist_jax.runtime.devices import Devices
 from assist_jax.storage import file_digest, replacing, write_json
 from assist_jax.storage.ownership import MODEL_CARD
 from assist_jax.trackers.interface import History
+from assist_jax.trackers.read_once.value_ids import value_id
 
 
 class Exporter(NamedTuple):
@@ -74,14 +75,18 @@ def largest_difference(model: Model, catalogues: Sequence[Catalogue], exported: 
     """Returns how far apart the two put the probability of any value that the exported tracker chooses.
 
     The model is given the exported tracker's earlier states, so a tie that they break differently does not count.
+    A state cannot tell it of a copy that was written as a well-known value, so the comparison ends at such a turn.
     """
     turns = _probe(model, catalogues)
     readings: list[Reading] = []
     for turn in turns:
         readings.append(exported.step(turn.system, turn.user, readings[-1].memory if readings else None))
+        state, ids = readings[-1].state, readings[-1].memory.get("previous")
+        if ids is not None and not np.isin(list(map(value_id, state.values())), ids).all():
+            break
     tokens, states = tokens_of(model, turns, catalogues), [reading.state for reading in readings]
     predictor = model.predictor(Devices(jax.local_devices()[:1]), attention="plain", ranked=True)
-    expected = predictor.read([History(tokens[: number + 1], states[:number]) for number in range(len(turns))])
+    expected = predictor.read([History(tokens[: number + 1], states[:number]) for number in range(len(states))])
     differences = [
         abs(dict(theirs.rankings[slot]).get(value, 0) - share) if slot in theirs.rankings else float(value is not None)
         for ours, (theirs,) in zip(readings, expected, strict=True)
@@ -167,6 +172,7 @@ def _reader_settings(model: Model) -> dict[str, Any]:
         "services": list(map(service_of, schema.slots)),
         "types": {slot: own._asdict() for slot, own in schema.types.items()},
         "closed": list(filter(schema.is_closed, schema.slots)),
+        "declared_open": list(filter(schema.declares_open, schema.slots)),
     }
 
 

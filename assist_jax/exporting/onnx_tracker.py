@@ -13,7 +13,7 @@ from assist_jax.dialogue import NONE, canonical_value
 from assist_jax.text.tokenizer import Tokenizer
 from assist_jax.text.value_types import ValueType
 from assist_jax.text.words import ValueIndex
-from assist_jax.trackers.read_once.turns import ReadTurn, TurnReader, most_mentions
+from assist_jax.trackers.read_once.turns import ReadTurn, TurnReader, most_mentions, ranking
 from assist_jax.trackers.read_once.value_ids import EMPTY
 
 CATALOGUE = "catalogue.json"
@@ -88,7 +88,8 @@ class OnnxTracker:
         tokenizer = Tokenizer.from_json((folder / "tokenizer.json").read_text(encoding="utf-8"))
         types = {slot: ValueType(**own) for slot, own in settings["types"].items()}
         reading = (settings[name] for name in ("slots", "counts", "max_length", "multiwoz_text"))
-        self._reader = TurnReader(tokenizer, *reading, types=types, closed=settings["closed"])  # type: ignore[misc]
+        kinds = {"types": types, "closed": settings["closed"], "declared_open": settings["declared_open"]}
+        self._reader = TurnReader(tokenizer, *reading, **kinds)
         self._session = onnxruntime.InferenceSession(str(folder / "model.onnx"), **options)
         with np.load(folder / "empty_memory.npz") as arrays:
             self._empty: Memory = dict(arrays)
@@ -134,8 +135,9 @@ class OnnxTracker:
             for slot, *own in zip(self.slots, ids.tolist(), shares.tolist(), strict=True)
         }
         state = {slot: value for slot, ((value, _), *_) in rankings.items() if value is not None}
+        confidence = {slot: rankings[slot][0][1] for slot in state}
         carried |= _arrays("said", {n: said[n] for n in said if n in offered}) | _arrays("state", state)
-        return Reading(state, {slot: rankings[slot][0][1] for slot in state}, rankings, False, carried)
+        return Reading(state, confidence, {slot: ranking(own) for slot, own in rankings.items()}, False, carried)
 
     def _pieces(self, turn: ReadTurn) -> Iterator[dict[str, np.ndarray]]:
         """Yields the graph's inputs for each piece of a turn."""

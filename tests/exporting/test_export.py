@@ -146,6 +146,19 @@ def test_without_a_catalogue_it_copies_from_this_turn_and_from_earlier_ones_and_
     assert max(len(turn.pieces) for turn in model.inputs.tokenize(TURNS)) > 2
 
 
+def test_a_copy_is_written_as_the_same_well_known_value(roberta, earlier, tmp_path):
+    own, turns = (
+        replace(SCHEMA, counts={"hotel-name": {"acorn house": [70, 90]}}),
+        [Turn("house", "acorn")] * 3 + [*TURNS],
+    )
+    source = saved(replace(load_model(roberta[1]), schema=own), tmp_path / "known")
+    export_model(source, tmp_path / "exported", schema=NEW_SLOTS)
+    readings = same_readings(load_model(source, NEW_SLOTS), OnnxTracker(tmp_path / "exported"), turns=turns)
+    assert {value for value, _ in readings[0].rankings["hotel-name"]} & {"acorn", "house", "acorn house"} == {
+        "acorn house"
+    }
+
+
 def test_a_catalogue_of_one_dialogue_comes_before_that_of_the_tracker(roberta, tracker):
     own = {slot: ["COPPER  RIDGE"] for slot in CATALOGUE}
     for given in (own, Catalogue(own)):

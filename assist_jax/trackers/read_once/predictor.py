@@ -19,7 +19,7 @@ from assist_jax.trackers.read_once.blocks import TURNS_A_BLOCK, BlockPlan, fits_
 from assist_jax.trackers.read_once.inputs import ReadOnceExamples, ReadOnceInputs
 from assist_jax.trackers.read_once.rollout import empty_memory, rollout_step
 from assist_jax.trackers.read_once.rows import Room, RowLimit, build_rows
-from assist_jax.trackers.read_once.turns import most_mentions
+from assist_jax.trackers.read_once.turns import most_mentions, ranking
 from assist_jax.trackers.read_once.value_ids import EMPTY, value_id
 
 _ROW_TOKENS, _PLACES_A_ROW, _ROW_MENTIONS = 1024, 36, 384
@@ -207,7 +207,7 @@ def decode(
                 reading.state[slot], reading.confidence[slot] = value, share
             if ranked:
                 reading.rankings.setdefault(slot, []).append((value, share))
-        readings.append(reading)
+        readings.append(replace(reading, rankings={slot: ranking(own) for slot, own in reading.rankings.items()}))
         state = history.states[turn] or {} if turn < len(history.states) else reading.state
     return readings
 

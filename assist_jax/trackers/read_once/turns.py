@@ -7,11 +7,13 @@ pieces. Exported trackers carry a copy of this file, so it needs no JAX.
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from assist_jax.dialogue import canonical_value
+from assist_jax.text.known_names import KnownNames
 from assist_jax.text.multiwoz_text import normalise_text
 from assist_jax.text.negation import negative_clauses
 from assist_jax.text.phrases import NUMBER, phrases_of
@@ -84,6 +86,7 @@ class TurnReader:
         multiwoz_text: Whether the text is first normalised as MultiWOZ's is.
         types: The type of each slot that has one.
         closed: The slots that take their listed values only.
+        declared_open: The slots that a schema expects to get new values.
     """
 
     def __init__(
@@ -95,6 +98,7 @@ class TurnReader:
         multiwoz_text: bool,
         types: Mapping[str, ValueType] | None = None,
         closed: Collection[str] = (),
+        declared_open: Collection[str] = (),
     ) -> None:
         self._types, self._closed = types or {}, closed
         self.slots, self._tokenizer = tuple(candidates), tokenizer
@@ -104,6 +108,11 @@ class TurnReader:
             (self._columns[slot], value_id(value)): tuple(pair)
             for slot in counts
             for value, pair in counts[slot].items()
+        }
+        self._known = {
+            slot: lru_cache(KnownNames({value: pair[0] for value, pair in own.items()}).meant)
+            for slot, own in counts.items()
+            if slot not in self._types and slot not in declared_open
         }
         self._candidates, self._spellings = ValueIndex(), dict[tuple[str, int], str]()
         for slot, values in candidates.items():
@@ -185,11 +194,21 @@ class TurnReader:
     def written(
         self, slot: str, number: int, state: Mapping[str, str], said: Iterable[str | None], lists: Sequence[ValueIndex]
     ) -> str:
-        """Returns an id's text as its slot has it in `state`, or as the lists, the candidates, a slot or `said` do."""
+        """Returns an id's text as its slot has it in `state`, or as the lists, the candidates, a slot or `said` do.
+
+        A copy that nothing lists is written as the well-known value that it stands for, if there is one.
+        """
         if slot in state and value_id(state[slot]) == number:
             return state[slot]
         held = (value for value in state.values() if value_id(value) == number)
-        return as_listed(slot, self.candidate(slot, number) or next(held, None) or next(filter(None, said)), lists)
+        if value := self.candidate(slot, number) or next(held, None):
+            return as_listed(slot, value, lists)
+        copy = next(filter(None, said))
+        if not any(catalogue.spelling(own, copy) for catalogue in lists for own in (slot, *state)):
+            meant = {own: value for own, known in self._known.items() if (value := known(copy)) != copy}
+            # A slot that took the copy from another writes it as that one did.
+            copy = meant.get(slot) or next((value for value in meant.values() if value in state.values()), copy)
+        return as_listed(slot, copy, lists)
 
     def _unknown(self, words: Words, ids: list[int], offsets: list[tuple[int, int]]) -> list[tuple[int, int]]:
         """Returns the start and the end of each word that is no single token."""
@@ -311,6 +330,14 @@ def all_spans(tokens: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray, np.nda
 def as_listed(slot: str, value: str, catalogues: Sequence[ValueIndex]) -> str:
     """Returns a value as the first catalogue that lists it for the slot writes it, or else as it is."""
     return next(filter(None, (catalogue.spelling(slot, value) for catalogue in catalogues)), value)
+
+
+def ranking(values: Iterable[tuple[str | None, float]]) -> list[tuple[str | None, float]]:
+    """Returns a slot's likeliest values, in which those that are written alike have become one."""
+    shares: dict[str | None, float] = {}
+    for value, share in values:
+        shares[value] = min(1.0, shares.get(value, 0.0) + share)
+    return list(shares.items())
 
 
 def _passage(text: str, start: int, end: int) -> str:
