@@ -4,11 +4,12 @@ A user's own turn may get another spelling of a number or a time, a slip of typi
 a value that it rules out. After a turn, a *detour* of generated turns may add a value, change one, take one back or
 rule one out. A detour ends in the state that it began with, so the rest of the dialogue keeps its text and its labels.
 The system may also be made to ask for an empty slot, and the user to answer with a bare value or with no preference.
+At the end, the user may refer to what the dialogue has settled, in words that other users of the corpus have used.
 """
 
 import random
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from assist_jax.corpus.schema import Schema, service_of
@@ -17,6 +18,7 @@ from assist_jax.text.phrases import DATE, TIME, WEEKDAYS
 from assist_jax.text.value_types import YES_NO
 from assist_jax.variants import wordings
 from assist_jax.variants.questions import questions_by_slot
+from assist_jax.variants.references import References
 from assist_jax.variants.slot_talk import new_mentions, slot_talk
 from assist_jax.variants.wordings import mistyped, number_words, sentence, time_words, worded
 
@@ -32,6 +34,8 @@ _AS_STATEMENT, _AS_SMALL_TALK = 0.4, 0.35
 _ASKED, _OWN_QUESTION, _WITH_VALUE, _NAMES_SLOT = 0.8, 0.8, 0.35, 0.3
 """The share of varied dialogues that get a question, and of those questions that are the corpus's own. Then the share
 of answers that give a value, and of the others that name the slot."""
+_REFERENCES = 8
+"""How many references are drawn for a varied dialogue. Most do not suit it."""
 _SPELLED_OTHERWISE = re.compile(rf"(?<!\S)(?:[1-9]|({'|'.join(wordings.SHORTENED)}))(?=[.,?!]?(?!\S))")
 
 Step = tuple[str, str | None]
@@ -51,6 +55,7 @@ class Varier:
     def __init__(self, dialogues: Sequence[Dialogue], schema: Schema, seed: str, asks: bool = False) -> None:
         self._schema, self._talk, self._rng = schema, slot_talk(dialogues, schema), random.Random(seed)
         self._questions = questions_by_slot(dialogues, _domain) if asks else None
+        self._references = References(dialogues)
         self._domains: dict[str, list[str]] = {}
         for slot in schema.slots:
             self._domains.setdefault(_domain(slot), []).append(slot)
@@ -61,11 +66,7 @@ class Varier:
 
     def __call__(self, kinds: Sequence[Dialogue]) -> list[Dialogue]:
         """Returns a variant of one dialogue under each of its kinds of label. It builds only on what they agree on."""
-        states = [
-            dict(set.intersection(*(set(s.items()) for s in own)))
-            for own in zip(*(d.states for d in kinds), strict=True)
-        ]
-        states, turns = [dict(sorted(own.items())) for own in states], kinds[0].turns
+        states, turns = list(map(_agreed, zip(*(d.states for d in kinds), strict=True))), kinds[0].turns
         befores = [{}, *states]
         users = [self._reworded(replace(turn, state=states[n]), befores[n]) for n, turn in enumerate(turns)]
         changes = [n for n, state in enumerate(states) if state.items() - befores[n].items()]
@@ -93,6 +94,8 @@ class Varier:
                 ]
         if self._questions is not None and self._rng.random() < _ASKED:
             self._ask(varied, self._questions)
+        for _ in range(_REFERENCES):
+            self._refer(varied)
         return [replace(dialogue, turns=tuple(own)) for dialogue, own in zip(kinds, varied, strict=True)]
 
     def _ask(self, kinds: Sequence[list[Turn]], questions: Mapping[str, Sequence[str]]) -> None:
@@ -127,6 +130,16 @@ class Varier:
                 if slot in (own[later].state or {}):
                     break
                 own[later] = _with_value(own[later], slot, value)
+
+    def _refer(self, kinds: Sequence[list[Turn]]) -> None:
+        """Adds a last turn that takes values from other services, if the reference that is drawn suits the dialogue."""
+        if not (told := self._references.retold(_agreed(own[-1].state or {} for own in kinds), self._rng)):
+            return
+        system = worded(wordings.ACKNOWLEDGEMENT, self._rng)
+        for own in kinds:
+            own.append(replace(own[-1], system=system, user=told.user, services=told.services))
+            for slot, value in (told.state or {}).items():
+                own[-1] = _with_value(own[-1], slot, value)
 
     def _reworded(self, turn: Turn, before: State) -> str:
         """Returns a user's own turn in other words, with the same labels."""
@@ -266,6 +279,10 @@ class Varier:
         number, day = str(rng.randint(2, 9)), rng.choice(WEEKDAYS)
         fillers = {"number": rng.choice([number, number_words(number)]), "day": rng.choice([day, day.title()])}
         return sentence(wordings.ASIDE, rng, **fillers, time=time_words(rng.randint(5, 22), 15 * rng.randrange(4), rng))
+
+
+def _agreed(states: Iterable[State]) -> State:
+    return dict(sorted(set.intersection(*(set(state.items()) for state in states))))
 
 
 def _joined(first: str, second: str, *, rng: random.Random) -> str:
