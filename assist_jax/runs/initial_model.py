@@ -87,7 +87,7 @@ def with_pseudo_candidates(run: Run, model: Model, pseudo: list[Dialogue]) -> Mo
     slots = {slot: old.declared.get(slot, ()) for slot in old.slots}
     values = build_schema(dialogues, others, old.candidates, slots).values
     schema = with_types(replace(old, values=values, slips={}), dialogues)
-    model = with_schema(model, schema, frozen_encoder(model))
+    model = with_schema(model, schema.with_dontcare() if run.is_small else schema, frozen_encoder(model))
     tokens = run.tokens(model.inputs, "train") + (run.tokens(model.inputs, "clean") if uses_clean else [])
     return replace(model, schema=copying.fit_schema(model.inputs, dialogues, tokens))
 

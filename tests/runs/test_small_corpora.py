@@ -9,7 +9,7 @@ from support import dialogue, small_config, small_run, training_data_of, write_p
 from assist_jax.corpus.schema import Schema
 from assist_jax.corpus.schema_files import About
 from assist_jax.dialogue import DONTCARE, count_turns
-from assist_jax.runs.initial_model import starting_model
+from assist_jax.runs.initial_model import starting_model, with_pseudo_candidates
 from assist_jax.training.batches import Batches
 
 
@@ -33,6 +33,7 @@ def test_a_slot_whose_labels_lack_dontcare_can_take_it_if_another_has_it(tmp_pat
     model = starting_model(run, run.stages["baseline"])
     assert (run.schema.values["food"], model.schema.values["food"]) == (("thai",), ("thai", DONTCARE))
     assert (model.cache.rows >= 0).sum(1).tolist() == [3, 3]
+    assert with_pseudo_candidates(run, model, train).schema.values["food"] == ("thai", DONTCARE)
 
 
 def test_dontcare_is_not_added_to_a_closed_slot_nor_to_a_corpus_that_never_uses_it():
