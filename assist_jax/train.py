@@ -23,8 +23,9 @@ def main() -> None:
 
 
 def _summary(training: dict[str, Any]) -> str:
-    best = f"{training['validation_metric'].upper()} {max(training['validation_scores']):.2f}"
-    line = f"{training['path']}: {training['validation']} {best} at epoch {training['best_epoch']}"
+    epoch, metric = training["best_epoch"], training["validation_metric"].upper()
+    score = training["validation_scores"][epoch - 1]
+    line = f"{training['path']}: {training['validation']} {metric} {score:.2f} at epoch {epoch}"
     return "\n".join([line, *trial_note(training.get("max_steps"))])
 
 

@@ -23,7 +23,7 @@ from assist_jax.runs.validation import Validation
 from assist_jax.storage import digest, remove
 from assist_jax.storage.ownership import check_model_folder
 from assist_jax.trackers.interface import warn_of_cuts
-from assist_jax.training.loop import Job, fit
+from assist_jax.training.loop import Job, fit, kept_score
 
 Summary = dict[str, Any]
 """How a training went: its steps, its speed, and each epoch's validation score."""
@@ -81,6 +81,7 @@ def train_stage(run: Run, stage: Stage) -> Summary:
         meta=material.meta,
         saved=run.upload,
         max_steps=settings.max_steps,
+        margin=validate.margin,
     )
     if not settings.model.earlier:
         run.write(lambda: record_choices(run.folder, run.choices))
@@ -142,7 +143,7 @@ def checkpoint_folder(run: Run, stage: Stage, provenance: Provenance) -> Path:
 def _after_finish(start: Model, before: Summary, finished: Model, after: Summary) -> tuple[Model, Summary]:
     """Returns the refined model, unless it validates no better. The speed and the alphas stay those of its start."""
     summary = before | {"seconds": round(before["seconds"] + after["seconds"], 1), "finish": after}
-    if max(after["validation_scores"]) <= max(before["validation_scores"]):
+    if kept_score(after) <= kept_score(before):
         log.info("finish: no epoch did better than the model before it, which is kept")
         return start, summary
     return finished, summary | _validation_of(after)

@@ -14,6 +14,7 @@ from assist_jax.runs.run import Run
 from assist_jax.runs.stage import Stage, lineage, with_starts
 from assist_jax.scoring.label_errors import differences, estimate_alpha
 from assist_jax.storage.ownership import stored_record
+from assist_jax.training.loop import kept_score
 
 
 def is_weak_teacher(
@@ -65,5 +66,5 @@ def better_stage(run: Run, stage: Stage, training: Mapping[str, Any]) -> tuple[S
             and stored["training"].get("validation_jga", math.inf) > training["validation_jga"]
         ):
             rivals.append((rival, stored))
-    best = max(rivals, key=lambda own: max(own[1]["training"]["validation_scores"]), default=None)
-    return best if best and max(best[1]["training"]["validation_scores"]) > max(training["validation_scores"]) else None
+    best = max(rivals, key=lambda own: kept_score(own[1]["training"]), default=None)
+    return best if best and kept_score(best[1]["training"]) > kept_score(training) else None

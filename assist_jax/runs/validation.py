@@ -125,6 +125,8 @@ def _sigmoid(odds: np.ndarray) -> np.ndarray:
 
 _COMPILED_WITH = 256
 """So many dialogues are tracked in the same shape as any more would be."""
+_CHANCE = 20.0
+"""On one dialogue, `soft_jta` differs by up to about this much between epochs that are equally good."""
 
 
 class Validation:
@@ -151,6 +153,11 @@ class Validation:
         if found > self._best[0]:
             self._best = (found, params, predicted)
         return float(found)
+
+    @property
+    def margin(self) -> float:
+        """The lead that chance can give one epoch over another. The paper's measures take any lead as real."""
+        return _CHANCE / math.sqrt(len(self._gold)) if self._is_soft else 0.0
 
     def jga(self, params: Params) -> float:
         """Returns the JGA of a rollout with the chosen weights."""

@@ -20,6 +20,7 @@ from assist_jax.runs.stage import Stage
 from assist_jax.scoring.scores import Bootstrap
 from assist_jax.storage import clear_drafts, digest, file_digest, read_json, write_json
 from assist_jax.storage.ownership import stored_record
+from assist_jax.training.loop import kept_score
 
 _ADVICE = "delete it, and it is written anew"
 
@@ -93,7 +94,7 @@ class Measured:
     @property
     def validation_score(self) -> float:
         """The mean score at the chosen epoch, on the dialogues that chose it."""
-        return float(np.mean([max(report["training"]["validation_scores"]) for report in self.reports]))
+        return float(np.mean([kept_score(report["training"]) for report in self.reports]))
 
     @property
     def chooser(self) -> str:

@@ -33,10 +33,15 @@ class Progress:
     step_seconds: float = 0.0
     """The part of `seconds` spent on steps rather than on validation."""
 
-    @property
-    def best_epoch(self) -> int:
-        """The first epoch with the highest score, counted from 1. It is 0 before any epoch has finished."""
-        return 1 + self.epochs.index(max(self.epochs)) if self.epochs else 0
+    def best_epoch(self, margin: float = 0.0) -> int:
+        """Returns the epoch to keep, counted from 1, or 0 before any has finished.
+
+        That is the last one that falls short of the highest score by less than `margin`, or else the first to reach it.
+        """
+        if not self.epochs:
+            return 0
+        close = [number for number, score in enumerate(self.epochs, 1) if score > max(self.epochs) - margin]
+        return close[-1] if close else 1 + self.epochs.index(max(self.epochs))
 
 
 def save_checkpoint(folder: Path, progress: Progress, arrays: Any) -> None:

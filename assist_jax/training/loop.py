@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -48,6 +48,13 @@ class Job:
     """Work that `validate` needs, which a thread does while the step compiles and the first epoch runs."""
     max_steps: int | None = None
     """If set, the epoch in which this step falls ends there, and is the last."""
+    margin: float = 0.0
+    """An earlier epoch is kept only if it scores at least this much more than every later one."""
+
+
+def kept_score(summary: Mapping[str, Any]) -> float:
+    """Returns the validation score of the epoch that a training kept, from the summary that `fit` gave."""
+    return float(summary["validation_scores"][summary["best_epoch"] - 1])
 
 
 def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Model, dict[str, Any]]:
@@ -102,7 +109,7 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
 
     with closing(monitor), closing(checkpointer), ExitStack() as listening:
         try:
-            while (epoch := len(progress.epochs)) < min(epochs, progress.best_epoch + config.patience):
+            while (epoch := len(progress.epochs)) < min(epochs, progress.best_epoch(job.margin) + config.patience):
                 for batch, turns in prefetch(trainer.batch, range(progress.step, min((epoch + 1) * steps, last_step))):
                     line_due = monitor.add(trainer.step(batch), turns)
                     if progress.step == first_step:  # While it compiled, SIGTERM had nothing to wait for.
@@ -125,7 +132,7 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
                         ahead.result()
                     score = job.validate(params)
                 progress.epochs.append(score)
-                best = params if progress.best_epoch == epoch + 1 else best
+                best = params if progress.best_epoch(job.margin) == epoch + 1 else best
                 monitor.end_epoch(epoch + 1, progress.step, job.validation, config.select_metric, score)
             if preemption.due():
                 raise Preempted
@@ -138,7 +145,7 @@ def fit(model: Model, data: TrainingSet, job: Job, devices: Devices) -> tuple[Mo
         "validation": job.validation,
         "validation_metric": config.select_metric,
         "validation_scores": progress.epochs,
-        "best_epoch": progress.best_epoch,
+        "best_epoch": progress.best_epoch(job.margin),
         "seconds": round(time.monotonic() - began, 1),
         "turns_per_second": round(turns_an_epoch * progress.step / steps / progress.step_seconds, 1),
         "real_token_share": round(trainer.real_share, 4),

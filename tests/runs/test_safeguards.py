@@ -63,7 +63,11 @@ def test_only_safeguards_ship_an_earlier_stage_that_validated_better(safeguards,
 @pytest.mark.parametrize(("lead", "is_beaten"), [(-1, True), (0, False)])
 def test_only_a_stage_with_a_higher_jga_is_a_rival_whatever_its_score(lead, is_beaten, finished):
     teacher = json.loads((finished.folder / "aux" / "settings.json").read_text())["training"]
-    student = teacher | {"validation_scores": [-1.0], "validation_jga": teacher["validation_jga"] + lead}
+    student = teacher | {
+        "validation_scores": [-1.0],
+        "best_epoch": 1,
+        "validation_jga": teacher["validation_jga"] + lead,
+    }
     assert bool(better_stage(finished, finished.stages["primary"], student)) == is_beaten
 
 

@@ -125,6 +125,14 @@ def test_the_host_reads_the_devices_only_at_log_lines(model, reference, tmp_path
     assert reads == [4, steps - 4]
 
 
+@pytest.mark.parametrize(("last", "kept"), [(4.5, 3), (4.0, 2)])
+def test_a_later_epoch_is_kept_unless_it_falls_short_by_the_margin(model, tmp_path, last, kept):
+    seen, scores = [], [5.0, 4.25, last]
+    trained, summary = fit(model, tmp_path, epochs=3, margin=1.0, validate=lambda p: seen.append(p) or scores.pop(0))
+    assert (summary["best_epoch"], loop.kept_score(summary)) == (kept, [4.25, last][kept - 2])
+    assert_close(trained.params, seen[kept - 1], 0)
+
+
 def test_the_best_epoch_is_kept_and_patience_ends_training(model, tmp_path):
     seen, scores = [], [1.0, 5.0, 5.0, 2.0, 9.0]
 

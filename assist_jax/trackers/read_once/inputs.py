@@ -72,7 +72,8 @@ class ReadOnceInputs:
         self.schema = schema
         values, closed = {s: schema.without_slips(s) for s in schema.slots}, set(filter(schema.is_closed, schema.slots))
         reading = (config.max_length, config.multiwoz_text, schema.types)
-        self.reader = TurnReader(tokenizer, values, schema.counts, *reading, closed)
+        declared_open = set(filter(schema.declares_open, schema.slots))
+        self.reader = TurnReader(tokenizer, values, schema.counts, *reading, closed, declared_open)
         self._columns = {slot: number for number, slot in enumerate(schema.slots)}
         self._scope = cache(self._slots_of)
         self.key = digest("pieces", tokenizer.fingerprint, schema.fingerprint, schema.slips, *reading)
