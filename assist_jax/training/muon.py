@@ -5,11 +5,14 @@ is AdamW's own mean of the gradients, so a checkpoint holds the same arrays unde
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
+
+from assist_jax.nn.precision import product
 
 _QUINTIC = (3.4445, -4.775, 2.0315)
 """The published coefficients of a Newton-Schulz step. It drives singular values towards 1, give or take a third."""
@@ -37,25 +40,34 @@ def muon_directions(
     Args:
         means: Each matrix's running mean of the gradients, which already includes this step's.
         gradients: This step's.
-        dtype: The type in which products are computed. Below float32, as on an accelerator, the matrices are stacked,
-            so that a few large products do the work of many small ones.
+        dtype: The type in which products are computed. Below float32, an accelerator stacks the matrices.
         mesh: The devices that share the work of each stack, if there are several.
     """
     # Nesterov's momentum.
     ahead = [(_MOMENTUM * m + (1 - _MOMENTUM) * g).astype(dtype) for m, g in zip(means, gradients, strict=True)]
     if dtype == jnp.float32:
-        found = {n: _orthogonalised(x.T).T if len(x) > x.shape[1] else _orthogonalised(x) for n, x in enumerate(ahead)}
+        found = _one_by_one(ahead)
+    elif mesh is not None and mesh.size > 1:
+        found = _stacked(ahead, mesh)
     else:
-        found = {}
-        for shape, members in _stacks([x.shape for x in ahead]).items():
-            padded = [
-                jnp.pad(ahead[n], [(0, a - b) for a, b in zip(shape, ahead[n].shape, strict=True)]) for n in members
-            ]
-            found |= zip(members, _shared(jnp.stack(padded), mesh), strict=False)
-    return [
-        found[n][: len(x), : x.shape[1]].astype(jnp.float32) * _ADAM_SIZE * max(x.shape) ** 0.5
-        for n, x in enumerate(ahead)
-    ]
+        found = jax.lax.platform_dependent(ahead, cpu=_one_by_one, default=_stacked)
+    return [x.astype(jnp.float32) * _ADAM_SIZE * max(x.shape) ** 0.5 for x in found]
+
+
+def _one_by_one(matrices: Sequence[jax.Array]) -> list[jax.Array]:
+    """Orthogonalises each matrix by itself, which suits a CPU, where padding costs as much as real work."""
+    return [_orthogonalised(x.T).T if len(x) > x.shape[1] else _orthogonalised(x) for x in matrices]
+
+
+def _stacked(matrices: Sequence[jax.Array], mesh: Any = None) -> list[jax.Array]:
+    """Orthogonalises the matrices in stacks, so that a few large products do the work of many small ones."""
+    found: dict[int, jax.Array] = {}
+    for shape, members in _stacks([x.shape for x in matrices]).items():
+        padded = [
+            jnp.pad(matrices[n], [(0, a - b) for a, b in zip(shape, matrices[n].shape, strict=True)]) for n in members
+        ]
+        found |= zip(members, _shared(jnp.stack(padded), mesh), strict=False)
+    return [found[n][: len(x), : x.shape[1]] for n, x in enumerate(matrices)]
 
 
 def _stacks(shapes: Sequence[tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
@@ -88,9 +100,10 @@ def _orthogonalised(x: jax.Array) -> jax.Array:
     norm = jnp.linalg.norm(x.astype(jnp.float32), axis=(-2, -1), keepdims=True)
     x, (linear, cubic, quintic) = (x / (norm + 1e-12)).astype(x.dtype), _QUINTIC
     is_tall = x.shape[-2] > x.shape[-1]
+    times = partial(product, "...ij,...jk->...ik", dtype=x.dtype, result_dtype=x.dtype)
     for _ in range(_STEPS):
-        gram = x.mT @ x if is_tall else x @ x.mT
-        once, twice = gram.astype(jnp.float32), (gram @ gram).astype(jnp.float32)
+        gram = times(x.mT, x) if is_tall else times(x, x.mT)
+        once, twice = gram.astype(jnp.float32), times(gram, gram).astype(jnp.float32)
         factor = (linear * jnp.eye(gram.shape[-1]) + cubic * once + quintic * twice).astype(x.dtype)
-        x = x @ factor if is_tall else factor @ x
+        x = times(x, factor) if is_tall else times(factor, x)
     return x
