@@ -215,7 +215,8 @@ def test_more_checking_is_never_forecast_to_do_harm(run):
 
 def test_a_student_lists_the_values_of_its_pseudo_labels_and_not_the_noisy_labels_strays(run):
     teacher, noisy = Model.load(run.folder / "aux"), run.dialogues("train")
-    slot, stray = min(set(labelled_pairs(noisy)) - set(labelled_pairs(run.dialogues("clean"))))
+    only_noisy = set(labelled_pairs(noisy)) - set(labelled_pairs(run.dialogues("clean")))
+    slot, stray = min(pair for pair in only_noisy if pair[1] != "dontcare")  # A small corpus always lists that one.
     pseudo = [
         d.relabelled([{s: v for s, v in state.items() if (s, v) != (slot, stray)} for state in d.states]) for d in noisy
     ]

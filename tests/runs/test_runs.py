@@ -226,7 +226,7 @@ def test_the_primary_model_can_start_from_the_auxiliary_one_and_finish_on_the_cl
     assert_close(weights(run, "primary_start"), weights(run, "aux"), 0)
     assert (weights(run, "primary")["project"]["kernel"] != weights(run, "aux")["project"]["kernel"]).any()
     assert max(training["validation_scores"]) == scores(run, "primary", "heldout").report["jga"]
-    no_better = training["finish"] | {"validation_scores": [1.0, max(training["validation_scores"])]}
+    no_better = training["finish"] | {"validation_scores": [1.0, max(training["validation_scores"])], "best_epoch": 2}
     assert executor._after_finish("start", training, "finished", no_better)[0] == "start"
     assert provenance(reopen(**flags, alpha=0.0), "primary") == provenance(
         reopen(primary_learning_rate=0.0, alpha=0.0), "primary"
