@@ -187,6 +187,7 @@ def _forecast(run: Run, teacher: Stage, split: str, outcomes: dict[str, Outcome]
     """Estimates what checking more dialogues would gain, by training the first teacher again on half of the clean set.
 
     Each doubling of the clean set removes about the same share of a tracker's errors, so the last predicts the next.
+    The gain is that share of the errors that the final model has left.
     """
     if (count := len(run.dialogues("clean"))) < _FEWEST_CLEAN:
         return None
@@ -197,11 +198,11 @@ def _forecast(run: Run, teacher: Stage, split: str, outcomes: dict[str, Outcome]
     whole = outcomes.get(teacher.name) or evaluate(run, teacher, split)
     doubling = whole.bootstrap.gain_over(evaluate(halved, half, split).bootstrap)
     scale = math.log((count + _MORE_CLEAN) / count) / math.log(count / (count // 2))
-    errors = 100 - whole.report["jga"]
+    errors, left = 100 - whole.report["jga"], 100 - outcomes["primary"].report["jga"]
 
     def ahead(gain: float) -> float:
         """Turns a gain from the last doubling into one from further dialogues. A loss is taken as it is."""
-        return errors * (1 - (errors / (errors + gain)) ** scale) if gain > 0 else scale * gain
+        return left * (1 - (errors / (errors + gain)) ** scale) if gain > 0 else scale * gain
 
     gains = {key: None if (own := doubling[key]) is None else round(ahead(own), 2) for key in ("gain", "low", "high")}
     return {"clean_dialogues": count, "more": _MORE_CLEAN, **gains}

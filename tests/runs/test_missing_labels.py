@@ -173,9 +173,10 @@ def test_the_forecast_scales_what_the_second_half_of_the_clean_set_gained(run):
     half = read_file(run.folder / "predictions" / "aux_half_test.jsonl")
     doubling = stored["aux"]["jga"] - assist_jax.score_states(*map(states_of, (TRUTH["test"], half)))["jga"]
     scale, errors = math.log(95 / 45) / math.log(45 / 22), 100 - stored["aux"]["jga"]
-    expected = errors - errors * (errors / (errors + doubling)) ** scale if doubling > 0 else scale * doubling
+    left = 100 - stored["primary"]["jga"]
+    expected = left - left * (errors / (errors + doubling)) ** scale if doubling > 0 else scale * doubling
     assert stored["forecast"]["gain"] == pytest.approx(expected, abs=0.03)
-    assert stored["forecast"]["high"] <= errors
+    assert stored["forecast"]["high"] <= left
     assert read_settings(run.folder / "aux_half")["origin"]["clean_dialogues"] == 22
     assert "Checking 50 more dialogues" in scores_table(stored)
 
